@@ -1,0 +1,5 @@
+//! Turns what a workload prints into metric samples.
+
+mod plan;
+
+pub use plan::{FileFormat, Plan, Sample, Source};

@@ -1,0 +1,3 @@
+//! Supervises one workload and reads its metrics. Internal to proa.
+
+pub mod collect;
