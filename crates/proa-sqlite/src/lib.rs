@@ -1,1 +1,164 @@
-//! Internal to proa.
+//! One SQLite file behind an asynchronous interface. Internal to proa.
+//!
+//! Invariants:
+//! - A write resolves only after its commit has reached the disk.
+//! - Each write is atomic, although writes queued together share a commit.
+//! - A read sees one snapshot, which holds every write that has resolved.
+//! - A file from a newer schema is refused before anything is written to it.
+
+mod connect;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use rusqlite::Connection;
+use tokio::sync::Semaphore;
+
+use crate::writer::Writer;
+
+/// Reads that may run at once. Each holds a connection and its page cache.
+const READERS: usize = 2;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("database {}: {cause}", path.display())]
+    Sqlite {
+        path: PathBuf,
+        /// Shared, because one failed commit fails every write in it.
+        cause: Arc<rusqlite::Error>,
+    },
+    #[error(
+        "database {} has schema version {found}, but this proa reads up to {known}; \
+         upgrade proa, or use another state directory",
+        path.display()
+    )]
+    Newer {
+        path: PathBuf,
+        found: u32,
+        known: usize,
+    },
+    #[error("database {}: cannot start its writer thread: {cause}", path.display())]
+    Thread {
+        path: PathBuf,
+        cause: std::io::Error,
+    },
+    #[error("database {}: the operation panicked or was stopped", path.display())]
+    Interrupted { path: PathBuf },
+}
+
+impl Error {
+    fn sqlite(path: &Path, cause: impl Into<Arc<rusqlite::Error>>) -> Self {
+        Self::Sqlite {
+            path: path.to_owned(),
+            cause: cause.into(),
+        }
+    }
+}
+
+/// A handle to the file. Dropping the last one waits for the queued writes.
+#[derive(Clone)]
+pub struct Database(Arc<Shared>);
+
+struct Shared {
+    path: PathBuf,
+    // Declared before the writer, which closes last and so folds the log into the file.
+    idle_readers: Mutex<Vec<Connection>>,
+    read_slots: Arc<Semaphore>,
+    writer: Writer,
+}
+
+impl Database {
+    /// Opens or creates the file, and applies the migrations that it lacks.
+    ///
+    /// `migrations` may only ever grow: the file records how many it has had.
+    pub fn open(path: &Path, migrations: &[&str]) -> Result<Self, Error> {
+        let connection = connect::for_writing(path, migrations)?;
+        let writer = Writer::start(connection).map_err(|cause| Error::Thread {
+            path: path.to_owned(),
+            cause,
+        })?;
+        Ok(Self(Arc::new(Shared {
+            path: path.to_owned(),
+            idle_readers: Mutex::default(),
+            read_slots: Arc::new(Semaphore::new(READERS)),
+            writer,
+        })))
+    }
+
+    /// Runs `change` atomically on the writer thread. An error undoes it.
+    pub async fn write<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, Error> {
+        self.write_then(change, |value| value).await
+    }
+
+    /// Like [`write`](Self::write), and passes the value through `committed`.
+    ///
+    /// `committed` runs on the writer thread once the change is durable, in
+    /// commit order, even if this future was dropped after it was queued.
+    pub async fn write_then<T: Send + 'static, U: Send + 'static>(
+        &self,
+        change: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+        committed: impl FnOnce(T) -> U + Send + 'static,
+    ) -> Result<U, Error> {
+        match self.0.writer.submit(change, committed).await {
+            Some(result) => result.map_err(|cause| Error::sqlite(&self.0.path, cause)),
+            None => Err(self.interrupted()),
+        }
+    }
+
+    /// Runs `query` on one snapshot, off the asynchronous threads.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, Error> {
+        let slot = Arc::clone(&self.0.read_slots).acquire_owned().await;
+        let database = self.clone();
+        tokio::task::spawn_blocking(move || {
+            let _slot = slot;
+            database.read_blocking(query)
+        })
+        .await
+        .map_err(|_| self.interrupted())?
+    }
+
+    /// Runs `query` on one snapshot, on this thread. It never waits for the
+    /// writer, so it suits start-up and look-ups that cost less than a thread hop.
+    pub fn read_blocking<T>(
+        &self,
+        query: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+    ) -> Result<T, Error> {
+        let attempt = || {
+            let idle = self.idle_readers().pop();
+            let connection = idle.map_or_else(|| connect::for_reading(&self.0.path), Ok)?;
+            execute(&connection, "BEGIN")?;
+            let result = query(&connection);
+            execute(&connection, "ROLLBACK")?;
+            let mut idle = self.idle_readers();
+            if idle.len() < READERS {
+                idle.push(connection);
+            }
+            result
+        };
+        attempt().map_err(|cause| Error::sqlite(&self.0.path, cause))
+    }
+
+    fn idle_readers(&self) -> MutexGuard<'_, Vec<Connection>> {
+        let readers = self.0.idle_readers.lock();
+        readers.unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn interrupted(&self) -> Error {
+        Error::Interrupted {
+            path: self.0.path.clone(),
+        }
+    }
+}
+
+fn execute(connection: &Connection, sql: &str) -> rusqlite::Result<()> {
+    connection.prepare_cached(sql)?.execute([]).map(drop)
+}

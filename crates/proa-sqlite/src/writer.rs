@@ -1,0 +1,138 @@
+//! The thread that owns the only writing connection.
+//!
+//! Invariants:
+//! - Whatever is queued shares one commit, so one disk flush serves many writes.
+//! - A job that fails or panics is undone alone.
+//! - Jobs are settled in the order in which they ran, after the commit.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use rusqlite::Connection;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::execute;
+
+/// The most jobs that wait, and the most in one commit.
+const QUEUE: usize = 256;
+
+type Cause = Arc<rusqlite::Error>;
+
+trait Job: Send {
+    /// Makes the change, and says whether to keep it.
+    fn apply(&mut self, connection: &Connection) -> bool;
+    fn settle(self: Box<Self>, commit: Result<(), Cause>);
+}
+
+struct Request<F, G, T, U> {
+    change: Option<F>,
+    outcome: Option<rusqlite::Result<T>>,
+    committed: G,
+    reply: oneshot::Sender<Result<U, Cause>>,
+}
+
+impl<F, G, T: Send, U: Send> Job for Request<F, G, T, U>
+where
+    F: FnOnce(&Connection) -> rusqlite::Result<T> + Send,
+    G: FnOnce(T) -> U + Send,
+{
+    fn apply(&mut self, connection: &Connection) -> bool {
+        self.outcome = self.change.take().map(|change| change(connection));
+        matches!(self.outcome, Some(Ok(_)))
+    }
+
+    fn settle(self: Box<Self>, commit: Result<(), Cause>) {
+        let result = match (self.outcome, commit) {
+            (Some(Err(cause)), _) => Err(Arc::new(cause)),
+            (_, Err(cause)) => Err(cause),
+            (Some(Ok(value)), Ok(())) => Ok((self.committed)(value)),
+            // The change panicked. Dropping `reply` tells the caller.
+            (None, Ok(())) => return,
+        };
+        // The caller may have stopped waiting.
+        let _ = self.reply.send(result);
+    }
+}
+
+pub(crate) struct Writer {
+    running: Option<(mpsc::Sender<Box<dyn Job>>, JoinHandle<()>)>,
+}
+
+impl Writer {
+    pub(crate) fn start(connection: Connection) -> std::io::Result<Self> {
+        let (queue, jobs) = mpsc::channel(QUEUE);
+        let thread = thread::Builder::new()
+            .name("sqlite-writer".into())
+            .spawn(move || serve(&connection, jobs))?;
+        Ok(Self {
+            running: Some((queue, thread)),
+        })
+    }
+
+    /// Returns `None` if either closure panicked.
+    pub(crate) async fn submit<T: Send + 'static, U: Send + 'static>(
+        &self,
+        change: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+        committed: impl FnOnce(T) -> U + Send + 'static,
+    ) -> Option<Result<U, Cause>> {
+        let (reply, result) = oneshot::channel();
+        let request = Request {
+            change: Some(change),
+            outcome: None,
+            committed,
+            reply,
+        };
+        let (queue, _) = self.running.as_ref()?;
+        queue.send(Box::new(request)).await.ok()?;
+        result.await.ok()
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        let Some((queue, thread)) = self.running.take() else {
+            return;
+        };
+        drop(queue);
+        // A job may hold the last handle, and a thread cannot join itself.
+        if thread.thread().id() != thread::current().id() {
+            let _ = thread.join();
+        }
+    }
+}
+
+fn serve(connection: &Connection, mut jobs: mpsc::Receiver<Box<dyn Job>>) {
+    let mut batch = Vec::new();
+    while jobs.blocking_recv_many(&mut batch, QUEUE) > 0 {
+        let commit = transact(connection, &mut batch).map_err(Arc::new);
+        if !connection.is_autocommit() {
+            // If this fails too, the next BEGIN reports it.
+            let _ = execute(connection, "ROLLBACK");
+        }
+        for job in batch.drain(..) {
+            let _ = catch_unwind(AssertUnwindSafe(|| job.settle(commit.clone())));
+        }
+    }
+}
+
+fn transact(connection: &Connection, batch: &mut [Box<dyn Job>]) -> rusqlite::Result<()> {
+    let apply = |job: &mut Box<dyn Job>| {
+        catch_unwind(AssertUnwindSafe(|| job.apply(connection))).unwrap_or(false)
+    };
+    execute(connection, "BEGIN IMMEDIATE")?;
+    if let [job] = batch {
+        // A savepoint copies each page that it guards, and a lone job needs none.
+        return execute(connection, if apply(job) { "COMMIT" } else { "ROLLBACK" });
+    }
+    for job in batch {
+        execute(connection, "SAVEPOINT job")?;
+        if !apply(job) {
+            // This fails, and the batch with it, where an error such as a
+            // full disk has already ended the transaction.
+            execute(connection, "ROLLBACK TO job")?;
+        }
+        execute(connection, "RELEASE job")?;
+    }
+    execute(connection, "COMMIT")
+}
