@@ -1,1 +1,14 @@
-//! Internal to proa.
+//! Resource types, loading, validation and quantities. Internal to proa.
+//!
+//! Nothing here reads a file, a clock or the network.
+
+pub mod document;
+pub mod katib;
+pub mod keys;
+pub mod metadata;
+mod problem;
+pub mod quantity;
+pub mod resources;
+pub mod schema;
+
+pub use problem::{FieldPath, Problem, Problems, Severity, choices, nearest};

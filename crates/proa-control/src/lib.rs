@@ -1,1 +1,14 @@
-//! Internal to proa.
+//! Watches, per-object workers and repeatable writes. Internal to proa.
+//!
+//! This crate knows no particular kind, and not where its API server runs.
+
+mod watches;
+mod workers;
+mod writes;
+
+pub use watches::{Change, Watches, changes};
+pub use workers::Workers;
+pub use writes::{
+    Created, child_meta, controller_uid, create_child, delete, error_text, is_refusal, is_status,
+    now, patch_status, retrying,
+};

@@ -1,1 +1,81 @@
-//! Internal to proa.
+//! What outlasts a job: metric series and the end of its log. Internal to proa.
+//!
+//! Invariants:
+//! - Everything is keyed by a Trial's UID, so a reused name inherits nothing.
+//! - A method returns only after its change is durable, and may be repeated.
+//! - All SQL stays in this crate.
+
+mod logs;
+mod series;
+
+use std::path::Path;
+
+use proa_sqlite::Database;
+
+pub use proa_shim::collect::Sample;
+pub use proa_sqlite::Error;
+pub use series::{AttemptEnd, Notes, Report};
+
+const MIGRATIONS: &[&str] = &["
+    CREATE TABLE attempts (
+        id INTEGER PRIMARY KEY,
+        trial TEXT NOT NULL,
+        name TEXT NOT NULL,
+        failed INTEGER NOT NULL DEFAULT 0,
+        notes TEXT,
+        UNIQUE (trial, name)
+    );
+    CREATE TABLE samples (
+        attempt INTEGER NOT NULL,
+        position INTEGER NOT NULL,
+        name TEXT NOT NULL,
+        value TEXT NOT NULL,
+        microsecond INTEGER NOT NULL,
+        PRIMARY KEY (attempt, position)
+    ) WITHOUT ROWID;
+    CREATE TABLE logs (trial TEXT PRIMARY KEY, tail BLOB NOT NULL);
+"];
+
+#[derive(Clone)]
+pub struct Records {
+    database: Database,
+}
+
+impl Records {
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        Ok(Self {
+            database: Database::open(path, MIGRATIONS)?,
+        })
+    }
+
+    /// The UID of every Trial that has something here.
+    pub async fn trials(&self) -> Result<Vec<String>, Error> {
+        let query = "SELECT trial FROM attempts UNION SELECT trial FROM logs";
+        self.database
+            .read(move |db| {
+                db.prepare(query)?
+                    .query_map([], |row| row.get(0))?
+                    .collect()
+            })
+            .await
+    }
+
+    /// Removes everything about these Trials.
+    pub async fn forget(&self, trial_uids: Vec<String>) -> Result<(), Error> {
+        const STATEMENTS: [&str; 3] = [
+            "DELETE FROM samples WHERE attempt IN (SELECT id FROM attempts WHERE trial = ?)",
+            "DELETE FROM attempts WHERE trial = ?",
+            "DELETE FROM logs WHERE trial = ?",
+        ];
+        self.database
+            .write(move |db| {
+                for uid in &trial_uids {
+                    for statement in STATEMENTS {
+                        db.prepare_cached(statement)?.execute([uid])?;
+                    }
+                }
+                Ok(())
+            })
+            .await
+    }
+}

@@ -1,0 +1,199 @@
+//! An Experiment: a search space, a budget and a template for trials.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde_json::{Map, Value};
+
+use super::{Condition, Conditions, MetricsCollectorSpec, Objective, Observation, record, words};
+
+record!(
+    #[derive(kube_derive::CustomResource)]
+    #[kube(crates(kube_core = "kube_core"))]
+    #[kube(group = "kubeflow.org", version = "v1beta1", kind = "Experiment", namespaced)]
+    #[kube(status = "ExperimentStatus", derive = "Default", derive = "PartialEq")]
+    ExperimentSpec {
+        objective: Objective,
+        algorithm: Algorithm,
+        early_stopping: Option<Algorithm>,
+        parallel_trial_count: Option<i32>,
+        max_trial_count: Option<i32>,
+        max_failed_trial_count: Option<i32>,
+        resume_policy: Option<ResumePolicy>,
+        parameters: Vec<Parameter>,
+        nas_config: Option<NasConfig>,
+        metrics_collector_spec: MetricsCollectorSpec,
+        trial_template: Option<TrialTemplate>,
+    }
+);
+
+record!(Algorithm {
+    algorithm_name: String,
+    algorithm_settings: Vec<NameValue>,
+});
+
+/// An algorithm's setting, or a parameter's assignment.
+#[derive(
+    Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize, schemars::JsonSchema,
+)]
+#[serde(default)]
+pub struct NameValue {
+    pub name: String,
+    pub value: String,
+}
+
+words!(ResumePolicy {
+    Never,
+    LongRunning,
+    FromVolume
+});
+
+record!(Parameter {
+    name: String,
+    parameter_type: Option<ParameterType>,
+    feasible_space: FeasibleSpace,
+});
+
+words!(
+    #[serde(rename_all = "camelCase")]
+    ParameterType {
+        Double,
+        Int,
+        Discrete,
+        Categorical,
+        Unknown
+    }
+);
+
+record!(FeasibleSpace {
+    min: String,
+    max: String,
+    step: String,
+    list: Vec<String>,
+    distribution: Option<Distribution>,
+});
+
+words!(
+    #[serde(rename_all = "camelCase")]
+    Distribution {
+        Uniform,
+        LogUniform,
+        Normal,
+        LogNormal,
+        Unknown
+    }
+);
+
+record!(NasConfig {
+    graph_config: GraphConfig,
+    operations: Vec<Operation>,
+});
+
+record!(GraphConfig {
+    num_layers: Option<i32>,
+    input_sizes: Vec<i32>,
+    output_sizes: Vec<i32>,
+});
+
+record!(Operation {
+    operation_type: String,
+    parameters: Vec<Parameter>,
+});
+
+record!(TrialTemplate {
+    retain: bool,
+    trial_spec: Option<Map<String, Value>>,
+    config_map: Option<ConfigMapSource>,
+    trial_parameters: Vec<TrialParameter>,
+    primary_pod_labels: BTreeMap<String, String>,
+    primary_container_name: String,
+    success_condition: String,
+    failure_condition: String,
+});
+
+record!(ConfigMapSource {
+    config_map_name: String,
+    config_map_namespace: String,
+    template_path: String,
+});
+
+record!(TrialParameter {
+    name: String,
+    reference: String,
+    description: String,
+});
+
+record!(ExperimentStatus {
+    start_time: Option<Time>,
+    completion_time: Option<Time>,
+    last_reconcile_time: Option<Time>,
+    conditions: Conditions,
+    current_optimal_trial: Option<OptimalTrial>,
+    trials: u32,
+    trials_pending: u32,
+    trials_running: u32,
+    trials_succeeded: u32,
+    trials_failed: u32,
+    trials_killed: u32,
+    trials_early_stopped: u32,
+    trial_metrics_unavailable: u32,
+    pending_trial_list: Vec<String>,
+    running_trial_list: Vec<String>,
+    succeeded_trial_list: Vec<String>,
+    failed_trial_list: Vec<String>,
+    killed_trial_list: Vec<String>,
+    early_stopped_trial_list: Vec<String>,
+    metrics_unavailable_trial_list: Vec<String>,
+});
+
+/// `observation` is always written: Katib's SDK crashes without it.
+#[derive(
+    Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize, schemars::JsonSchema,
+)]
+#[serde(default, rename_all = "camelCase")]
+pub struct OptimalTrial {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub best_trial_name: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub parameter_assignments: Vec<NameValue>,
+    pub observation: Observation,
+}
+
+impl Experiment {
+    /// The `Succeeded` or `Failed` condition, once there is one.
+    pub fn ending(&self) -> Option<&Condition> {
+        let conditions = &self.status.as_ref()?.conditions;
+        conditions
+            .holding("Succeeded")
+            .or_else(|| conditions.holding("Failed"))
+    }
+
+    pub fn best(&self) -> Option<&OptimalTrial> {
+        let best = self.status.as_ref()?.current_optimal_trial.as_ref();
+        best.filter(|best| !best.best_trial_name.is_empty())
+    }
+}
+
+impl ExperimentStatus {
+    pub fn trials_finished(&self) -> u32 {
+        self.trials
+            .saturating_sub(self.trials_pending)
+            .saturating_sub(self.trials_running)
+    }
+}
+
+/// `search.categorical` in Katib's SDK sends its choices as the `distribution`.
+pub(crate) fn mend_lists(experiment: &mut Value) {
+    let parameters = experiment
+        .pointer_mut("/spec/parameters")
+        .and_then(Value::as_array_mut);
+    let spaces = parameters.into_iter().flatten();
+    for space in spaces.filter_map(|parameter| parameter.get_mut("feasibleSpace")?.as_object_mut())
+    {
+        let is_misplaced = space.get("distribution").is_some_and(Value::is_array);
+        if is_misplaced && space.get("list").is_none_or(Value::is_null) {
+            let list = space.remove("distribution");
+            space.insert("list".into(), list.into());
+        }
+    }
+}

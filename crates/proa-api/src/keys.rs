@@ -1,0 +1,31 @@
+//! Names of annotations, labels, variables and reasons that several crates share.
+
+/// Annotations with this prefix pass from an object to its children.
+pub const PREFIX: &str = "proa.dev/";
+
+/// Annotation: whose folder and environment local work runs in.
+pub const CALLER: &str = "proa.dev/caller";
+/// Annotation: `"true"` ends an Experiment or a Trial.
+pub const CANCEL: &str = "proa.dev/cancel";
+/// Annotation on a Pod: how its metrics are collected, as JSON.
+pub const COLLECT: &str = "proa.dev/collect";
+/// Annotation: `"true"` shrinks requests to the machine.
+pub const FIT: &str = "proa.dev/fit";
+/// Annotation: the Python packages that local work needs.
+pub const PIP: &str = "proa.dev/pip";
+/// Annotation: `"true"` joins a trial's command into `sh -c`, as Katib does.
+pub const SHELL: &str = "proa.dev/shell";
+
+pub const EXPERIMENT_LABEL: &str = "katib.kubeflow.org/experiment";
+pub const TRIAL_LABEL: &str = "katib.kubeflow.org/trial";
+
+pub const TRIAL_NAME_VARIABLE: &str = "KATIB_TRIAL_NAME";
+pub const DB_MANAGER_VARIABLE: &str = "KATIB_DB_MANAGER_ADDRESS";
+/// Where Katib's clients look for the metrics service.
+pub const DB_MANAGER_ADDRESS: &str = "katib-db-manager.kubeflow:6789";
+
+/// The resource that counts GPUs.
+pub const GPU: &str = "nvidia.com/gpu";
+
+/// Why a Pod failed: it asks for more than the whole machine.
+pub const NEVER_FITS: &str = "NeverFits";

@@ -1,0 +1,271 @@
+//! Metric samples, by attempt.
+//!
+//! Invariants:
+//! - A collected sample is keyed by its position in its attempt's output, so reading
+//!   that output again after a crash stores nothing twice.
+//! - The samples of a failed attempt are kept, but never count.
+
+use jiff::Timestamp;
+use rusqlite::{Connection, OptionalExtension};
+
+use crate::{Error, Records, Sample};
+
+/// The attempt under which samples that arrive over gRPC are kept.
+const PUSHED: &str = "pushed";
+
+/// Samples read from one attempt's output.
+#[derive(Clone, Debug)]
+pub struct Report {
+    pub trial_uid: String,
+    /// Tells one run of a container from the trial's others.
+    pub attempt: String,
+    /// The position of the first sample among all of the attempt's.
+    pub first: u64,
+    pub samples: Vec<Sample>,
+    /// Given with the last samples. Any stored beyond them are dropped.
+    pub end: Option<AttemptEnd>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct AttemptEnd {
+    pub failed: bool,
+    /// No other Pod of the trial runs, so whatever was pushed so far was this attempt's.
+    pub alone: bool,
+    pub notes: Notes,
+}
+
+/// What an attempt printed that was not asked for.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Notes {
+    pub other_names: Vec<String>,
+    /// Text that names a wanted metric without giving it a value.
+    pub near_misses: Vec<String>,
+}
+
+impl Records {
+    pub async fn report(&self, report: Report) -> Result<(), Error> {
+        self.database
+            .write(move |db| {
+                let attempt = attempt_id(db, &report.trial_uid, &report.attempt)?;
+                let after = put(db, attempt, report.first as i64, &report.samples)?;
+                match &report.end {
+                    Some(end) => close(db, attempt, after, &report, end),
+                    None => Ok(()),
+                }
+            })
+            .await
+    }
+
+    /// Appends samples that a program reported by itself.
+    pub async fn push(&self, trial_uid: String, samples: Vec<Sample>) -> Result<(), Error> {
+        self.database
+            .write(move |db| {
+                let attempt = attempt_id(db, &trial_uid, PUSHED)?;
+                let next = db
+                    .prepare_cached(
+                        "SELECT coalesce(max(position) + 1, 0) FROM samples WHERE attempt = ?",
+                    )?
+                    .query_row([attempt], |row| row.get(0))?;
+                put(db, attempt, next, &samples).map(drop)
+            })
+            .await
+    }
+
+    /// Shows `visit` every sample that counts, in order of arrival, without holding them all.
+    pub async fn scan<State: Send + 'static>(
+        &self,
+        trial_uid: String,
+        mut state: State,
+        visit: fn(&mut State, Sample),
+    ) -> Result<State, Error> {
+        self.database
+            .read(move |db| {
+                let mut attempts = db.prepare_cached("SELECT id FROM attempts WHERE trial = ? AND NOT failed ORDER BY id")?;
+                let mut samples =
+                    db.prepare_cached("SELECT name, value, microsecond FROM samples WHERE attempt = ? ORDER BY position")?;
+                for attempt in attempts.query_map([trial_uid], |row| row.get::<_, i64>(0))? {
+                    let mut rows = samples.query([attempt?])?;
+                    while let Some(row) = rows.next()? {
+                        let time = Timestamp::from_microsecond(row.get(2)?).unwrap_or_default();
+                        visit(&mut state, Sample { name: row.get(0)?, value: row.get(1)?, time });
+                    }
+                }
+                Ok(state)
+            })
+            .await
+    }
+
+    /// The notes of the last attempt that counts and has any.
+    pub async fn notes(&self, trial_uid: String) -> Result<Notes, Error> {
+        let query = "SELECT notes FROM attempts WHERE trial = ? AND NOT failed AND notes NOTNULL ORDER BY id DESC";
+        let stored: Option<String> = self
+            .database
+            .read(move |db| {
+                db.query_row(query, [trial_uid], |row| row.get(0))
+                    .optional()
+            })
+            .await?;
+        let (other_names, near_misses) = stored
+            .and_then(|json| serde_json::from_str(&json).ok())
+            .unwrap_or_default();
+        Ok(Notes {
+            other_names,
+            near_misses,
+        })
+    }
+}
+
+fn attempt_id(db: &Connection, trial: &str, name: &str) -> rusqlite::Result<i64> {
+    let known = db
+        .prepare_cached("SELECT id FROM attempts WHERE trial = ? AND name = ?")?
+        .query_row([trial, name], |row| row.get(0))
+        .optional()?;
+    match known {
+        Some(id) => Ok(id),
+        None => db
+            .prepare_cached("INSERT INTO attempts (trial, name) VALUES (?, ?)")?
+            .insert([trial, name]),
+    }
+}
+
+/// Gives the position after the last sample. A sample that is read again keeps its first time.
+fn put(
+    db: &Connection,
+    attempt: i64,
+    mut position: i64,
+    samples: &[Sample],
+) -> rusqlite::Result<i64> {
+    let mut insert = db.prepare_cached(
+        "INSERT INTO samples VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
+         SET name = excluded.name, value = excluded.value, microsecond = excluded.microsecond
+         WHERE name != excluded.name OR value != excluded.value",
+    )?;
+    for sample in samples {
+        insert.execute((
+            attempt,
+            position,
+            &sample.name,
+            &sample.value,
+            sample.time.as_microsecond(),
+        ))?;
+        position += 1;
+    }
+    Ok(position)
+}
+
+fn close(
+    db: &Connection,
+    attempt: i64,
+    after: i64,
+    report: &Report,
+    end: &AttemptEnd,
+) -> rusqlite::Result<()> {
+    db.prepare_cached("DELETE FROM samples WHERE attempt = ? AND position >= ?")?
+        .execute([attempt, after])?;
+    if end.notes != Notes::default() {
+        let notes = serde_json::json!([end.notes.other_names, end.notes.near_misses]).to_string();
+        db.prepare_cached("UPDATE attempts SET notes = ? WHERE id = ?")?
+            .execute((notes, attempt))?;
+    }
+    // On a repeat, what has been pushed since belongs to a later attempt.
+    let is_news = end.failed
+        && db.execute(
+            "UPDATE attempts SET failed = 1 WHERE id = ? AND NOT failed",
+            [attempt],
+        )? == 1;
+    if is_news && end.alone {
+        db.execute(
+            "UPDATE attempts SET failed = 1, name = name || '/' || ? WHERE trial = ? AND name = ?",
+            [&report.attempt, &report.trial_uid, PUSHED],
+        )?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn samples(values: &[&str]) -> Vec<Sample> {
+        let sample = |value: &&str| Sample {
+            name: "loss".into(),
+            value: (*value).into(),
+            time: Timestamp::UNIX_EPOCH,
+        };
+        values.iter().map(sample).collect()
+    }
+
+    fn report(attempt: &str, first: u64, values: &[&str], failed: Option<bool>) -> Report {
+        let end = failed.map(|failed| AttemptEnd {
+            failed,
+            alone: true,
+            notes: Notes::default(),
+        });
+        Report {
+            trial_uid: "t".into(),
+            attempt: attempt.into(),
+            first,
+            samples: samples(values),
+            end,
+        }
+    }
+
+    async fn values(records: &Records) -> Vec<String> {
+        records
+            .scan("t".into(), Vec::new(), |all, sample| all.push(sample.value))
+            .await
+            .unwrap()
+    }
+
+    #[tokio::test]
+    async fn reading_output_again_stores_nothing_twice() {
+        let folder = tempfile::tempdir().unwrap();
+        let records = Records::open(&folder.path().join("series.db")).unwrap();
+        records
+            .report(report("a", 0, &["1", "2"], None))
+            .await
+            .unwrap();
+        records
+            .report(report("a", 0, &["1", "2", "3"], None))
+            .await
+            .unwrap();
+        assert_eq!(values(&records).await, ["1", "2", "3"]);
+
+        records
+            .report(report("a", 0, &["9"], Some(false)))
+            .await
+            .unwrap();
+        assert_eq!(
+            values(&records).await,
+            ["9"],
+            "a rewritten file replaces the series"
+        );
+
+        records
+            .forget(records.trials().await.unwrap())
+            .await
+            .unwrap();
+        assert!(values(&records).await.is_empty() && records.trials().await.unwrap().is_empty());
+    }
+
+    #[tokio::test]
+    async fn a_failed_attempt_does_not_count() {
+        let folder = tempfile::tempdir().unwrap();
+        let records = Records::open(&folder.path().join("series.db")).unwrap();
+        records.push("t".into(), samples(&["0.1"])).await.unwrap();
+        records
+            .report(report("a", 0, &["0"], Some(true)))
+            .await
+            .unwrap();
+        records.push("t".into(), samples(&["6"])).await.unwrap();
+        records
+            .report(report("a", 0, &["0"], Some(true)))
+            .await
+            .unwrap();
+        records
+            .report(report("b", 0, &["5"], Some(false)))
+            .await
+            .unwrap();
+        assert_eq!(values(&records).await, ["6", "5"]);
+    }
+}
