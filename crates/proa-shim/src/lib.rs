@@ -1,3 +1,39 @@
 //! Supervises one workload and reads its metrics. Internal to proa.
+//!
+//! ```text
+//! engine ── spawner ── shim ── containers
+//! ```
+//!
+//! The engine locks a workload's [`Journal`] and hands it, with one end of a
+//! socket, to the [`Spawner`], which forks a shim. The engine then writes the
+//! [`Workload`] and any [`Stop`] to that socket and reads [`State`]s from it,
+//! one JSON line each. A shim that loses its engine listens for the next one.
+//!
+//! Nothing here knows Tokio or Kubernetes.
 
 pub mod collect;
+mod journal;
+mod launch;
+mod life;
+mod link;
+mod processes;
+mod spawner;
+mod state;
+mod supervise;
+mod text;
+#[cfg(target_os = "linux")]
+mod view;
+#[cfg(not(target_os = "linux"))]
+#[path = "no_view.rs"]
+mod view;
+mod workload;
+
+pub use journal::{Found, Journal, log_path};
+pub use launch::find_program;
+pub use link::{connect, line};
+pub use processes::kill_survivors;
+pub use spawner::{Spawner, dispatch};
+pub use state::{ContainerState, End, Exit, Outcome, Phase, StartError, State};
+pub use text::OsText;
+pub use view::views_work;
+pub use workload::{Container, Mount, Restart, Role, Stop, Workload};

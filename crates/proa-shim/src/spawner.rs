@@ -1,0 +1,175 @@
+//! Forks shims from one small process.
+//!
+//! Executing the whole binary for each workload would cost a millisecond or
+//! two, and the engine has threads, so it cannot fork. The spawner exits when
+//! the engine's end of its socket closes; its shims carry on.
+
+use std::fs::File;
+use std::io::{self, IoSlice, IoSliceMut};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
+use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
+use nix::unistd::{ForkResult, fork, setsid};
+
+use crate::{Journal, processes, supervise};
+
+const ARGUMENT: &str = "__shim";
+
+/// Call this first in `main`, before any thread starts. It returns only if the
+/// process was not started as a spawner.
+pub fn dispatch() {
+    if std::env::args_os()
+        .nth(1)
+        .is_some_and(|argument| argument == ARGUMENT)
+    {
+        std::process::exit(i32::from(serve().is_err()));
+    }
+}
+
+/// The engine's handle. The process starts on first use, and again if it dies.
+pub struct Spawner {
+    program: PathBuf,
+    process: Option<Process>,
+}
+
+struct Process {
+    child: Child,
+    socket: UnixStream,
+}
+
+impl Spawner {
+    /// `program` must call [`dispatch`].
+    pub fn new(program: &Path) -> Spawner {
+        Spawner {
+            program: program.to_owned(),
+            process: None,
+        }
+    }
+
+    /// Asks for a shim, and returns the socket on which it awaits its workload.
+    /// If that closes without a word, the journal tells what happened.
+    /// `WouldBlock` means that the spawner is behind: try again shortly.
+    pub fn spawn(&mut self, journal: Journal) -> io::Result<UnixStream> {
+        let (ours, theirs) = UnixStream::pair()?;
+        let descriptors = [journal.0.as_raw_fd(), theirs.as_raw_fd()];
+        match self.send(&descriptors) {
+            Err(error) if error.kind() != io::ErrorKind::WouldBlock => {
+                self.process = None;
+                self.send(&descriptors)?;
+            }
+            sent => sent?,
+        }
+        Ok(ours)
+    }
+
+    fn send(&mut self, descriptors: &[RawFd]) -> io::Result<()> {
+        let process = match &mut self.process {
+            Some(process) => process,
+            none => none.insert(Process::start(&self.program)?),
+        };
+        let rights = [ControlMessage::ScmRights(descriptors)];
+        sendmsg::<()>(
+            process.socket.as_raw_fd(),
+            &[IoSlice::new(&[0])],
+            &rights,
+            MsgFlags::empty(),
+            None,
+        )?;
+        Ok(())
+    }
+}
+
+impl Process {
+    fn start(program: &Path) -> io::Result<Process> {
+        let (socket, theirs) = UnixStream::pair()?;
+        socket.set_nonblocking(true)?;
+        let child = Command::new(program)
+            .arg(ARGUMENT)
+            .env_remove(processes::MARKER)
+            .current_dir("/")
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .map_err(|error| {
+                io::Error::new(error.kind(), format!("{}: {error}", program.display()))
+            })?;
+        Ok(Process { child, socket })
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // Requests that it has not forked yet die with it, which frees their journals.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+fn serve() -> io::Result<()> {
+    setsid()?;
+    // Ignored and blocked signals are inherited, and workloads must get neither.
+    SigSet::empty().thread_set_mask()?;
+    for inherited in [
+        Signal::SIGHUP,
+        Signal::SIGINT,
+        Signal::SIGQUIT,
+        Signal::SIGTERM,
+    ] {
+        // SAFETY: no handler is installed.
+        unsafe { signal(inherited, SigHandler::SigDfl) }?;
+    }
+    // SAFETY: no handler is installed. The kernel now reaps the shims.
+    unsafe { signal(Signal::SIGCHLD, SigHandler::SigIgn) }?;
+    let boot = processes::boot_id();
+    let nothing = File::open("/dev/null")?;
+    while let Some(descriptors) = receive()? {
+        let Ok([journal, engine]) = <[OwnedFd; 2]>::try_from(descriptors) else {
+            continue;
+        };
+        // SAFETY: this process has one thread. If the fork fails, the engine sees its socket close.
+        if let Ok(ForkResult::Child) = unsafe { fork() } {
+            let result = nix::unistd::dup2_stdin(&nothing)
+                .map_err(io::Error::from)
+                .and_then(|()| supervise::run(journal.into(), engine.into(), boot));
+            // SAFETY: nothing is buffered, and exit handlers belong to the parent.
+            unsafe { libc::_exit(i32::from(result.is_err())) }
+        }
+    }
+    Ok(())
+}
+
+/// The descriptors of the next request on standard input; `None` at its end.
+fn receive() -> io::Result<Option<Vec<OwnedFd>>> {
+    let mut byte = [0];
+    let mut data = [IoSliceMut::new(&mut byte)];
+    let mut space = nix::cmsg_space!([RawFd; 2]);
+    let message = match recvmsg::<()>(
+        libc::STDIN_FILENO,
+        &mut data,
+        Some(&mut space),
+        MsgFlags::empty(),
+    ) {
+        Err(Errno::EINTR) => return Ok(Some(Vec::new())),
+        message => message?,
+    };
+    let mut descriptors = Vec::new();
+    for control in message.cmsgs()? {
+        let ControlMessageOwned::ScmRights(received) = control else {
+            continue;
+        };
+        for raw in received {
+            // SAFETY: the kernel has just made this descriptor, and nothing else owns it.
+            let descriptor = unsafe { OwnedFd::from_raw_fd(raw) };
+            fcntl(&descriptor, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+            descriptors.push(descriptor);
+        }
+    }
+    Ok((message.bytes > 0).then_some(descriptors))
+}

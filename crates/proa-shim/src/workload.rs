@@ -1,0 +1,77 @@
+//! What the engine asks of a shim. It holds secrets, so it never touches a disk.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::OsText;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Workload {
+    /// Unique for all time. Every process gets it as `PROA_POD_UID`.
+    pub id: String,
+    /// Holds the journal and the logs.
+    pub folder: OsText,
+    /// Init containers and sidecars first, in the order in which they start.
+    pub containers: Vec<Container>,
+    pub restart: Restart,
+    /// After this many restarts in all, sidecars' aside, a failure is final.
+    pub restart_limit: Option<u32>,
+    /// Between SIGTERM and SIGKILL, unless a `Stop` says otherwise.
+    pub grace: Duration,
+    /// Kept in the journal, so that the next engine knows what is taken.
+    pub devices: Vec<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Container {
+    pub name: String,
+    pub role: Role,
+    /// The program is looked up in the `PATH` of `env`.
+    pub argv: Vec<OsText>,
+    pub env: Vec<(OsText, OsText)>,
+    /// The working folder, as the container sees it.
+    pub directory: OsText,
+    /// With any, the container runs in a view of its own: see [`crate::views_work`].
+    pub mounts: Vec<Mount>,
+    /// Host folders that stay real and visible, whatever is mounted above them.
+    pub keep: Vec<OsText>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Role {
+    /// Must succeed before the next container starts.
+    Init,
+    /// Starts in its turn, always restarts, and is stopped after the others.
+    Sidecar,
+    Main,
+    /// A main container that serves container `of`. It is dismissed when that
+    /// one has failed, or `patience` after it has succeeded.
+    Collector {
+        of: usize,
+        patience: Duration,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Restart {
+    Never,
+    OnFailure,
+    Always,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mount {
+    /// An existing file or folder of the host.
+    pub source: OsText,
+    /// Absolute, and without `..`.
+    pub target: OsText,
+    pub read_only: bool,
+}
+
+/// Ends the workload. A later one can only shorten the grace period.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stop {
+    pub reason: String,
+    pub grace: Duration,
+}
