@@ -93,18 +93,20 @@ impl Database {
         &self,
         change: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, Error> {
-        self.write_then(change, |value| value).await
+        let result = self.write_then(change, |value| value).await?;
+        result.map_err(|cause| Error::sqlite(&self.0.path, cause))
     }
 
-    /// Like [`write`](Self::write), and passes the value through `committed`.
+    /// Like [`write`](Self::write), with the caller's own error type, and passes
+    /// the value through `committed`.
     ///
     /// `committed` runs on the writer thread once the change is durable, in
     /// commit order, even if this future was dropped after it was queued.
-    pub async fn write_then<T: Send + 'static, U: Send + 'static>(
+    pub async fn write_then<T: Send + 'static, U: Send + 'static, E: Send + 'static>(
         &self,
-        change: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+        change: impl FnOnce(&Connection) -> Result<T, E> + Send + 'static,
         committed: impl FnOnce(T) -> U + Send + 'static,
-    ) -> Result<U, Error> {
+    ) -> Result<Result<U, E>, Error> {
         match self.0.writer.submit(change, committed).await {
             Some(result) => result.map_err(|cause| Error::sqlite(&self.0.path, cause)),
             None => Err(self.interrupted()),

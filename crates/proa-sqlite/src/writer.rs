@@ -25,16 +25,16 @@ trait Job: Send {
     fn settle(self: Box<Self>, commit: Result<(), Cause>);
 }
 
-struct Request<F, G, T, U> {
+struct Request<F, G, T, U, E> {
     change: Option<F>,
-    outcome: Option<rusqlite::Result<T>>,
+    outcome: Option<Result<T, E>>,
     committed: G,
-    reply: oneshot::Sender<Result<U, Cause>>,
+    reply: oneshot::Sender<Result<Result<U, E>, Cause>>,
 }
 
-impl<F, G, T: Send, U: Send> Job for Request<F, G, T, U>
+impl<F, G, T: Send, U: Send, E: Send> Job for Request<F, G, T, U, E>
 where
-    F: FnOnce(&Connection) -> rusqlite::Result<T> + Send,
+    F: FnOnce(&Connection) -> Result<T, E> + Send,
     G: FnOnce(T) -> U + Send,
 {
     fn apply(&mut self, connection: &Connection) -> bool {
@@ -44,9 +44,10 @@ where
 
     fn settle(self: Box<Self>, commit: Result<(), Cause>) {
         let result = match (self.outcome, commit) {
-            (Some(Err(cause)), _) => Err(Arc::new(cause)),
+            // A refusal may rest on an earlier job's change, so it too needs the commit.
             (_, Err(cause)) => Err(cause),
-            (Some(Ok(value)), Ok(())) => Ok((self.committed)(value)),
+            (Some(Err(refusal)), Ok(())) => Ok(Err(refusal)),
+            (Some(Ok(value)), Ok(())) => Ok(Ok((self.committed)(value))),
             // The change panicked. Dropping `reply` tells the caller.
             (None, Ok(())) => return,
         };
@@ -71,11 +72,11 @@ impl Writer {
     }
 
     /// Returns `None` if either closure panicked.
-    pub(crate) async fn submit<T: Send + 'static, U: Send + 'static>(
+    pub(crate) async fn submit<T: Send + 'static, U: Send + 'static, E: Send + 'static>(
         &self,
-        change: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+        change: impl FnOnce(&Connection) -> Result<T, E> + Send + 'static,
         committed: impl FnOnce(T) -> U + Send + 'static,
-    ) -> Option<Result<U, Cause>> {
+    ) -> Option<Result<Result<U, E>, Cause>> {
         let (reply, result) = oneshot::channel();
         let request = Request {
             change: Some(change),
@@ -107,7 +108,7 @@ fn serve(connection: &Connection, mut jobs: mpsc::Receiver<Box<dyn Job>>) {
     while jobs.blocking_recv_many(&mut batch, QUEUE) > 0 {
         let commit = transact(connection, &mut batch).map_err(Arc::new);
         if !connection.is_autocommit() {
-            // If this fails too, the next BEGIN reports it.
+            // If this fails, the next BEGIN reports it.
             let _ = execute(connection, "ROLLBACK");
         }
         for job in batch.drain(..) {
@@ -116,6 +117,7 @@ fn serve(connection: &Connection, mut jobs: mpsc::Receiver<Box<dyn Job>>) {
     }
 }
 
+/// Leaves the transaction open where it must be rolled back.
 fn transact(connection: &Connection, batch: &mut [Box<dyn Job>]) -> rusqlite::Result<()> {
     let apply = |job: &mut Box<dyn Job>| {
         catch_unwind(AssertUnwindSafe(|| job.apply(connection))).unwrap_or(false)
@@ -123,7 +125,11 @@ fn transact(connection: &Connection, batch: &mut [Box<dyn Job>]) -> rusqlite::Re
     execute(connection, "BEGIN IMMEDIATE")?;
     if let [job] = batch {
         // A savepoint copies each page that it guards, and a lone job needs none.
-        return execute(connection, if apply(job) { "COMMIT" } else { "ROLLBACK" });
+        return if apply(job) {
+            execute(connection, "COMMIT")
+        } else {
+            Ok(())
+        };
     }
     for job in batch {
         execute(connection, "SAVEPOINT job")?;

@@ -1,0 +1,245 @@
+//! Label and field selectors.
+
+use proa_api::choices;
+use proa_api::metadata::{is_label_key, is_label_value};
+use serde_json::Value;
+
+use crate::kinds::Kind;
+use crate::object::Json;
+use crate::status::{Failure, Result};
+
+const MOST_BYTES: usize = 16 << 10;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Selector {
+    labels: Vec<(String, Test)>,
+    fields: Vec<(String, Test)>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Test {
+    In(Vec<String>),
+    NotIn(Vec<String>),
+    Exists,
+    Absent,
+    Above(i64),
+    Below(i64),
+}
+
+impl Test {
+    fn passes(&self, value: Option<&str>) -> bool {
+        let is_in = |values: &[String]| values.iter().any(|one| Some(one.as_str()) == value);
+        let number = || value?.parse::<i64>().ok();
+        match self {
+            Self::In(values) => is_in(values),
+            Self::NotIn(values) => !is_in(values),
+            Self::Exists => value.is_some(),
+            Self::Absent => value.is_none(),
+            Self::Above(bound) => number().is_some_and(|number| number > *bound),
+            Self::Below(bound) => number().is_some_and(|number| number < *bound),
+        }
+    }
+
+    fn only_value(&self) -> Option<&str> {
+        match self {
+            Self::In(values) if values.len() == 1 => Some(&values[0]),
+            _ => None,
+        }
+    }
+}
+
+impl Selector {
+    pub fn parse(kind: &Kind, labels: &str, fields: &str) -> Result<Self> {
+        if labels.len() + fields.len() > MOST_BYTES {
+            return Err(Failure::bad_request(format!(
+                "selectors are limited to {MOST_BYTES} bytes"
+            )));
+        }
+        let label = |term| {
+            label_term(term).ok_or_else(|| {
+                Failure::bad_request(format!(
+                    "cannot read `{term}` in labelSelector; write `key=value`, `key!=value`, \
+                     `key in (a,b)`, `key notin (a,b)`, `key` or `!key`"
+                ))
+            })
+        };
+        Ok(Self {
+            labels: terms(labels).map(label).collect::<Result<_>>()?,
+            fields: terms(fields)
+                .map(|term| field_term(kind, term))
+                .collect::<Result<_>>()?,
+        })
+    }
+
+    /// Whether a stored object is selected.
+    pub fn matches(&self, json: &[u8]) -> bool {
+        if self.labels.is_empty() && self.fields.is_empty() {
+            return true;
+        }
+        let object = self.read(json).unwrap_or_default();
+        let labels = object.at("metadata.labels");
+        self.labels
+            .iter()
+            .all(|(key, test)| test.passes(labels[key].as_str()))
+            && self
+                .fields
+                .iter()
+                .all(|(path, test)| test.passes(Some(object.at(path).text())))
+    }
+
+    /// Parses no more of the object than the tests need.
+    fn read(&self, json: &[u8]) -> serde_json::Result<Value> {
+        if self
+            .fields
+            .iter()
+            .all(|(path, _)| path.starts_with("metadata."))
+        {
+            let mut object = Value::Null;
+            object.set(
+                "metadata",
+                serde_json::from_slice::<Metadata>(json)?.metadata,
+            );
+            return Ok(object);
+        }
+        serde_json::from_slice(json)
+    }
+
+    /// Label values that every selected object has.
+    pub fn required_values(&self) -> impl Iterator<Item = &str> {
+        self.labels.iter().filter_map(|(_, test)| test.only_value())
+    }
+
+    /// The name that every selected object has.
+    pub fn required_name(&self) -> Option<&str> {
+        let mut names = self
+            .fields
+            .iter()
+            .filter(|(path, _)| path == "metadata.name");
+        names.find_map(|(_, test)| test.only_value())
+    }
+}
+
+/// An object, with all but its metadata skipped.
+#[derive(serde::Deserialize)]
+pub(crate) struct Metadata {
+    pub metadata: Value,
+}
+
+/// Splits at the commas outside parentheses.
+fn terms(selector: &str) -> impl Iterator<Item = &str> {
+    let mut inside = false;
+    let is_separator = move |c| {
+        inside = c == '(' || (inside && c != ')');
+        c == ',' && !inside
+    };
+    selector
+        .split(is_separator)
+        .map(str::trim)
+        .filter(|term| !term.is_empty())
+}
+
+fn label_term(term: &str) -> Option<(String, Test)> {
+    let (key, test) = match term.strip_prefix('!') {
+        Some(key) => (key.trim_start(), Test::Absent),
+        None => {
+            let end = term.find([' ', '=', '!', '<', '>']).unwrap_or(term.len());
+            (&term[..end], label_test(term[end..].trim_start())?)
+        }
+    };
+    let values = match &test {
+        Test::In(values) | Test::NotIn(values) => values.as_slice(),
+        _ => &[],
+    };
+    (is_label_key(key) && values.iter().all(|value| is_label_value(value)))
+        .then(|| (key.into(), test))
+}
+
+fn label_test(text: &str) -> Option<Test> {
+    let after = |operator| text.strip_prefix(operator).map(str::trim_start);
+    let set = |operator| {
+        let values = after(operator)?.strip_prefix('(')?.strip_suffix(')')?;
+        Some(values.split(',').map(|value| value.trim().into()).collect())
+    };
+    (text.is_empty().then_some(Test::Exists))
+        .or_else(|| equality(text))
+        .or_else(|| set("in").map(Test::In))
+        .or_else(|| set("notin").map(Test::NotIn))
+        .or_else(|| after(">")?.parse().ok().map(Test::Above))
+        .or_else(|| after("<")?.parse().ok().map(Test::Below))
+}
+
+fn equality(text: &str) -> Option<Test> {
+    let value = |operator| Some(vec![text.strip_prefix(operator)?.trim_start().into()]);
+    value("==")
+        .or_else(|| value("="))
+        .map(Test::In)
+        .or_else(|| value("!=").map(Test::NotIn))
+}
+
+fn field_term(kind: &Kind, term: &str) -> Result<(String, Test)> {
+    let (path, rest) = term.split_at(term.find(['=', '!']).unwrap_or(term.len()));
+    let test = equality(rest).ok_or_else(|| {
+        Failure::bad_request(format!(
+            "cannot read `{term}` in fieldSelector; write `field=value` or `field!=value`"
+        ))
+    })?;
+    let known = ["metadata.name", "metadata.namespace"]
+        .iter()
+        .chain(kind.fields)
+        .copied();
+    if !known.clone().any(|field| field == path) {
+        let help = choices(path, known);
+        return Err(Failure::bad_request(format!(
+            "{} cannot be selected by `{path}`; {help}",
+            kind.plural
+        )));
+    }
+    Ok((path.into(), test))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kinds::POD;
+
+    const OBJECT: &[u8] =
+        br#"{"metadata": {"name": "p", "labels": {"a": "1", "x.io/b": "two", "e": ""}},
+        "status": {"phase": "Running"}}"#;
+
+    #[test]
+    fn selectors_mean_what_they_do_on_kubernetes() {
+        for (labels, fields, expected) in [
+            ("", "", true),
+            ("a=1, x.io/b == two", "", true),
+            ("a=1,x.io/b=three", "", false),
+            ("a!=1", "", false),
+            ("missing!=1,missing notin (1)", "", true),
+            ("x.io/b in (one, two),a", "", true),
+            ("a notin (1,2)", "", false),
+            ("!missing,e=", "", true),
+            ("missing=", "", false),
+            ("!e", "", false),
+            ("a>0,a<2", "", true),
+            ("x.io/b>0", "", false),
+            ("a=1", "metadata.name=p", true),
+            ("", "spec.nodeName=,status.phase!=Failed", true),
+            ("", "status.phase==Failed", false),
+        ] {
+            let selector = Selector::parse(&POD, labels, fields).unwrap();
+            assert_eq!(selector.matches(OBJECT), expected, "{labels} {fields}");
+        }
+    }
+
+    #[test]
+    fn what_cannot_be_read_is_named() {
+        for labels in ["a in (1", "a b", "=1", "a=é", "a>x", "!a=1", "a===1"] {
+            let failure = Selector::parse(&POD, labels, "").unwrap_err();
+            assert!(failure.to_string().contains(labels), "{failure}");
+        }
+        let failure = Selector::parse(&POD, "", "status.phas=x").unwrap_err();
+        assert!(
+            failure.to_string().contains("did you mean `status.phase`"),
+            "{failure}"
+        );
+    }
+}
