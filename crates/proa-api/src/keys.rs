@@ -29,3 +29,6 @@ pub const GPU: &str = "nvidia.com/gpu";
 
 /// Why a Pod failed: it asks for more than the whole machine.
 pub const NEVER_FITS: &str = "NeverFits";
+
+/// Label on a trial's job that is kept after it ends.
+pub const RETAIN_LABEL: &str = "proa.dev/retain";

@@ -44,6 +44,14 @@ impl FieldPath {
         self.0.starts_with(&prefix.0)
     }
 
+    /// The same place, where what lay under `from` has moved to `to`.
+    pub fn moved(&self, from: &Self, to: &Self) -> Self {
+        match self.0.strip_prefix(from.0.as_slice()) {
+            Some(rest) => to.with(rest.iter().cloned()),
+            None => self.clone(),
+        }
+    }
+
     fn with(&self, more: impl IntoIterator<Item = Segment>) -> Self {
         Self(self.0.iter().cloned().chain(more).collect())
     }

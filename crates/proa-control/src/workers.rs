@@ -51,6 +51,12 @@ impl<Key: Clone + Eq + Hash + Send + 'static, State> Workers<Key, State> {
             .is_some()
     }
 
+    pub fn update_all(&self, change: impl Fn(&mut State)) {
+        self.live
+            .values()
+            .for_each(|(state, _)| state.send_modify(&change));
+    }
+
     pub fn stop(&mut self, key: &Key) {
         if let Some((_, task)) = self.live.remove(key) {
             task.abort();
