@@ -1,1 +1,120 @@
-//! Internal to proa.
+//! Katib's Experiments, Trials and Suggestions, and its metrics service. Internal to proa.
+//!
+//! The controllers reach objects only through a `kube::Client`, and never ask where it leads.
+
+mod check;
+mod condition;
+mod db_manager;
+mod experiment;
+mod instrument;
+mod names;
+mod template;
+mod trial;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{Api, Client};
+use proa_api::katib::{ConfigMapSource, Trial};
+use proa_api::{FieldPath, Problems, keys};
+use proa_control::Watches;
+use proa_records::Records;
+use serde_json::Value;
+use tokio::net::TcpListener;
+
+pub use check::{Checker, StoredTemplate, check_edit, stored_template};
+pub use trial::primary_pods;
+
+#[derive(Clone)]
+pub struct Tuning(Arc<Context>);
+
+/// What the controllers and the metrics service share.
+struct Context {
+    client: Client,
+    records: Records,
+    unfinished: trial::Unfinished,
+    has_live_experiments: AtomicBool,
+    has_live_trials: AtomicBool,
+}
+
+impl Tuning {
+    /// The future runs both controllers until it is dropped.
+    pub fn new(
+        client: Client,
+        records: Records,
+        watches: &mut Watches,
+    ) -> (Self, impl Future<Output = ()> + use<>) {
+        let cx = Arc::new(Context {
+            client,
+            records,
+            unfinished: trial::Unfinished::default(),
+            has_live_experiments: true.into(),
+            has_live_trials: true.into(),
+        });
+        let experiments = experiment::control(cx.clone(), watches.subscribe(), watches.subscribe());
+        let trials = trial::control(cx.clone(), watches.subscribe());
+        let both = async {
+            tokio::select! {
+                () = experiments => {}
+                () = trials => {}
+            }
+        };
+        (Self(cx), both)
+    }
+
+    /// Whether anything is unfinished, or not known yet.
+    pub fn is_busy(&self) -> bool {
+        self.0.has_live_experiments.load(Ordering::Relaxed)
+            || self.0.has_live_trials.load(Ordering::Relaxed)
+    }
+
+    /// Serves Katib's `DBManager` until the future is dropped.
+    pub async fn serve_metrics(
+        &self,
+        listener: TcpListener,
+    ) -> Result<(), tonic::transport::Error> {
+        db_manager::serve(self.0.clone(), listener).await
+    }
+
+    /// Gives a new Pod of a trial its labels, variables and collector. Other Pods pass unchanged.
+    pub async fn admit_pod(&self, pod: &mut Value) -> Problems {
+        let mut problems = Problems::new();
+        let Some(name) = pod["metadata"]["labels"][keys::TRIAL_LABEL].as_str() else {
+            return problems;
+        };
+        let namespace = pod["metadata"]["namespace"].as_str().unwrap_or_default();
+        let known = self.0.unfinished.named(name).await;
+        let trial = match known
+            .into_iter()
+            .find(|trial| trial.metadata.namespace.as_deref() == Some(namespace))
+        {
+            Some(trial) => Ok(trial),
+            None => Api::<Trial>::namespaced(self.0.client.clone(), namespace)
+                .get(name)
+                .await
+                .map(Arc::new),
+        };
+        match trial {
+            Ok(trial) => return instrument::instrument(pod, &trial),
+            Err(error) => problems.error(
+                FieldPath::of("metadata.labels").child(keys::TRIAL_LABEL),
+                proa_control::error_text(&error),
+                "only the Pods of a Trial may have this label",
+            ),
+        }
+        problems
+    }
+}
+
+/// Reads the template that `source` names.
+pub async fn read_template(
+    client: &Client,
+    source: &ConfigMapSource,
+) -> kube::Result<StoredTemplate> {
+    let config_maps = Api::<ConfigMap>::namespaced(client.clone(), &source.config_map_namespace);
+    Ok(match config_maps.get_opt(&source.config_map_name).await? {
+        Some(config_map) => StoredTemplate::Found(config_map.data.unwrap_or_default()),
+        None => StoredTemplate::Missing,
+    })
+}

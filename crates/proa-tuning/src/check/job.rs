@@ -1,0 +1,198 @@
+//! Tries a template out: the job of a first trial, as its Pods will be.
+
+use std::sync::LazyLock;
+
+use kube::ResourceExt;
+use proa_api::katib::{Experiment, NameValue, Trial};
+use proa_api::metadata::is_on;
+use proa_api::schema::{Reading, Schema};
+use proa_api::{FieldPath, Problems, keys};
+use proa_search::Search;
+use regex::Regex;
+use serde_json::{Value, json};
+
+use super::template::job_path;
+use crate::experiment::new_trial;
+use crate::instrument::{command_words, instrument, items};
+use crate::template::Template;
+
+type CheckJob<'a> = &'a dyn Fn(&Value, &FieldPath) -> Problems;
+
+pub fn check_first(
+    experiment: &Experiment,
+    template: &Template,
+    search: Option<Search>,
+    check_job: CheckJob<'_>,
+    problems: &mut Problems,
+) {
+    let Some(settings) = &experiment.spec.trial_template else {
+        return;
+    };
+    // Where the space is faulty, any value lets the rest be checked.
+    let assignments = search.map_or_else(
+        || {
+            experiment
+                .spec
+                .parameters
+                .iter()
+                .map(|found| NameValue {
+                    name: found.name.clone(),
+                    value: "1".into(),
+                })
+                .collect()
+        },
+        |mut search| search.ask(0),
+    );
+    let mut owner = experiment.clone();
+    owner.metadata.name = Some("example".into());
+    owner.metadata.uid = Some(String::new());
+    owner
+        .metadata
+        .namespace
+        .get_or_insert_with(|| "default".into());
+    let trial = new_trial(&owner, template, "example".into(), assignments);
+    let mut found = Problems::new();
+    check(
+        &trial,
+        &job_path(settings),
+        &FieldPath::of("spec.metricsCollectorSpec"),
+        check_job,
+        &mut found,
+    );
+    problems.extend_new(found);
+}
+
+/// `at` is the place of the job, and `collector_at` that of the collector's settings.
+pub fn check(
+    trial: &Trial,
+    at: &FieldPath,
+    collector_at: &FieldPath,
+    check_job: CheckJob<'_>,
+    problems: &mut Problems,
+) {
+    let mut job = Value::Object(trial.spec.run_spec.clone());
+    let Some(kind) = job["apiVersion"].as_str().zip(job["kind"].as_str()) else {
+        return problems.error(
+            at.clone(),
+            "the job needs `apiVersion` and `kind`",
+            "write `batch/v1` and `Job`",
+        );
+    };
+    if kind != ("batch/v1", "Job") {
+        return problems.extend(check_job(&job, at));
+    }
+    let schema = Schema::of(kind.0, kind.1).expect("Jobs have a schema");
+    problems.extend(schema.conform_with(
+        &mut job,
+        Reading {
+            at: at.clone(),
+            ..Reading::default()
+        },
+    ));
+    problems.extend(proa_api::metadata::check(
+        &job["metadata"],
+        &at.child("metadata"),
+    ));
+    for (key, value) in trial.annotations() {
+        if job["metadata"]["annotations"].get(key).is_none() {
+            job["metadata"]["annotations"][key] = value.as_str().into();
+        }
+    }
+    let at_pod = at.join("spec.template");
+    let at_containers = at_pod.join("spec.containers");
+    let is_indexed = job["spec"]["completionMode"] == "Indexed";
+    let pod = &mut job["spec"]["template"];
+    problems.extend(proa_api::metadata::check(
+        &pod["metadata"],
+        &at_pod.child("metadata"),
+    ));
+    check_primary_labels(trial, pod, is_indexed, &at_pod, problems);
+    for (index, container) in items(&pod["spec"]["containers"]).enumerate() {
+        if container["name"] == trial.spec.primary_container_name.as_str() {
+            check_command(
+                container,
+                is_on(&trial.metadata, keys::SHELL),
+                &at_containers.index(index),
+                problems,
+            );
+        }
+    }
+    let own_containers = items(&pod["spec"]["containers"]).count();
+    if own_containers > 0 && !trial.spec.primary_container_name.is_empty() {
+        for (key, value) in &trial.spec.primary_pod_labels {
+            pod["metadata"]["labels"][key] = json!(value);
+        }
+        for mut problem in instrument(pod, trial) {
+            problem.field = problem.field.moved(&FieldPath::root(), &at_pod);
+            problems.push(problem);
+        }
+    }
+    let (added, written) = (
+        at_containers.index(own_containers),
+        collector_at.join("collector.customCollector"),
+    );
+    let found = check_job(&job, at).into_iter().map(|mut problem| {
+        problem.field = problem.field.moved(&added, &written);
+        problem
+    });
+    problems.extend_new(found.collect());
+}
+
+/// With no Pod to collect from, every trial would run to its end for nothing.
+fn check_primary_labels(
+    trial: &Trial,
+    pod: &Value,
+    is_indexed: bool,
+    at: &FieldPath,
+    problems: &mut Problems,
+) {
+    for (key, value) in &trial.spec.primary_pod_labels {
+        let is_given = pod["metadata"]["labels"][key] == value.as_str()
+            || trial.labels().get(key) == Some(value);
+        if !(is_given || is_indexed && key == "batch.kubernetes.io/job-completion-index") {
+            let message = format!("no Pod has `{key}: {value}`, which `primaryPodLabels` asks for");
+            problems.error(
+                at.join("metadata.labels"),
+                message,
+                "add the label here, or remove it there",
+            );
+        }
+    }
+}
+
+/// An operator, a variable, or a flag and its value in one word.
+static SHELL_WORD: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(
+        r"^(\|\|?|&&|;|[12]?>>?|2>&1|<|(-[\w-]+=)?\$\{?[A-Za-z_]\w*\}?(/\S*)?|--[\w-]+ \S.*)$",
+    )
+    .expect("a fixed pattern")
+});
+
+fn check_command(container: &Value, uses_shell: bool, at: &FieldPath, problems: &mut Problems) {
+    let (words, at) = (command_words(container), at.child("command"));
+    if uses_shell {
+        if container["command"].is_null() {
+            problems.error(
+                at,
+                format!("`{}` needs a `command` to join", keys::SHELL),
+                "write out the image's entrypoint",
+            );
+        }
+        return;
+    }
+    let is_line = words
+        .first()
+        .filter(|program| program.contains(' ') && !program.starts_with(['/', '.']));
+    if let Some(word) = is_line.or_else(|| words.iter().find(|word| SHELL_WORD.is_match(word))) {
+        problems.warn(
+            at,
+            format!(
+                "`{word}` seems meant for a shell, but the command runs as its list of arguments"
+            ),
+            format!(
+                "use `sh -c`, or the annotation `{}: \"true\"` to join the words as Katib does",
+                keys::SHELL
+            ),
+        );
+    }
+}

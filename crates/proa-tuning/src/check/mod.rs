@@ -1,0 +1,207 @@
+//! Defaults and validation, the same for `proa check` and for admission.
+//!
+//! Every check runs, whatever the others found, so that a manifest's mistakes are
+//! reported together.
+
+mod collector;
+mod job;
+mod spec;
+mod template;
+
+use std::collections::BTreeMap;
+
+use proa_api::document::Document;
+use proa_api::katib::{ConfigMapSource, Experiment, Trial};
+use proa_api::schema::{Reading, Schema};
+use proa_api::{FieldPath, Problems, metadata};
+use proa_search::{Method, Search, Space};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+pub use spec::check_edit;
+pub(crate) use template::load;
+
+/// What is known of the ConfigMap that holds a template.
+pub enum StoredTemplate {
+    /// Its `data`.
+    Found(BTreeMap<String, String>),
+    Missing,
+    /// There is nowhere to look.
+    Unknown,
+}
+
+/// The ConfigMap that an Experiment takes its template from, if it names a valid one.
+pub fn stored_template(experiment: &Value) -> Option<ConfigMapSource> {
+    let source =
+        ConfigMapSource::deserialize(&experiment["spec"]["trialTemplate"]["configMap"]).ok()?;
+    (metadata::is_dns_name(&source.config_map_name)
+        && metadata::is_dns_label(&source.config_map_namespace))
+    .then_some(source)
+}
+
+pub struct Checker<'a> {
+    /// The file that the object came from.
+    pub source: Option<&'a Document>,
+    pub stored: StoredTemplate,
+    /// Checks a job as a trial would create it, for wherever it is to run.
+    pub job: &'a dyn Fn(&Value, &FieldPath) -> Problems,
+}
+
+impl Checker<'_> {
+    /// Stores the defaults in `object`, which conforms to its schema, and finds its mistakes.
+    pub fn experiment(&self, object: &mut Value) -> Problems {
+        let mut problems = self.conform_job(object, "spec.trialTemplate.trialSpec", true);
+        let Some(mut experiment) = typed::<Experiment>(object, &mut problems) else {
+            return problems;
+        };
+        let mut found = Problems::new();
+        spec::name(&experiment.metadata, &mut found);
+        let spec = &mut experiment.spec;
+        spec::objective(&mut spec.objective, &mut found);
+        spec::budget(spec, &mut found);
+        collector::check(
+            &mut spec.metrics_collector_spec,
+            &FieldPath::of("spec.metricsCollectorSpec"),
+            &mut found,
+        );
+        let search = search(&experiment, 0, &mut found);
+        if let Some(template) = template::check(&mut experiment.spec, &self.stored, &mut found) {
+            job::check_first(&experiment, &template, search, self.job, &mut found);
+        }
+        overlay(&mut object["spec"], json!(experiment.spec));
+        problems.extend_new(found);
+        problems
+    }
+
+    /// As [`Checker::experiment`], for a Trial that a user wrote.
+    pub fn trial(&self, object: &mut Value) -> Problems {
+        let mut problems = self.conform_job(object, "spec.runSpec", false);
+        let Some(mut trial) = typed::<Trial>(object, &mut problems) else {
+            return problems;
+        };
+        let (mut found, at) = (Problems::new(), FieldPath::of("spec"));
+        let spec = &mut trial.spec;
+        spec::objective(&mut spec.objective, &mut found);
+        collector::check(
+            &mut spec.metrics_collector,
+            &at.child("metricsCollector"),
+            &mut found,
+        );
+        if !spec.early_stopping_rules.is_empty() {
+            found.error(
+                at.child("earlyStoppingRules"),
+                "early stopping is not supported",
+                "remove the rules",
+            );
+        }
+        let kind = spec.run_spec.get("kind").and_then(Value::as_str);
+        let conditions = [&mut spec.success_condition, &mut spec.failure_condition];
+        template::outcome(
+            conditions,
+            &spec.primary_container_name,
+            kind,
+            &at,
+            &mut found,
+        );
+        job::check(
+            &trial,
+            &at.child("runSpec"),
+            &at.child("metricsCollector"),
+            self.job,
+            &mut found,
+        );
+        overlay(&mut object["spec"], json!(trial.spec));
+        problems.extend_new(found);
+        problems
+    }
+
+    /// The job is opaque to its parent's schema, so it is held to its own here.
+    fn conform_job(&self, object: &mut Value, path: &str, is_template: bool) -> Problems {
+        let Some(job) = object.pointer_mut(&format!("/{}", path.replace('.', "/"))) else {
+            return Problems::new();
+        };
+        let schema = job["apiVersion"]
+            .as_str()
+            .zip(job["kind"].as_str())
+            .and_then(|(version, kind)| Schema::of(version, kind));
+        let reading = Reading {
+            at: FieldPath::of(path),
+            source: self.source,
+            is_template,
+            lenient: false,
+        };
+        schema
+            .map(|schema| schema.conform_with(job, reading))
+            .unwrap_or_default()
+    }
+}
+
+/// The search that an Experiment describes.
+pub(crate) fn search(
+    experiment: &Experiment,
+    default_seed: u64,
+    problems: &mut Problems,
+) -> Option<Search> {
+    let (spec, at) = (&experiment.spec, FieldPath::of("spec"));
+    let method = Method::new(&spec.algorithm, &at.child("algorithm"), problems);
+    if let Some(rule) = &spec.early_stopping {
+        let message = format!(
+            "the stopping rule `{}` is not supported",
+            rule.algorithm_name
+        );
+        problems.error(
+            at.join("earlyStopping.algorithmName"),
+            message,
+            "remove `earlyStopping`",
+        );
+    }
+    if spec.nas_config.is_some() {
+        if method.is_some() {
+            problems.error(
+                at.child("nasConfig"),
+                "this algorithm does not search architectures",
+                "use `parameters`",
+            );
+        }
+        return None;
+    }
+    let (space, method) =
+        Space::new(&spec.parameters, &at.child("parameters"), problems).zip(method)?;
+    let mut unsuited = Problems::new();
+    method.check_space(&space, &at.child("parameters"), &mut unsuited);
+    let search = unsuited
+        .is_empty()
+        .then(|| Search::new(space, method, default_seed));
+    problems.extend(unsuited);
+    search
+}
+
+fn typed<K: for<'a> Deserialize<'a>>(object: &mut Value, problems: &mut Problems) -> Option<K> {
+    for part in ["metadata", "spec"] {
+        if object[part].is_null() {
+            object[part] = json!({});
+        }
+    }
+    let refuse = |error: serde_json::Error| {
+        problems.error(FieldPath::root(), error.to_string(), "correct the manifest")
+    };
+    K::deserialize(&*object).map_err(refuse).ok()
+}
+
+/// Writes `new` over `old`, leaving in place the fields that it does not know.
+fn overlay(old: &mut Value, new: Value) {
+    match (old, new) {
+        (Value::Object(old), Value::Object(new)) => {
+            for (key, value) in new {
+                overlay(old.entry(key).or_insert(Value::Null), value);
+            }
+        }
+        (Value::Array(old), Value::Array(new)) => {
+            old.resize(new.len(), Value::Null);
+            old.iter_mut()
+                .zip(new)
+                .for_each(|(old, new)| overlay(old, new));
+        }
+        (old, new) => *old = new,
+    }
+}

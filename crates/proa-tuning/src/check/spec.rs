@@ -1,0 +1,189 @@
+//! An Experiment's name, objective and budget, and the edits that it allows.
+
+use std::collections::HashSet;
+
+use kube::api::ObjectMeta;
+use proa_api::katib::{Experiment, ExperimentSpec, MetricStrategy, Objective, ResumePolicy};
+use proa_api::{FieldPath, Problems, choices};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::experiment::is_resumable;
+
+const MOST_NAME_LENGTH: usize = 40;
+const MOST_PARALLEL: i32 = 10_000;
+const MOST_METRICS: usize = 1000;
+const EDITABLE: [&str; 3] = ["parallelTrialCount", "maxTrialCount", "maxFailedTrialCount"];
+
+pub fn name(metadata: &ObjectMeta, problems: &mut Problems) {
+    let generated = metadata
+        .generate_name
+        .as_ref()
+        .map(|prefix| format!("{prefix}xxxxx"));
+    let Some(name) = metadata.name.clone().or(generated) else {
+        return;
+    };
+    if name.len() > MOST_NAME_LENGTH || !name.starts_with(|first: char| first.is_ascii_lowercase())
+    {
+        problems.error(
+            FieldPath::of("metadata.name"),
+            format!("`{name}` cannot name an Experiment"),
+            format!(
+                "start with a lower-case letter, and use at most {MOST_NAME_LENGTH} characters"
+            ),
+        );
+    }
+}
+
+pub fn objective(objective: &mut Objective, problems: &mut Problems) {
+    let at = FieldPath::of("spec.objective");
+    if objective.r#type.is_none() {
+        problems.error(
+            at.child("type"),
+            "the objective has no direction",
+            "write `minimize` or `maximize`",
+        );
+    }
+    if objective.objective_metric_name.is_empty() {
+        problems.error(
+            at.child("objectiveMetricName"),
+            "no metric is named",
+            "name the one that trials print, such as `loss`",
+        );
+    }
+    let names: Vec<String> = objective.metric_names().cloned().collect();
+    if names.len().max(objective.metric_strategies.len()) > MOST_METRICS {
+        return problems.error(
+            at,
+            format!("more than {MOST_METRICS} metrics are named"),
+            "collect fewer",
+        );
+    }
+    let mut seen = HashSet::from([&names[0]]);
+    for (index, name) in names[1..]
+        .iter()
+        .enumerate()
+        .filter(|(_, name)| !seen.insert(name))
+    {
+        problems.error(
+            at.child("additionalMetricNames").index(index),
+            format!("`{name}` is named twice"),
+            "remove it here",
+        );
+    }
+    let mut seen = HashSet::new();
+    for (index, MetricStrategy { name, value }) in objective.metric_strategies.iter().enumerate() {
+        let at = at.child("metricStrategies").index(index);
+        if !names.contains(name) {
+            let help = choices(name, names.iter().map(String::as_str));
+            problems.error(
+                at.child("name"),
+                format!("`{name}` is not one of the objective's metrics"),
+                help,
+            );
+        } else if !seen.insert(name.clone()) {
+            problems.error(
+                at.child("name"),
+                format!("`{name}` has two strategies"),
+                "keep one",
+            );
+        }
+        if value.is_none() {
+            problems.error(
+                at.child("value"),
+                "no strategy is given",
+                "write `min`, `max` or `latest`",
+            );
+        }
+    }
+    for name in names
+        .into_iter()
+        .filter(|name| !name.is_empty() && !seen.contains(name))
+    {
+        let value = Some(objective.strategy(&name));
+        objective
+            .metric_strategies
+            .push(MetricStrategy { name, value });
+    }
+}
+
+pub fn budget(spec: &mut ExperimentSpec, problems: &mut Problems) {
+    let at = |field| FieldPath::of("spec").child(field);
+    spec.resume_policy.get_or_insert(ResumePolicy::Never);
+    if let Some(total) = spec.max_trial_count.filter(|total| *total < 1) {
+        problems.error(
+            at("maxTrialCount"),
+            format!("{total} allows no trial"),
+            "raise it, or remove it for no limit",
+        );
+    }
+    let total = spec
+        .max_trial_count
+        .filter(|total| *total >= 1)
+        .unwrap_or(i32::MAX);
+    let parallel = *spec.parallel_trial_count.get_or_insert(total.min(3));
+    if !(1..=MOST_PARALLEL).contains(&parallel) {
+        problems.error(
+            at("parallelTrialCount"),
+            format!("{parallel} is out of range"),
+            format!("use from 1 to {MOST_PARALLEL}"),
+        );
+    } else if parallel > total {
+        let message = format!("{parallel} is above `maxTrialCount` ({total})");
+        problems.error(
+            at("parallelTrialCount"),
+            message,
+            "lower it, or raise `maxTrialCount`",
+        );
+    }
+    match spec.max_failed_trial_count {
+        Some(failed @ ..0) => problems.error(
+            at("maxFailedTrialCount"),
+            format!("{failed} is negative"),
+            "use 0 or more",
+        ),
+        Some(failed) if failed > total => {
+            let message =
+                format!("{failed} is above `maxTrialCount` ({total}), so it is never reached");
+            problems.warn(at("maxFailedTrialCount"), message, "lower it, or remove it");
+        }
+        _ => {}
+    }
+}
+
+/// Finds what is wrong with replacing the stored Experiment `old` by `new`, which has its defaults.
+pub fn check_edit(old: &Value, new: &Value) -> Problems {
+    let (mut problems, at) = (Problems::new(), FieldPath::of("spec"));
+    let (Ok(old), Ok(new)) = (Experiment::deserialize(old), Experiment::deserialize(new)) else {
+        return problems;
+    };
+    if old.spec == new.spec {
+        return problems;
+    }
+    let (before, after) = (json!(old.spec), json!(new.spec));
+    let fields = [&before, &after]
+        .into_iter()
+        .filter_map(Value::as_object)
+        .flat_map(|fields| fields.keys());
+    for field in
+        fields.filter(|field| before[field] != after[field] && !EDITABLE.contains(&field.as_str()))
+    {
+        let help = "only the three trial counts can; submit a new Experiment, as `proa run` does";
+        problems.error(at.child(field), "this cannot change", help);
+    }
+    let started = old.status.as_ref().map_or(0, |status| status.trials);
+    match (old.ending(), new.spec.max_trial_count) {
+        (Some(ending), _) if !is_resumable(&old) => problems.error(
+            at,
+            format!("the Experiment has ended ({})", ending.reason),
+            "only one that used up its trials, with `resumePolicy: LongRunning` or `FromVolume`, can go on",
+        ),
+        (_, Some(total)) if i64::from(total) <= i64::from(started) => problems.error(
+            at.child("maxTrialCount"),
+            format!("{total} is not above the {started} trials that have started"),
+            "raise it, or end the Experiment with `proa cancel`",
+        ),
+        _ => {}
+    }
+    problems
+}

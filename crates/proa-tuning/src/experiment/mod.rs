@@ -1,0 +1,160 @@
+//! The Experiment controller: one worker for each Experiment that has work left.
+
+mod ledger;
+mod plan;
+mod status;
+mod suggestion;
+mod worker;
+
+use std::collections::HashMap;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
+
+use kube::ResourceExt;
+use proa_api::katib::{Experiment, NameValue, ResumePolicy, Trial, TrialSpec};
+use proa_api::keys;
+use proa_api::metadata::is_on;
+use proa_control::{Change, Workers, child_meta, controller_uid};
+use serde_json::Value;
+use tokio::sync::mpsc::Receiver;
+
+use crate::Context;
+use crate::template::{Filling, Template};
+
+/// What a worker knows of its Experiment.
+struct View {
+    experiment: Arc<Experiment>,
+    /// The latest news of each Trial, by name, until the worker takes it.
+    news: Mutex<HashMap<String, Change<Trial>>>,
+    /// How often the Trials were listed. After each time, news may have been missed.
+    listings: u64,
+}
+
+pub async fn control(
+    cx: Arc<Context>,
+    mut experiments: Receiver<Change<Experiment>>,
+    mut trials: Receiver<Change<Trial>>,
+) {
+    let mut workers = Workers::<String, View>::default();
+    let (mut listings, mut is_synced) = (0, false);
+    let see = |workers: &mut Workers<String, View>, experiment: Arc<Experiment>, listings| {
+        let uid = experiment.uid().unwrap_or_default();
+        if experiment.metadata.deletion_timestamp.is_some() {
+            workers.stop(&uid);
+        } else if !workers.update(&uid, |view| view.experiment = experiment.clone())
+            && has_work(&experiment)
+        {
+            workers.start(
+                uid,
+                View {
+                    experiment,
+                    news: Mutex::default(),
+                    listings,
+                },
+                |view| worker::run(cx.clone(), view),
+            );
+        }
+    };
+    loop {
+        tokio::select! {
+            change = experiments.recv() => match change {
+                Some(Change::Relisting) => {
+                    is_synced = false;
+                    workers.retain(|_| false);
+                }
+                Some(Change::Synced) => is_synced = true,
+                Some(Change::Listed(experiment) | Change::Applied(experiment)) => see(&mut workers, experiment, listings),
+                Some(Change::Deleted(experiment)) => workers.stop(&experiment.uid().unwrap_or_default()),
+                None => return,
+            },
+            change = trials.recv() => match &change {
+                Some(Change::Synced) => {
+                    listings += 1;
+                    workers.update_all(|view| view.listings = listings);
+                }
+                Some(change @ (Change::Applied(trial) | Change::Deleted(trial))) => {
+                    let owner = controller_uid(&trial.metadata).unwrap_or_default().to_owned();
+                    workers.update(&owner, |view| {
+                        view.news.get_mut().expect("no holder panics").insert(trial.name_any(), change.clone());
+                    });
+                }
+                Some(Change::Relisting | Change::Listed(_)) => {}
+                None => return,
+            },
+            // The budget may have been raised while the worker was ending.
+            (_, view) = workers.ended() => see(&mut workers, view.borrow().experiment.clone(), listings),
+        }
+        cx.has_live_experiments
+            .store(!is_synced || !workers.is_empty(), Ordering::Relaxed);
+    }
+}
+
+/// Whether the Experiment has ended in a way that a larger budget undoes.
+pub fn is_resumable(experiment: &Experiment) -> bool {
+    experiment
+        .ending()
+        .is_some_and(|ending| ending.reason == plan::Ending::MaxTrials.reason())
+        && matches!(
+            experiment.spec.resume_policy,
+            Some(ResumePolicy::LongRunning | ResumePolicy::FromVolume)
+        )
+}
+
+fn has_work(experiment: &Experiment) -> bool {
+    let started = experiment.status.as_ref().map_or(0, |status| status.trials);
+    let has_budget = plan::Budget::of(&experiment.spec)
+        .total
+        .is_none_or(|total| total > started);
+    experiment.ending().is_none() || (is_resumable(experiment) && has_budget)
+}
+
+pub fn new_trial(
+    experiment: &Experiment,
+    template: &Template,
+    name: String,
+    assignments: Vec<NameValue>,
+) -> Trial {
+    let settings = experiment
+        .spec
+        .trial_template
+        .as_ref()
+        .expect("the template came from these settings");
+    let filling = Filling {
+        name: &name,
+        namespace: experiment.metadata.namespace.as_deref().unwrap_or_default(),
+        assignments: &assignments,
+        uses_shell: is_on(&experiment.metadata, keys::SHELL),
+    };
+    let mut job = template.fill(&settings.trial_parameters, &filling);
+    if let Some(schema) = template.schema() {
+        // Gives a tuned `parallelism` its type. A value that does not suit is the server's to refuse.
+        let mut typed = job.clone();
+        if !schema.conform(&mut typed).has_errors() {
+            job = typed;
+        }
+    }
+    let mut metadata = child_meta(experiment, name);
+    let labels = metadata.labels.insert(experiment.labels().clone());
+    labels.insert(keys::EXPERIMENT_LABEL.into(), experiment.name_any());
+    let spec = TrialSpec {
+        objective: experiment.spec.objective.clone(),
+        parameter_assignments: assignments,
+        run_spec: if let Value::Object(fields) = job {
+            fields
+        } else {
+            Default::default()
+        },
+        retain_run: settings.retain,
+        metrics_collector: experiment.spec.metrics_collector_spec.clone(),
+        primary_pod_labels: settings.primary_pod_labels.clone(),
+        primary_container_name: settings.primary_container_name.clone(),
+        success_condition: settings.success_condition.clone(),
+        failure_condition: settings.failure_condition.clone(),
+        ..TrialSpec::default()
+    };
+    Trial {
+        metadata,
+        spec,
+        status: None,
+    }
+}

@@ -1,0 +1,239 @@
+//! Decides when an Experiment starts trials and when it ends.
+//!
+//! Invariants:
+//! - Cost does not depend on how many trials have finished.
+//! - An Experiment finishes only when none of its trials is active.
+
+use proa_api::katib::ExperimentSpec;
+
+/// With no budget at all, a program that cannot work would be tried forever.
+const HOPELESS_TRIALS: u32 = 100;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Budget {
+    pub total: Option<u32>,
+    pub parallel: u32,
+    pub failures: Option<u32>,
+}
+
+impl Budget {
+    pub fn of(spec: &ExperimentSpec) -> Self {
+        let count = |count: Option<i32>| count.map(|count| count.max(0).unsigned_abs());
+        Self {
+            total: count(spec.max_trial_count),
+            parallel: count(spec.parallel_trial_count).unwrap_or(1),
+            failures: count(spec.max_failed_trial_count),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    pub active: u32,
+    pub finished: u32,
+    /// Those that failed or gave no metric.
+    pub failed: u32,
+    pub has_reached_goal: bool,
+    pub is_cancelled: bool,
+    /// The search has no more points to give.
+    pub is_exhausted: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Ending {
+    Goal,
+    MaxTrials,
+    Exhausted,
+    TooManyFailures,
+    Hopeless,
+    Cancelled,
+    /// No trial can be made, for this reason.
+    Broken(String),
+}
+
+impl Ending {
+    pub fn is_success(&self) -> bool {
+        matches!(self, Self::Goal | Self::MaxTrials | Self::Exhausted)
+    }
+
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Goal => "ExperimentGoalReached",
+            Self::MaxTrials => "ExperimentMaxTrialsReached",
+            Self::Exhausted => "ExperimentSuggestionEndReached",
+            Self::TooManyFailures | Self::Hopeless | Self::Broken(_) => "ExperimentFailed",
+            Self::Cancelled => "ExperimentCancelled",
+        }
+    }
+
+    pub fn message(&self) -> String {
+        match self {
+            Self::Goal => "The objective reached its goal".into(),
+            Self::MaxTrials => "Every trial of the budget has run".into(),
+            Self::Exhausted => "Every point of the search space has been tried".into(),
+            Self::TooManyFailures => "The failed trials reached maxFailedTrialCount".into(),
+            Self::Hopeless => format!("The first {HOPELESS_TRIALS} trials all failed"),
+            Self::Cancelled => "The Experiment was cancelled".into(),
+            Self::Broken(why) => format!("No trial can be made: {why}"),
+        }
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Step {
+    Start(u32),
+    /// Delete this many of the newest active trials.
+    Shed(u32),
+    /// Kill every active trial.
+    Kill,
+    Wait,
+    Finish(Ending),
+}
+
+pub fn next_step(budget: Budget, tally: Tally) -> Step {
+    match ending(budget, tally) {
+        Some(ending) if tally.active == 0 => return Step::Finish(ending),
+        Some(_) => return Step::Kill,
+        None if tally.active > budget.parallel => {
+            return Step::Shed(tally.active - budget.parallel);
+        }
+        None => {}
+    }
+    let left = budget.total.map_or(u32::MAX, |total| {
+        total.saturating_sub(tally.active + tally.finished)
+    });
+    match left.min(budget.parallel - tally.active) {
+        slots if slots == 0 || tally.is_exhausted => Step::Wait,
+        slots => Step::Start(slots),
+    }
+}
+
+/// The first rule that matches.
+fn ending(budget: Budget, tally: Tally) -> Option<Ending> {
+    let is_unbounded = budget.total.is_none() && budget.failures.is_none();
+    let is_idle = tally.active == 0;
+    [
+        (tally.has_reached_goal, Ending::Goal),
+        (
+            budget
+                .failures
+                .is_some_and(|most| tally.failed >= most.max(1)),
+            Ending::TooManyFailures,
+        ),
+        (tally.is_cancelled, Ending::Cancelled),
+        (
+            is_unbounded && tally.failed >= HOPELESS_TRIALS && tally.failed == tally.finished,
+            Ending::Hopeless,
+        ),
+        (
+            is_idle && budget.total.is_some_and(|total| tally.finished >= total),
+            Ending::MaxTrials,
+        ),
+        (is_idle && tally.is_exhausted, Ending::Exhausted),
+    ]
+    .into_iter()
+    .find_map(|(holds, ending)| holds.then_some(ending))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn tally(active: u32, finished: u32, failed: u32) -> Tally {
+        Tally {
+            active,
+            finished,
+            failed,
+            ..Tally::default()
+        }
+    }
+
+    #[test]
+    fn trials_stay_within_the_budget_and_the_first_rule_ends_it() {
+        let ten = Budget {
+            total: Some(10),
+            parallel: 3,
+            failures: None,
+        };
+        let strict = |failures| Budget {
+            failures: Some(failures),
+            ..ten
+        };
+        let open = Budget { total: None, ..ten };
+        for (case, budget, tally, expected) in [
+            ("fills every slot", ten, tally(0, 0, 0), Step::Start(3)),
+            ("stops at the total", ten, tally(1, 8, 0), Step::Start(1)),
+            (
+                "trials without a metric count",
+                ten,
+                tally(1, 9, 9),
+                Step::Wait,
+            ),
+            (
+                "parallelism was lowered",
+                ten,
+                tally(5, 0, 0),
+                Step::Shed(2),
+            ),
+            (
+                "all done, all failed",
+                ten,
+                tally(0, 10, 10),
+                Step::Finish(Ending::MaxTrials),
+            ),
+            ("no failure yet", strict(0), tally(0, 0, 0), Step::Start(3)),
+            ("children go first", strict(1), tally(2, 1, 1), Step::Kill),
+            (
+                "failures before the total",
+                strict(2),
+                tally(0, 10, 2),
+                Step::Finish(Ending::TooManyFailures),
+            ),
+            (
+                "goal before failures",
+                strict(1),
+                Tally {
+                    has_reached_goal: true,
+                    ..tally(0, 2, 1)
+                },
+                Step::Finish(Ending::Goal),
+            ),
+            (
+                "cancelled",
+                ten,
+                Tally {
+                    is_cancelled: true,
+                    ..tally(0, 10, 0)
+                },
+                Step::Finish(Ending::Cancelled),
+            ),
+            (
+                "the last points run",
+                ten,
+                Tally {
+                    is_exhausted: true,
+                    ..tally(2, 4, 0)
+                },
+                Step::Wait,
+            ),
+            (
+                "no more points",
+                ten,
+                Tally {
+                    is_exhausted: true,
+                    ..tally(0, 6, 0)
+                },
+                Step::Finish(Ending::Exhausted),
+            ),
+            (
+                "nothing ever worked",
+                open,
+                tally(0, 100, 100),
+                Step::Finish(Ending::Hopeless),
+            ),
+            ("something worked", open, tally(0, 101, 100), Step::Start(3)),
+        ] {
+            assert_eq!(next_step(budget, tally), expected, "{case}");
+        }
+    }
+}

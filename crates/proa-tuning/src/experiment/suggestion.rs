@@ -1,0 +1,145 @@
+//! Keeps an Experiment's Suggestion, for clients that read it. The search never does:
+//! each Trial is the record of its assignment.
+
+use kube::api::{Patch, PatchParams};
+use kube::{Api, Client, Resource, ResourceExt};
+use proa_api::katib::{
+    Experiment, NameValue, ResumePolicy, Suggestion, SuggestionSpec, TrialAssignment,
+};
+use proa_api::keys;
+use proa_control::{Created, child_meta, create_child, is_status, now, patch_status};
+use serde_json::json;
+
+use super::plan::Ending;
+use super::status::replacing;
+
+const MOST_SUGGESTIONS: usize = 100;
+
+/// Assignments that the Suggestion does not show yet.
+#[derive(Default)]
+pub struct Unpublished(Vec<TrialAssignment>);
+
+impl Unpublished {
+    pub fn push(&mut self, name: String, parameter_assignments: Vec<NameValue>) {
+        self.0.push(TrialAssignment {
+            name,
+            parameter_assignments,
+            ..TrialAssignment::default()
+        });
+        keep_newest(&mut self.0);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub async fn publish(
+        &mut self,
+        client: &Client,
+        experiment: &Experiment,
+        count: u32,
+        ending: Option<&Ending>,
+    ) -> kube::Result<()> {
+        let Some(suggestion) = ensure(client, experiment, count).await? else {
+            return Ok(());
+        };
+        let (now, mut status) = (now(), suggestion.status.clone().unwrap_or_default());
+        status.start_time.get_or_insert_with(|| now.clone());
+        status.suggestion_count = count;
+        status
+            .suggestions
+            .retain(|old| self.0.iter().all(|new| new.name != old.name));
+        status.suggestions.extend(self.0.iter().cloned());
+        keep_newest(&mut status.suggestions);
+
+        let stays_up = ending == Some(&Ending::MaxTrials)
+            && experiment.spec.resume_policy == Some(ResumePolicy::LongRunning);
+        let is_up = ending.is_none() || stays_up;
+        let (ready, message) = match is_up {
+            true => ("DeploymentReady", "The algorithm runs inside proa"),
+            false => ("DeploymentNotReady", "The Experiment has ended"),
+        };
+        let conditions = &mut status.conditions;
+        conditions.set(
+            "Created",
+            true,
+            "SuggestionCreated",
+            "The Suggestion is created",
+            &now,
+        );
+        conditions.set("DeploymentReady", is_up, ready, message, &now);
+        conditions.set("Running", is_up, "SuggestionRunning", message, &now);
+        match ending {
+            _ if is_up => conditions.remove("Succeeded"),
+            Some(broken @ Ending::Broken(_)) => {
+                conditions.set("Failed", true, "SuggestionFailed", &broken.message(), &now)
+            }
+            _ => conditions.set("Succeeded", true, "Experiment is succeeded", message, &now),
+        }
+        status.completion_time = (!is_up).then(|| now.clone());
+        status.last_reconcile_time = Some(now);
+        patch_status(
+            client,
+            &suggestion,
+            &replacing(&json!(suggestion.status), json!(status)),
+        )
+        .await?;
+        self.0.clear();
+        Ok(())
+    }
+}
+
+/// The Suggestion, with `requests` brought up to date. An earlier namesake's is left to go.
+async fn ensure(
+    client: &Client,
+    experiment: &Experiment,
+    requests: u32,
+) -> kube::Result<Option<Suggestion>> {
+    let (name, namespace) = (
+        experiment.name_any(),
+        experiment.namespace().unwrap_or_default(),
+    );
+    let api = Api::<Suggestion>::namespaced(client.clone(), &namespace);
+    match api
+        .patch(
+            &name,
+            &PatchParams::default(),
+            &Patch::Merge(json!({"spec": {"requests": requests}})),
+        )
+        .await
+    {
+        Ok(found) => {
+            return Ok((proa_control::controller_uid(&found.metadata)
+                == experiment.metadata.uid.as_deref())
+            .then_some(found));
+        }
+        Err(error) if !is_status(&error, 404) => return Err(error),
+        Err(_) => {}
+    }
+    let mut metadata = child_meta(experiment, name.clone());
+    metadata.labels = Some([(keys::EXPERIMENT_LABEL.into(), name.clone())].into());
+    let spec = SuggestionSpec {
+        algorithm: experiment.spec.algorithm.clone(),
+        early_stopping: experiment.spec.early_stopping.clone(),
+        resume_policy: experiment.spec.resume_policy,
+        requests,
+    };
+    match create_child(
+        client,
+        &Suggestion::url_path(&(), Some(&namespace)),
+        &Suggestion {
+            metadata,
+            spec,
+            status: None,
+        },
+    )
+    .await?
+    {
+        Created::Taken => Ok(None),
+        Created::New | Created::Already => api.get_opt(&name).await,
+    }
+}
+
+fn keep_newest(suggestions: &mut Vec<TrialAssignment>) {
+    suggestions.drain(..suggestions.len().saturating_sub(MOST_SUGGESTIONS));
+}

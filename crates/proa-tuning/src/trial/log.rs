@@ -1,0 +1,79 @@
+//! Keeps the end of a trial's log, which would otherwise go with its Pods.
+
+use std::collections::VecDeque;
+
+use futures::AsyncBufReadExt;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{ListParams, LogParams};
+use kube::{Api, Client, ResourceExt};
+use proa_api::katib::Trial;
+use proa_api::keys;
+
+const MOST_BYTES: usize = 4 << 20;
+const MOST_LINES: i64 = 20_000;
+const MOST_PODS: usize = 10;
+
+/// The Pods that a trial's metrics come from, oldest first.
+pub async fn primary_pods(client: &Client, trial: &Trial) -> kube::Result<Vec<Pod>> {
+    let params =
+        ListParams::default().labels(&format!("{}={}", keys::TRIAL_LABEL, trial.name_any()));
+    let mut pods = Api::<Pod>::namespaced(client.clone(), &trial.namespace().unwrap_or_default())
+        .list(&params)
+        .await?
+        .items;
+    pods.retain(|pod| {
+        trial
+            .spec
+            .primary_pod_labels
+            .iter()
+            .all(|(key, value)| pod.labels().get(key) == Some(value))
+    });
+    pods.sort_by_key(Pod::creation_timestamp);
+    Ok(pods)
+}
+
+/// The end of what the newest Pods printed, with a heading for each part if there are several.
+pub async fn tail(client: &Client, trial: &Trial) -> kube::Result<Vec<u8>> {
+    let api = Api::<Pod>::namespaced(client.clone(), &trial.namespace().unwrap_or_default());
+    let pods = primary_pods(client, trial).await?;
+    let collector = trial
+        .spec
+        .metrics_collector
+        .collector
+        .custom_collector
+        .as_ref()
+        .map(|container| &container.name);
+    let mut tail = VecDeque::new();
+    for pod in &pods[pods.len().saturating_sub(MOST_PODS)..] {
+        for container in collector
+            .into_iter()
+            .chain([&trial.spec.primary_container_name])
+        {
+            let params = LogParams {
+                container: Some(container.clone()),
+                tail_lines: Some(MOST_LINES),
+                ..LogParams::default()
+            };
+            // A container that never started has no log.
+            let Ok(stream) = api.log_stream(&pod.name_any(), &params).await else {
+                continue;
+            };
+            if pods.len() > 1 || collector.is_some() {
+                let gap = if tail.back().is_none_or(|last| *last == b'\n') {
+                    ""
+                } else {
+                    "\n"
+                };
+                tail.extend(format!("{gap}==> {}/{container} <==\n", pod.name_any()).bytes());
+            }
+            let mut stream = std::pin::pin!(stream);
+            while let Ok(chunk @ [_, ..]) = stream.fill_buf().await {
+                let length = chunk.len();
+                tail.extend(chunk);
+                tail.drain(..tail.len().saturating_sub(MOST_BYTES));
+                stream.consume_unpin(length);
+            }
+        }
+    }
+    Ok(tail.into())
+}

@@ -1,0 +1,277 @@
+//! Takes one Trial from its job to its outcome.
+//!
+//! Invariants:
+//! - The order at the end is metrics, status, log, clean-up, and each step can be repeated.
+//! - A missing job is made again only after an uncached read shows the Trial unfinished.
+//! - A Trial is `Killed` only once its job, and so its processes, have gone.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube::api::{ApiResource, DeleteParams, DynamicObject, ObjectMeta};
+use kube::{Api, ResourceExt};
+use proa_api::katib::{Phase, Trial};
+use proa_api::keys;
+use proa_api::metadata::is_on;
+use proa_control::{
+    Created, controller_uid, create_child, error_text, is_refusal, now, patch_status, retrying,
+};
+use tokio::sync::watch::Receiver;
+use tokio::time::{Instant, sleep_until};
+
+use super::job::{Kinds, kind_of, new_job};
+use super::outcome::{Outcome, Summary};
+use super::{View, log};
+use crate::Context;
+use crate::condition::{JobEnd, judge};
+
+/// A shorter trial goes straight to its outcome, which saves a write.
+const RUNNING_AFTER: Duration = Duration::from_millis(200);
+
+type Error = Box<dyn std::error::Error + Send + Sync>;
+
+pub async fn run(cx: Arc<Context>, kinds: Arc<Kinds>, mut view: Receiver<View>, mut is_new: bool) {
+    let trial = view.borrow().trial.clone();
+    retrying("run a trial", || {
+        let (view, is_new) = (view.clone(), std::mem::take(&mut is_new));
+        let (cx, kinds, trial) = (&*cx, &*kinds, &*trial);
+        async move {
+            match Job::of(cx, kinds, trial).await? {
+                Some(job) => job.run(view, is_new).await,
+                None => {
+                    let field = |name| {
+                        trial
+                            .spec
+                            .run_spec
+                            .get(name)
+                            .and_then(|text| text.as_str())
+                            .unwrap_or_default()
+                    };
+                    let message = format!(
+                        "Trial has failed. The API server has no kind {} in {}",
+                        field("kind"),
+                        field("apiVersion")
+                    );
+                    write(cx, trial, &Outcome::new(Phase::Failed, message)).await
+                }
+            }
+        }
+    })
+    .await;
+    // An older event must not start this worker again.
+    let _ = view.wait_for(|view| view.trial.phase().is_finished()).await;
+}
+
+/// Clears away a job whose Trial finished before a crash.
+pub async fn sweep(cx: Arc<Context>, kinds: Arc<Kinds>, job: ObjectMeta) {
+    let trials = Api::<Trial>::namespaced(
+        cx.client.clone(),
+        job.namespace.as_deref().unwrap_or_default(),
+    );
+    retrying("clear away a job", || async {
+        let trial = trials
+            .get_opt(job.name.as_deref().unwrap_or_default())
+            .await?;
+        if let Some(trial) = trial.filter(|trial| {
+            trial.metadata.uid.as_deref() == controller_uid(&job) && trial.phase().is_finished()
+        }) && let Some(found) = Job::of(&cx, &kinds, &trial).await?
+        {
+            found.remove(&job, DeleteParams::background()).await?;
+        }
+        Ok::<_, Error>(())
+    })
+    .await;
+}
+
+/// A Trial's job, whether or not it exists.
+struct Job<'a> {
+    cx: &'a Context,
+    trial: &'a Trial,
+    api: Api<DynamicObject>,
+}
+
+impl<'a> Job<'a> {
+    async fn of(cx: &'a Context, kinds: &Kinds, trial: &'a Trial) -> kube::Result<Option<Self>> {
+        let Some(kind) = kind_of(trial) else {
+            return Ok(None);
+        };
+        let api = |resource: ApiResource| {
+            Api::namespaced_with(
+                cx.client.clone(),
+                &trial.namespace().unwrap_or_default(),
+                &resource,
+            )
+        };
+        Ok(kinds.resource(&kind).await?.map(|resource| Self {
+            cx,
+            trial,
+            api: api(resource),
+        }))
+    }
+
+    async fn run(&self, mut view: Receiver<View>, is_new: bool) -> Result<(), Error> {
+        let running_at = Instant::now() + RUNNING_AFTER;
+        let mut is_marked_running = self.trial.phase() == Phase::Running;
+        let mut settled_doubts = None;
+        loop {
+            let (mut trial, mut job, doubts) = {
+                let view = view.borrow_and_update();
+                (view.trial.clone(), view.job.clone(), view.doubts)
+            };
+            let mut end = job.as_deref().and_then(|job| self.judge(job));
+            if end.is_none()
+                && (settled_doubts != Some(doubts) || is_on(&trial.metadata, keys::CANCEL))
+            {
+                if !(is_new && settled_doubts.is_none()) {
+                    // The job first: it is deleted only after the Trial has finished.
+                    job = self.read().await?.map(Arc::new);
+                    end = job.as_deref().and_then(|job| self.judge(job));
+                    match self.read_trial().await? {
+                        Some(stored) => trial = Arc::new(stored),
+                        None => return Ok(()),
+                    }
+                }
+                settled_doubts = Some(doubts);
+                if job.is_none() && !trial.phase().is_finished() {
+                    if is_on(&trial.metadata, keys::CANCEL) {
+                        return write(
+                            self.cx,
+                            &trial,
+                            &Outcome::new(Phase::Killed, "Trial was stopped"),
+                        )
+                        .await;
+                    }
+                    if let Err(why) = self.create().await? {
+                        let message = format!("Trial has failed. Its job was refused: {why}");
+                        return write(self.cx, &trial, &Outcome::new(Phase::Failed, message)).await;
+                    }
+                }
+            }
+            if trial.phase().is_finished() {
+                return self.clear_away(job.as_deref()).await;
+            }
+            let is_cancelled = is_on(&trial.metadata, keys::CANCEL);
+            match (end, job.as_deref()) {
+                // A job that is being stopped may fail for that very reason.
+                (Some(end), job) if end.succeeded || !is_cancelled => {
+                    write(self.cx, &trial, &self.outcome(&end).await?).await?;
+                    return self.clear_away(job).await;
+                }
+                (_, Some(job)) if is_cancelled => return self.kill(job, &trial, view).await,
+                _ => {}
+            }
+            tokio::select! {
+                changed = view.changed() => changed?,
+                () = sleep_until(running_at), if !is_marked_running => {
+                    write(self.cx, &trial, &Outcome::new(Phase::Running, "Trial is running")).await?;
+                    is_marked_running = true;
+                }
+            }
+        }
+    }
+
+    fn judge(&self, job: &DynamicObject) -> Option<JobEnd> {
+        judge(
+            &serde_json::to_string(job).expect("it came from JSON"),
+            &self.trial.spec,
+        )
+    }
+
+    async fn read(&self) -> kube::Result<Option<DynamicObject>> {
+        let job = self.api.get_opt(&self.trial.name_any()).await?;
+        Ok(job.filter(|job| controller_uid(&job.metadata) == self.trial.metadata.uid.as_deref()))
+    }
+
+    async fn read_trial(&self) -> kube::Result<Option<Trial>> {
+        let trials = Api::<Trial>::namespaced(
+            self.cx.client.clone(),
+            &self.trial.namespace().unwrap_or_default(),
+        );
+        let trial = trials.get_opt(&self.trial.name_any()).await?;
+        Ok(trial.filter(|trial| {
+            trial.metadata.uid == self.trial.metadata.uid
+                && trial.metadata.deletion_timestamp.is_none()
+        }))
+    }
+
+    /// Makes the job, or says why it can never be made.
+    async fn create(&self) -> kube::Result<Result<(), String>> {
+        let job = match new_job(self.trial) {
+            Ok(job) => job,
+            Err(error) => return Ok(Err(error.to_string())),
+        };
+        match create_child(&self.cx.client, self.api.resource_url(), &job).await {
+            Ok(Created::New | Created::Already) => Ok(Ok(())),
+            Ok(Created::Taken) => Ok(Err("another job has its name".into())),
+            Err(error) if is_refusal(&error) => Ok(Err(error_text(&error))),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn outcome(&self, end: &JobEnd) -> Result<Outcome, Error> {
+        if !end.succeeded {
+            return Ok(Outcome::of_job(end));
+        }
+        let (records, spec, uid) = (
+            &self.cx.records,
+            &self.trial.spec,
+            self.trial.uid().unwrap_or_default(),
+        );
+        let summary = records
+            .scan(uid.clone(), Summary::new(&spec.objective), Summary::add)
+            .await?;
+        let outcome = match summary.has_objective(&spec.objective) {
+            true => Outcome::of_job(end),
+            false => Outcome::new(
+                Phase::MetricsUnavailable,
+                summary.why_unavailable(spec, &records.notes(uid).await?),
+            ),
+        };
+        Ok(outcome.observed(summary.observation()))
+    }
+
+    async fn kill(
+        &self,
+        job: &DynamicObject,
+        trial: &Trial,
+        mut view: Receiver<View>,
+    ) -> Result<(), Error> {
+        self.remove(&job.metadata, DeleteParams::foreground())
+            .await?;
+        while self.read().await?.is_some() {
+            view.changed().await?;
+        }
+        write(
+            self.cx,
+            trial,
+            &Outcome::new(Phase::Killed, "Trial was stopped"),
+        )
+        .await
+    }
+
+    async fn clear_away(&self, job: Option<&DynamicObject>) -> Result<(), Error> {
+        match job {
+            Some(job) if !self.trial.spec.retain_run => {
+                self.remove(&job.metadata, DeleteParams::background()).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn remove(&self, job: &ObjectMeta, params: DeleteParams) -> Result<(), Error> {
+        let tail = log::tail(&self.cx.client, self.trial).await?;
+        if !tail.is_empty() {
+            self.cx
+                .records
+                .keep_log(self.trial.uid().unwrap_or_default(), tail)
+                .await?;
+        }
+        proa_control::delete(&self.cx.client, self.api.resource_url(), job, params).await?;
+        Ok(())
+    }
+}
+
+async fn write(cx: &Context, trial: &Trial, outcome: &Outcome) -> Result<(), Error> {
+    patch_status(&cx.client, trial, &outcome.status(trial, &now())).await?;
+    Ok(())
+}
