@@ -1,1 +1,258 @@
-//! Internal to proa.
+//! Runs Jobs and Pods as processes of this machine. Internal to proa.
+//!
+//! It does what the Job controller and a kubelet do on a cluster, and meets
+//! the rest of proa only through objects and records. In the state directory
+//! it owns `pods/`, `callers/` and `python/`.
+
+mod admit;
+mod callers;
+mod jobs;
+mod machine;
+mod node_object;
+mod pods;
+mod preflight;
+mod python;
+mod reasons;
+mod settings;
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use bytes::Bytes;
+use futures::stream::BoxStream;
+use k8s_openapi::api::core::v1::Pod;
+use proa_api::keys;
+use proa_control::Watches;
+use serde_json::Value;
+use tokio::sync::watch;
+
+pub use callers::Caller;
+use callers::Callers;
+use machine::Machine;
+pub use preflight::{Site, preflight};
+pub use settings::{Settings, SettingsError, check_settings};
+
+/// The name of the one Node.
+pub const NODE_NAME: &str = "local";
+
+pub struct Config {
+    /// The state directory.
+    pub home: PathBuf,
+    /// A program that calls [`proa_shim::dispatch`].
+    pub shim: PathBuf,
+    pub client: kube::Client,
+    pub records: proa_records::Records,
+    /// Where Katib's metrics service listens.
+    pub db_manager: SocketAddr,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Settings(#[from] SettingsError),
+    #[error("cannot use {}: {cause}", path.display())]
+    File { path: PathBuf, cause: io::Error },
+    #[error("the engine no longer knows the command that submitted this; run it again")]
+    UnknownCaller,
+    #[error("an object needs its UID before it can have a caller")]
+    NoUid,
+}
+
+impl Error {
+    fn file(path: &Path) -> impl FnOnce(io::Error) -> Error {
+        let path = path.to_owned();
+        |cause| Error::File { path, cause }
+    }
+}
+
+#[derive(Clone)]
+pub struct Node(Arc<Shared>);
+
+struct Shared {
+    config: Config,
+    machine: watch::Sender<Arc<Machine>>,
+    callers: Callers,
+    pods: pods::Services,
+    jobs_busy: AtomicBool,
+    pods_busy: AtomicBool,
+}
+
+impl Shared {
+    fn machine(&self) -> Arc<Machine> {
+        self.machine.borrow().clone()
+    }
+}
+
+impl Node {
+    /// The future runs the Job controller and the Pods until it is dropped.
+    /// Dropping it ends no workload: the next node adopts them.
+    pub fn open(
+        mut config: Config,
+        watches: &mut Watches,
+    ) -> Result<(Node, impl Future<Output = ()> + Send + use<>), Error> {
+        config.home = std::path::absolute(&config.home).map_err(Error::file(&config.home))?;
+        let machine = Machine::detect(&Settings::of_home(&config.home)?.node, &config.home);
+        let shared = Arc::new(Shared {
+            machine: watch::Sender::new(Arc::new(machine)),
+            callers: Callers::open(&config.home)?,
+            pods: pods::Services::open(&config)?,
+            jobs_busy: AtomicBool::new(true),
+            pods_busy: AtomicBool::new(true),
+            config,
+        });
+        let jobs = jobs::run(shared.clone(), watches.subscribe(), watches.subscribe());
+        let pods = pods::run(shared.clone(), watches.subscribe());
+        let object = node_object::run(shared.clone(), watches.subscribe());
+        Ok((Node(shared), async {
+            tokio::select! {
+                () = jobs => {}
+                () = pods => {}
+                () = object => {}
+            }
+        }))
+    }
+
+    /// Holds a caller for ten minutes, under an id for the annotation
+    /// [`keys::CALLER`]. Edits to `[node]` take effect here.
+    pub async fn stage_caller(&self, caller: Caller) -> Result<String, Error> {
+        self.blocking(|shared| {
+            let settings = Settings::load(&shared.config.home, &caller.folder)?;
+            shared.reconfigure(&settings);
+            Ok(shared.callers.stage(caller, settings))
+        })
+        .await
+    }
+
+    /// Sets the caller of work that names none.
+    pub async fn set_default_caller(&self, caller: Caller) -> Result<(), Error> {
+        self.blocking(move |shared| {
+            shared.reconfigure(&Settings::load(&shared.config.home, &caller.folder)?);
+            shared.callers.set_default(&caller)
+        })
+        .await
+    }
+
+    /// Stores the caller of a new top-level object under its UID, and points its annotation there.
+    pub async fn adopt_caller(&self, object: &mut Value) -> Result<(), Error> {
+        let uid = object["metadata"]["uid"]
+            .as_str()
+            .ok_or(Error::NoUid)?
+            .to_owned();
+        let named = object["metadata"]["annotations"][keys::CALLER]
+            .as_str()
+            .map(str::to_owned);
+        let key = uid.clone();
+        self.blocking(move |shared| shared.callers.adopt(&key, named.as_deref()))
+            .await?;
+        admit::object_at(&mut object["metadata"], "annotations")
+            .insert(keys::CALLER.into(), uid.into());
+        Ok(())
+    }
+
+    /// The UIDs that have a stored caller.
+    pub fn callers(&self) -> Vec<String> {
+        self.0.callers.uids()
+    }
+
+    pub fn forget_caller(&self, uid: &str) {
+        self.0.callers.forget(uid);
+    }
+
+    /// Fills in the default CPU request, applies [`keys::FIT`], and drops another scheduler's name.
+    pub fn admit_pod(&self, pod: &mut Value) {
+        let fit = admit::asks_to_fit(&pod["metadata"]);
+        if let Some(spec) = pod.get_mut("spec") {
+            admit::adjust(spec, &self.0.machine(), fit);
+        }
+    }
+
+    /// A container's output. An empty `container` means the only one. Following
+    /// waits for the container to start, and ends when it does.
+    pub async fn logs(
+        &self,
+        pod: &Pod,
+        container: &str,
+        follow: bool,
+        previous: bool,
+        tail_lines: Option<u64>,
+        limit_bytes: Option<u64>,
+    ) -> Result<BoxStream<'static, io::Result<Bytes>>, String> {
+        let query = pods::LogQuery {
+            follow,
+            previous,
+            tail_lines,
+            limit_bytes,
+        };
+        pods::logs(&self.0, pod, container, query).await
+    }
+
+    /// Whether an unfinished Job or Pod exists, or may exist.
+    pub fn is_busy(&self) -> bool {
+        self.0.jobs_busy.load(Ordering::Relaxed) || self.0.pods_busy.load(Ordering::Relaxed)
+    }
+
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Shared) -> T + Send + 'static,
+    ) -> T {
+        let shared = self.0.clone();
+        blocking(move || work(&shared)).await
+    }
+}
+
+impl Shared {
+    fn reconfigure(&self, settings: &Settings) {
+        let machine = Arc::new(Machine::detect(&settings.node, &self.config.home));
+        self.machine
+            .send_if_modified(|current| std::mem::replace(current, machine) != *current);
+    }
+}
+
+/// Runs `work` off the async threads.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(value) => value,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        // The runtime is shutting down, and will drop this task too.
+        Err(_) => std::future::pending().await,
+    }
+}
+
+/// No lock here guards an invariant that a panic could leave broken.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn create_private_folder(path: &Path) -> io::Result<()> {
+    std::fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(path)
+}
+
+/// Sleeps until `time`, or for ever without one.
+async fn sleep_until(time: Option<jiff::Timestamp>) {
+    match time {
+        Some(time) => {
+            let left = jiff::Timestamp::now().duration_until(time);
+            tokio::time::sleep(left.try_into().unwrap_or_default()).await
+        }
+        None => std::future::pending().await,
+    }
+}
+
+/// `seconds` after `start`, or the end of time.
+fn after(start: jiff::Timestamp, seconds: i64) -> jiff::Timestamp {
+    start
+        .checked_add(jiff::SignedDuration::from_secs(seconds.max(0)))
+        .unwrap_or(jiff::Timestamp::MAX)
+}
+
+/// A time as objects store it: to the second.
+fn stamp(time: jiff::Timestamp) -> String {
+    format!("{time:.0}")
+}

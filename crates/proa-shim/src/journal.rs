@@ -106,7 +106,7 @@ mod tests {
         };
         let mut state = State {
             started: jiff::Timestamp::UNIX_EPOCH,
-            devices: Vec::new(),
+            memo: Default::default(),
             containers: Vec::new(),
             stopped: None,
             outcome: None,

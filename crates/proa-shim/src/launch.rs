@@ -34,6 +34,10 @@ pub(crate) fn start(
         // A log that stays only takes room.
         let _ = std::fs::remove_file(log_path(folder, &container.name, old));
     }
+    if let Some(file) = container.discard.as_ref().filter(|_| attempt > 0) {
+        // The last attempt may not have made it.
+        let _ = std::fs::remove_file(file.as_path());
+    }
     let (stdout, stderr) = File::options()
         .append(true)
         .create(true)

@@ -36,4 +36,4 @@ pub use spawner::{Spawner, dispatch};
 pub use state::{ContainerState, End, Exit, Outcome, Phase, StartError, State};
 pub use text::OsText;
 pub use view::views_work;
-pub use workload::{Container, Mount, Restart, Role, Stop, Workload};
+pub use workload::{Container, Memo, Mount, Restart, Role, Stop, Workload};

@@ -6,12 +6,13 @@ use jiff::Timestamp;
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
+use crate::Memo;
 use crate::processes::Trace;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct State {
     pub started: Timestamp,
-    pub devices: Vec<String>,
+    pub memo: Memo,
     /// In the workload's order.
     pub containers: Vec<ContainerState>,
     /// The reason of the `Stop` that cut the work short.

@@ -56,7 +56,7 @@ pub fn run(journal: File, engine: UnixStream, boot: String) -> io::Result<()> {
         groups: workload.containers.iter().map(|_| None).collect(),
         state: State {
             started: Timestamp::now(),
-            devices: workload.devices.clone(),
+            memo: workload.memo.clone(),
             containers: workload
                 .containers
                 .iter()

@@ -19,8 +19,15 @@ pub struct Workload {
     pub restart_limit: Option<u32>,
     /// Between SIGTERM and SIGKILL, unless a `Stop` says otherwise.
     pub grace: Duration,
-    /// Kept in the journal, so that the next engine knows what is taken.
-    pub devices: Vec<String>,
+    pub memo: Memo,
+}
+
+/// Kept in the journal for the next engine. The shim does not read it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Memo {
+    pub gpus: Vec<String>,
+    /// Where the host sees the file that metrics are read from.
+    pub metrics_file: Option<OsText>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -36,6 +43,8 @@ pub struct Container {
     pub mounts: Vec<Mount>,
     /// Host folders that stay real and visible, whatever is mounted above them.
     pub keep: Vec<OsText>,
+    /// A host file to remove before a restart, so that attempts do not mix.
+    pub discard: Option<OsText>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

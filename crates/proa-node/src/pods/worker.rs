@@ -1,0 +1,339 @@
+//! One Pod, from its creation to its last status.
+//!
+//! Whatever happened before, the journal says what to do: start, adopt, finish
+//! or fail as lost. The order at the end is resources, metrics, status, clean-up.
+
+use std::io;
+use std::path::PathBuf;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::DeleteParams;
+use kube::{Resource, ResourceExt};
+use proa_api::{keys, resources};
+use proa_control::retrying;
+use proa_shim::{Found, Journal, State, Stop, Workload};
+use tokio::sync::watch;
+
+use super::metrics::{self, Progress};
+use super::prepare::{self, Waiting};
+use super::shim::Shim;
+use super::status::{self, Ending, Reporter};
+use super::{Latest, awaits_deletion, discard, is_finished, volumes};
+use crate::machine::Misfit;
+use crate::reasons::{self, Failure};
+use crate::{Shared, after, blocking, create_private_folder, sleep_until};
+
+/// While a shim is between two engines, or the spawner is behind.
+const RETRY: Duration = Duration::from_millis(20);
+const MAX_SPAWNS: u32 = 3;
+
+pub async fn run(shared: Arc<Shared>, latest: watch::Receiver<Latest>) {
+    let pod = latest.borrow().pod.clone();
+    let mut worker = Worker {
+        shared: &shared,
+        uid: pod.uid().unwrap_or_default(),
+        folder: shared.pods.folder_of(&pod),
+        reporter: Reporter::new(&shared.config.client, pod.clone()),
+        pod,
+        latest,
+    };
+    if !is_finished(&worker.pod) {
+        worker.live().await;
+    }
+    worker.see_off().await;
+}
+
+struct Worker<'a> {
+    shared: &'a Shared,
+    /// As first seen: what a worker reads from it cannot change.
+    pod: Arc<Pod>,
+    latest: watch::Receiver<Latest>,
+    uid: String,
+    folder: PathBuf,
+    reporter: Reporter<'a>,
+}
+
+impl Worker<'_> {
+    async fn live(&mut self) {
+        let (shared, pod, latest) = (self.shared, self.pod.clone(), self.latest.clone());
+        let (progress, followed) = watch::channel(Progress::default());
+        let supervise = async {
+            let ending = self.supervise(&progress).await;
+            shared.pods.ledger.release(&self.uid);
+            let abandoned = latest.borrow().gone;
+            progress.send_replace(Progress {
+                state: ending.state.clone(),
+                over: true,
+                abandoned,
+            });
+            ending
+        };
+        let (ending, ()) = tokio::join!(supervise, metrics::follow(shared, &pod, followed));
+        let has_files = volumes::has_files(&pod);
+        if has_files {
+            let folder = self.folder.join(volumes::PROJECTED);
+            blocking(move || discard(&folder)).await;
+        }
+        let Latest { pod, gone } = self.latest.borrow().clone();
+        if !gone && !is_finished(&pod) {
+            self.reporter.finish(&pod, &ending).await;
+        }
+        if has_files {
+            let folder = self.folder.join(volumes::SCRATCH);
+            blocking(move || discard(&folder)).await;
+        }
+    }
+
+    /// Confirms a deletion, and stays until the watch has shown the end, so
+    /// that an older event cannot bring the Pod back to life.
+    async fn see_off(&mut self) {
+        loop {
+            let Latest { pod, gone } = self.latest.borrow_and_update().clone();
+            let released = pod
+                .annotations()
+                .get(reasons::STOP)
+                .is_some_and(|reason| reason == reasons::RELEASED);
+            if gone {
+                return;
+            } else if awaits_deletion(&pod)
+                || (released && pod.metadata.deletion_timestamp.is_none())
+            {
+                let pods = Pod::url_path(&(), pod.metadata.namespace.as_deref());
+                let now = DeleteParams::default().grace_period(0);
+                retrying("delete a Pod", || {
+                    proa_control::delete(
+                        &self.shared.config.client,
+                        &pods,
+                        &pod.metadata,
+                        now.clone(),
+                    )
+                })
+                .await;
+            } else if is_finished(&pod) {
+                return;
+            }
+            if self.latest.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    async fn supervise(&mut self, progress: &watch::Sender<Progress>) -> Ending {
+        if let Err(failure) = self.await_binding().await {
+            return Ending::unstarted(failure);
+        }
+        let unusable = |error: io::Error| {
+            Failure::new(
+                "NodeError",
+                format!("proa could not supervise the Pod: {error}"),
+            )
+        };
+        let mut workload = None;
+        let mut spawns = 0;
+        loop {
+            let shim = match create_private_folder(&self.folder)
+                .and_then(|()| Journal::open(&self.folder))
+            {
+                Err(error) => return Ending::unstarted(unusable(error)),
+                Ok(Found::Finished(state)) => return self.ending(state),
+                Ok(Found::Lost(state)) => {
+                    let survivors = state.clone();
+                    blocking(move || proa_shim::kill_survivors(&survivors)).await;
+                    return Ending {
+                        state: Some(state),
+                        failure: Some(status::lost()),
+                    };
+                }
+                Ok(Found::Held) => Shim::attach(&self.folder).ok(),
+                // A power cut took the journal, and the Pod must not run twice.
+                Ok(Found::Unstarted(_)) if status::has_started(&self.pod) => {
+                    return Ending::unstarted(status::lost());
+                }
+                Ok(Found::Unstarted(journal)) => {
+                    let workload = match &workload {
+                        Some(workload) => workload,
+                        None => match self.prepare().await {
+                            Ok(prepared) => workload.insert(prepared),
+                            Err(failure) => return Ending::unstarted(failure),
+                        },
+                    };
+                    match Shim::spawn(&self.shared.pods.spawner, journal) {
+                        Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
+                        Err(error) => return Ending::unstarted(unusable(error)),
+                        Ok(_) if spawns == MAX_SPAWNS => {
+                            let cause = "its shim ended before it began; the disk may be full, or processes may have run out";
+                            return Ending::unstarted(unusable(io::Error::other(cause)));
+                        }
+                        Ok(mut shim) => {
+                            spawns += 1;
+                            shim.send(workload).await;
+                            Some(shim)
+                        }
+                    }
+                }
+            };
+            if let Some(shim) = shim
+                && let Some(state) = self.attend(shim, progress).await
+            {
+                return self.ending(state);
+            }
+            tokio::time::sleep(RETRY).await;
+        }
+    }
+
+    fn ending(&self, state: State) -> Ending {
+        Ending {
+            failure: status::failure(&self.pod, &state),
+            state: Some(state),
+        }
+    }
+
+    /// Fails a Pod that is stopped, or turns out never to fit, while it waits for the scheduler.
+    async fn await_binding(&mut self) -> Result<(), Failure> {
+        let mut machines = self.shared.machine.subscribe();
+        loop {
+            let latest = self.latest.borrow_and_update().clone();
+            let is_bound =
+                latest.pod.spec.as_ref().is_none_or(|spec| {
+                    spec.node_name.as_ref().is_some_and(|name| !name.is_empty())
+                });
+            if is_bound {
+                return Ok(());
+            }
+            self.check_fit(&latest.pod)?;
+            tokio::select! {
+                biased;
+                stop = stop_asked(latest, None) => return Err(status::stopped(&stop.reason)),
+                Ok(()) = self.latest.changed() => {}
+                Ok(()) = machines.changed() => {}
+            }
+        }
+    }
+
+    fn check_fit(&self, pod: &Pod) -> Result<(), Failure> {
+        let misfits = pod
+            .spec
+            .as_ref()
+            .map(|spec| self.shared.machine().misfits(spec))
+            .unwrap_or_default();
+        match misfits.first() {
+            Some(misfit) => Err(Failure::new(
+                keys::NEVER_FITS,
+                format!("{}; {}", misfit.message(), Misfit::HELP),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    async fn prepare(&mut self) -> Result<Workload, Failure> {
+        let (shared, folder, uid) = (self.shared, self.folder.clone(), self.uid.clone());
+        let pod = self.latest.borrow().pod.clone();
+        self.check_fit(&pod)?;
+        let (waiting, mut reasons) = watch::channel(Waiting::CREATING);
+        let mut prepared = pin!(async {
+            let requests = pod
+                .spec
+                .as_ref()
+                .map(resources::pod_requests)
+                .unwrap_or_default();
+            let gpus = shared
+                .pods
+                .ledger
+                .claim(&uid, requests, &shared.machine())
+                .await?;
+            prepare::workload(shared, &pod, &folder, gpus, &waiting).await
+        });
+        let mut unreported = true;
+        loop {
+            let latest = self.latest.borrow_and_update().clone();
+            tokio::select! {
+                biased;
+                stop = stop_asked(latest, None) => return Err(status::stopped(&stop.reason)),
+                workload = &mut prepared => return workload,
+                Ok(()) = self.latest.changed() => {}
+                Ok(()) = reasons.changed() => unreported = true,
+                () = sleep_until(unreported.then_some(self.reporter.due())) => {
+                    let waiting = reasons.borrow_and_update().clone();
+                    self.reporter.waiting(&waiting).await;
+                    unreported = false;
+                }
+            }
+        }
+    }
+
+    /// Relays between a shim and the API until the final state, or until the socket closes.
+    async fn attend(
+        &mut self,
+        mut shim: Shim,
+        progress: &watch::Sender<Progress>,
+    ) -> Option<State> {
+        let mut state: Option<State> = None;
+        let mut unreported = false;
+        let mut sent: Option<Stop> = None;
+        let attached = Timestamp::now();
+        loop {
+            let latest = self.latest.borrow_and_update().clone();
+            let started = state.as_ref().map_or(attached, |state| state.started);
+            let asked = async {
+                let stop = stop_asked(latest, Some(started)).await;
+                if sent.as_ref().is_some_and(|sent| sent.grace <= stop.grace) {
+                    std::future::pending::<()>().await;
+                }
+                stop
+            };
+            tokio::select! {
+                next = shim.next() => match next? {
+                    last if last.outcome.is_some() => return Some(last),
+                    next => {
+                        progress.send_modify(|progress| progress.state = Some(next.clone()));
+                        (state, unreported) = (Some(next), true);
+                    }
+                },
+                stop = asked => shim.send(sent.insert(stop)).await,
+                Ok(()) = self.latest.changed() => {}
+                () = sleep_until(unreported.then_some(self.reporter.due())) => {
+                    let Latest { pod, gone } = self.latest.borrow().clone();
+                    if let Some(state) = state.as_ref().filter(|_| !gone && !is_finished(&pod)) {
+                        self.reporter.running(state).await;
+                    }
+                    unreported = false;
+                }
+            }
+        }
+    }
+}
+
+/// Resolves when this version of the Pod calls for a stop.
+async fn stop_asked(Latest { pod, gone }: Latest, started: Option<Timestamp>) -> Stop {
+    let stop = |reason: &str| {
+        let shortened = pod
+            .metadata
+            .deletion_grace_period_seconds
+            .map(|seconds| Duration::from_secs(seconds.max(0).unsigned_abs()));
+        Stop {
+            reason: reason.into(),
+            grace: shortened.unwrap_or_else(|| prepare::grace(&pod)),
+        }
+    };
+    if let Some(reason) = pod.annotations().get(reasons::STOP) {
+        return stop(reason);
+    }
+    if gone || pod.metadata.deletion_timestamp.is_some() || is_finished(&pod) {
+        return stop(reasons::DELETED);
+    }
+    let deadline = pod
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.active_deadline_seconds)
+        .and_then(|seconds| match started {
+            Some(started) => Some(after(started, seconds)),
+            // Waiting does not use up a deadline, but one second is how a Pod is cancelled.
+            None => (seconds == 1).then(|| after(Timestamp::now(), 1)),
+        });
+    sleep_until(deadline).await;
+    stop(reasons::DEADLINE_EXCEEDED)
+}

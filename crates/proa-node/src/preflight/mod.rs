@@ -1,0 +1,106 @@
+//! Finds what would go wrong with a Job or a Pod, before anything starts.
+//!
+//! It needs no engine. Unknown fields and wrong types belong to the schema:
+//! here a value of the wrong type counts as absent.
+
+mod fields;
+mod rules;
+mod site;
+
+use proa_api::{FieldPath, Problems};
+use serde_json::Value;
+
+pub use site::Site;
+
+/// What Kubernetes would refuse in the Job or Pod at `at`, and with a `site`
+/// also what that machine cannot do.
+pub fn preflight(object: &Value, at: &FieldPath, site: Option<&Site>) -> Problems {
+    let object = At {
+        value: object,
+        path: at.clone(),
+    };
+    let is_job = object.value["kind"] == "Job" || object.value["spec"].get("template").is_some();
+    let job = is_job.then(|| object.get("spec"));
+    let pod = job
+        .as_ref()
+        .map_or_else(|| object.clone(), |job| job.get("template"));
+    let mut problems = Problems::new();
+    if let Some(job) = &job {
+        rules::job(&object, job, &mut problems);
+    }
+    rules::pod(&pod.get("spec"), &mut problems);
+    let metadata = [object.get("metadata"), pod.get("metadata")];
+    let has_packages = rules::packages(&metadata, &mut problems);
+    if let Some(site) = site {
+        let mut local = Problems::new();
+        fields::check(job.as_ref(), &pod.get("spec"), &mut local);
+        job.iter().for_each(|job| site.check_job(job, &mut local));
+        site.check(&metadata, &pod.get("spec"), has_packages, &mut local);
+        problems.extend_new(local);
+    }
+    problems
+}
+
+/// A value, which may be absent, with its place.
+#[derive(Clone)]
+struct At<'a> {
+    value: &'a Value,
+    path: FieldPath,
+}
+
+impl<'a> At<'a> {
+    fn get(&self, key: &str) -> At<'a> {
+        At {
+            value: &self.value[key],
+            path: self.path.child(key),
+        }
+    }
+
+    fn items(&self) -> Vec<At<'a>> {
+        let items = self.value.as_array().into_iter().flatten().enumerate();
+        items
+            .map(|(index, value)| At {
+                value,
+                path: self.path.index(index),
+            })
+            .collect()
+    }
+
+    fn entries(&self) -> Vec<(&'a str, At<'a>)> {
+        let entries = self
+            .value
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(_, value)| !value.is_null());
+        entries
+            .map(|(key, value)| {
+                (
+                    key.as_str(),
+                    At {
+                        value,
+                        path: self.path.child(key),
+                    },
+                )
+            })
+            .collect()
+    }
+
+    fn is_set(&self) -> bool {
+        !self.value.is_null()
+    }
+
+    /// Empty if absent.
+    fn text(&self) -> &'a str {
+        self.value.as_str().unwrap_or_default()
+    }
+
+    /// Of a Pod's spec: init containers, then the others.
+    fn containers(&self) -> Vec<At<'a>> {
+        [
+            self.get("initContainers").items(),
+            self.get("containers").items(),
+        ]
+        .concat()
+    }
+}

@@ -1,0 +1,144 @@
+//! Virtual environments, cached by interpreter and package set.
+//!
+//! Invariants:
+//! - Nothing is installed into the caller's Python, whose packages stay visible.
+//! - An environment is used only once it is marked ready; half of one is built again.
+//! - Pods that ask at once share one build, which stops when none is left waiting.
+
+mod build;
+mod requirements;
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, WeakShared};
+use sha2::{Digest, Sha256};
+
+pub use requirements::requirements;
+
+use crate::callers::{Caller, Origin};
+use crate::lock;
+use build::{Build, Interpreter};
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Request {
+    /// The container's program, if that is a Python.
+    pub interpreter: Option<String>,
+    pub packages: BTreeSet<String>,
+}
+
+/// Whether `program` is named as an interpreter is: `python`, `/usr/bin/python3.12`.
+pub fn is_interpreter(program: &str) -> bool {
+    let version = program
+        .rsplit('/')
+        .next()
+        .and_then(|name| name.strip_prefix("python"));
+    version.is_some_and(|version| {
+        version
+            .bytes()
+            .all(|byte| byte.is_ascii_digit() || byte == b'.')
+    })
+}
+
+/// The Python that an environment would be made from. A container's bare
+/// `python` may be this machine's `python3`, and the other way round.
+pub fn find_interpreter(named: Option<&str>, caller: &Caller) -> Option<PathBuf> {
+    let find = |name: &str| {
+        proa_shim::find_program(name.as_ref(), caller.variable("PATH"), &caller.folder)
+    };
+    named
+        .and_then(find)
+        .or_else(|| find("python3"))
+        .or_else(|| find("python"))
+}
+
+type Building = BoxFuture<'static, Result<(), String>>;
+
+pub struct Environments {
+    folder: PathBuf,
+    building: Mutex<HashMap<PathBuf, WeakShared<Building>>>,
+}
+
+impl Environments {
+    pub fn new(home: &Path) -> Environments {
+        Environments {
+            folder: home.join("python"),
+            building: Mutex::default(),
+        }
+    }
+
+    /// The folder of a ready environment.
+    pub async fn ensure(&self, origin: &Origin, request: Request) -> Result<PathBuf, String> {
+        if let Some(known) = lock(&origin.environments)
+            .get(&request)
+            .filter(|known| build::is_ready(known))
+        {
+            return Ok(known.clone());
+        }
+        let caller = &origin.caller;
+        let program = find_interpreter(request.interpreter.as_deref(), caller).ok_or(
+            "Python packages were asked for, and there is no `python3` on PATH; install Python",
+        )?;
+        let interpreter = Interpreter::ask(&program, caller).await?;
+        let packages: Vec<String> = request
+            .packages
+            .iter()
+            .map(|one| anchored(one, &caller.folder))
+            .collect();
+        let folder = self.folder.join(key(&interpreter, &packages));
+        if !build::is_ready(&folder) {
+            self.share(Build {
+                folder: folder.clone(),
+                interpreter,
+                packages,
+                caller: caller.clone(),
+            })
+            .await?;
+        }
+        lock(&origin.environments).insert(request, folder.clone());
+        Ok(folder)
+    }
+
+    fn share(&self, build: Build) -> futures::future::Shared<Building> {
+        let mut building = lock(&self.building);
+        building.retain(|_, build| build.upgrade().is_some_and(|build| build.peek().is_none()));
+        if let Some(running) = building.get(&build.folder).and_then(WeakShared::upgrade) {
+            return running;
+        }
+        let folder = build.folder.clone();
+        let started = build.run().boxed().shared();
+        building.extend(started.downgrade().map(|weak| (folder, weak)));
+        started
+    }
+}
+
+/// Makes a requirement that is a relative path absolute.
+fn anchored(requirement: &str, folder: &Path) -> String {
+    let is_path =
+        requirement.starts_with('.') || requirement.contains('/') || requirement.ends_with(".whl");
+    let path = folder.join(requirement.split('[').next().unwrap_or(requirement));
+    match is_path && path.exists() {
+        true => folder.join(requirement).display().to_string(),
+        false => requirement.to_owned(),
+    }
+}
+
+fn key(interpreter: &Interpreter, packages: &[String]) -> String {
+    // A wheel that was rebuilt under its old name is another package.
+    let files = packages
+        .iter()
+        .map(Path::new)
+        .filter(|path| path.is_absolute() && path.is_file());
+    let versions: Vec<_> = files
+        .filter_map(|file| {
+            file.metadata()
+                .and_then(|m| Ok((m.len(), m.modified()?)))
+                .ok()
+        })
+        .collect();
+    let identity = serde_json::to_vec(&(interpreter, packages, versions))
+        .unwrap_or_else(|_| packages.concat().into());
+    hex::encode(&Sha256::digest(identity)[..10])
+}

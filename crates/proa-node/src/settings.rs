@@ -1,0 +1,419 @@
+//! `proa.toml`: the machine's size, and what stands in for an image.
+//!
+//! A file is used whole or refused, with every mistake in it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use proa_api::{choices, quantity};
+use proa_shim::OsText;
+use serde::{Deserialize, Serialize};
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use crate::python;
+
+const FILE: &str = "proa.toml";
+const MAX_BYTES: u64 = 1 << 20;
+const MAX_MISTAKES: usize = 100;
+const MAX_GPUS: usize = 1024;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Settings {
+    pub(crate) node: NodeSettings,
+    pub(crate) images: Images,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct NodeSettings {
+    pub milli_cpu: Option<i64>,
+    pub memory: Option<i64>,
+    pub gpus: Option<Vec<String>>,
+    pub default_milli_cpu: Option<i64>,
+}
+
+/// One map for each file, the nearest first.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Images(Vec<BTreeMap<String, Image>>);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Image {
+    pub pip: Vec<String>,
+    /// From the path in the container to the path on the host.
+    pub mounts: BTreeMap<String, OsText>,
+    pub entrypoint: Vec<String>,
+}
+
+impl Images {
+    /// The settings of `image`; empty ones if it has none.
+    pub fn get(&self, image: &str) -> &Image {
+        static NONE: Image = Image {
+            pip: Vec::new(),
+            mounts: BTreeMap::new(),
+            entrypoint: Vec::new(),
+        };
+        let whole = short_name(image);
+        let tagged = whole.split('@').next().unwrap_or(whole);
+        // A colon before a slash belongs to the registry's port.
+        let bare = tagged
+            .rsplit_once(':')
+            .filter(|(_, tag)| !tag.contains('/'))
+            .map_or(tagged, |(name, _)| name);
+        let mut found = self
+            .0
+            .iter()
+            .flat_map(|file| [whole, tagged, bare].map(|name| file.get(name)));
+        found.find_map(|image| image).unwrap_or(&NONE)
+    }
+}
+
+fn short_name(image: &str) -> &str {
+    let name = image.strip_prefix("docker.io/").unwrap_or(image);
+    name.strip_prefix("library/").unwrap_or(name)
+}
+
+/// Every mistake that was found, one to a line.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub struct SettingsError(Vec<String>);
+
+impl fmt::Display for SettingsError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.join("\n"))
+    }
+}
+
+impl Settings {
+    /// The state directory's file, overlaid by the nearest one at or above `folder`.
+    pub fn load(home: &Path, folder: &Path) -> Result<Settings, SettingsError> {
+        let own = home.join(FILE);
+        let nearest = folder
+            .ancestors()
+            .map(|folder| folder.join(FILE))
+            .find(|file| file.is_file());
+        let Some(nearest) =
+            nearest.filter(|file| file.canonicalize().ok() != own.canonicalize().ok())
+        else {
+            return Settings::of_home(home);
+        };
+        match (Settings::of_home(home), read(&nearest, Some(&own))) {
+            (Ok(base), Ok(mut overlay)) => {
+                overlay.images.0.extend(base.images.0);
+                Ok(Settings {
+                    node: base.node,
+                    images: overlay.images,
+                })
+            }
+            (base, overlay) => Err(SettingsError(
+                [base.err(), overlay.err()]
+                    .into_iter()
+                    .flatten()
+                    .flat_map(|e| e.0)
+                    .collect(),
+            )),
+        }
+    }
+
+    pub(crate) fn of_home(home: &Path) -> Result<Settings, SettingsError> {
+        let file = home.join(FILE);
+        if file.exists() {
+            read(&file, None)
+        } else {
+            Ok(Settings::default())
+        }
+    }
+}
+
+/// Checks one file by itself, so `[node]` is allowed wherever the file lies.
+pub fn check_settings(path: &Path) -> Result<(), SettingsError> {
+    read(path, None).map(drop)
+}
+
+/// `node_belongs` is the file that must hold `[node]`, if it is not this one.
+fn read(path: &Path, node_belongs: Option<&Path>) -> Result<Settings, SettingsError> {
+    let text = read_text(path)
+        .map_err(|error| SettingsError(vec![format!("{}: {error}", path.display())]))?;
+    let text = text.strip_prefix('\u{feff}').unwrap_or(&text);
+    let mut reader = Reader {
+        path,
+        text,
+        mistakes: Vec::new(),
+    };
+    let (table, errors) = DeTable::parse_recoverable(text);
+    for error in &errors {
+        let at = error.span().map_or(0, |span| span.start);
+        reader.refuse(
+            at,
+            "not TOML",
+            error.message(),
+            "put text in quotes, and write each key once",
+        );
+    }
+    let mut settings = Settings::default();
+    for (key, value) in table.get_ref().iter().filter(|_| errors.is_empty()) {
+        match (key.get_ref().as_ref(), node_belongs) {
+            ("node", None) => settings.node = reader.node(value),
+            ("node", Some(own)) => {
+                let help = format!("move it to {}", own.display());
+                reader.refuse(
+                    key.span().start,
+                    "node",
+                    "it describes the machine, which all work shares",
+                    &help,
+                );
+            }
+            ("images", _) => settings.images = reader.images(value),
+            (other, _) => reader.refuse(
+                key.span().start,
+                other,
+                "unknown key",
+                &choices(other, ["node", "images"]),
+            ),
+        }
+    }
+    reader.mistakes.sort();
+    match reader.mistakes.is_empty() {
+        true => Ok(settings),
+        false => Err(SettingsError(
+            reader.mistakes.into_iter().map(|(_, text)| text).collect(),
+        )),
+    }
+}
+
+fn read_text(path: &Path) -> io::Result<String> {
+    let file = path.metadata()?;
+    if !file.is_file() || file.len() > MAX_BYTES {
+        return Err(io::Error::other(
+            "settings must be a plain file of at most 1 MiB",
+        ));
+    }
+    // Anyone can leave a file in /tmp, and this one chooses programs to run.
+    let in_shared_folder = path
+        .with_file_name(".")
+        .metadata()
+        .is_ok_and(|folder| folder.mode() & 0o1002 == 0o1002);
+    if in_shared_folder && ![0, nix::unistd::geteuid().as_raw()].contains(&file.uid()) {
+        return Err(io::Error::other(
+            "another user left it in a shared folder; put a proa.toml in your own folder",
+        ));
+    }
+    let mut text = String::new();
+    std::fs::File::open(path)?.read_to_string(&mut text)?;
+    Ok(text)
+}
+
+type Item<'a> = Spanned<DeValue<'a>>;
+
+struct Reader<'a> {
+    path: &'a Path,
+    text: &'a str,
+    mistakes: Vec<(usize, String)>,
+}
+
+impl Reader<'_> {
+    fn refuse(&mut self, offset: usize, key: &str, message: &str, help: &str) {
+        if self.mistakes.len() < MAX_MISTAKES {
+            let line = 1 + self
+                .text
+                .bytes()
+                .take(offset)
+                .filter(|&byte| byte == b'\n')
+                .count();
+            self.mistakes.push((
+                offset,
+                format!("{}:{line}: {key}: {message}; {help}", self.path.display()),
+            ));
+        }
+    }
+
+    fn entries<'v, 'i>(
+        &mut self,
+        key: &str,
+        item: &'v Item<'i>,
+        help: &str,
+    ) -> Vec<(&'v str, &'v Item<'i>)> {
+        if !item.get_ref().is_table() {
+            self.refuse(
+                item.span().start,
+                key,
+                &format!("expected a table, found {}", item.get_ref().type_str()),
+                help,
+            );
+        }
+        item.get_ref()
+            .as_table()
+            .into_iter()
+            .flatten()
+            .map(|(name, value)| (name.get_ref().as_ref(), value))
+            .collect()
+    }
+
+    /// Records the message of a failed reading.
+    fn check<T>(
+        &mut self,
+        key: &str,
+        item: &Item<'_>,
+        help: &str,
+        reading: Result<T, String>,
+    ) -> Option<T> {
+        reading
+            .map_err(|message| self.refuse(item.span().start, key, &message, help))
+            .ok()
+    }
+
+    fn node(&mut self, table: &Item<'_>) -> NodeSettings {
+        let mut node = NodeSettings::default();
+        for (name, item) in self.entries("node", table, "write [node] on a line of its own") {
+            let key = &format!("node.{name}");
+            let mut amount = |read: fn(&str) -> Result<i64, quantity::Error>, least| {
+                let reading = scalar(item).and_then(|text| match read(&text) {
+                    Ok(amount) if amount < least => Err(format!("`{text}` is too small")),
+                    reading => reading.map_err(|error| error.to_string()),
+                });
+                self.check(key, item, quantity::HELP, reading)
+            };
+            match name {
+                "cpu" => node.milli_cpu = amount(quantity::milli, 1),
+                "memory" => node.memory = amount(quantity::units, 1 << 20),
+                "default_cpu" => node.default_milli_cpu = amount(quantity::milli, 0),
+                "gpus" => {
+                    node.gpus = self.check(
+                        key,
+                        item,
+                        "write a count, or a list of ids such as [0, 2]",
+                        gpus(item),
+                    )
+                }
+                _ => self.refuse(
+                    item.span().start,
+                    key,
+                    "unknown key",
+                    &choices(name, ["cpu", "memory", "gpus", "default_cpu"]),
+                ),
+            }
+        }
+        node
+    }
+
+    fn images(&mut self, table: &Item<'_>) -> Images {
+        let mut images = BTreeMap::new();
+        for (name, item) in self.entries("images", table, "write [images.\"NAME\"]") {
+            let key = format!("images.\"{name}\"");
+            if images
+                .insert(short_name(name).to_owned(), self.image(&key, item))
+                .is_some()
+            {
+                self.refuse(
+                    item.span().start,
+                    &key,
+                    "another table names the same image",
+                    "merge the two",
+                );
+            }
+        }
+        Images(vec![images])
+    }
+
+    fn image(&mut self, image_key: &str, table: &Item<'_>) -> Image {
+        let mut image = Image::default();
+        for (name, item) in self.entries(
+            image_key,
+            table,
+            "write [images.\"NAME\"], with its settings below",
+        ) {
+            let key = &format!("{image_key}.{name}");
+            match name {
+                "pip" => {
+                    let lines = scalar(item).or_else(|_| list(item).map(|lines| lines.join("\n")));
+                    let reading = lines.and_then(|lines| python::requirements(&lines));
+                    image.pip = self
+                        .check(key, item, "write a list such as [\"numpy>=2\"]", reading)
+                        .unwrap_or_default();
+                }
+                "entrypoint" => {
+                    let help = "write a list such as [\"python3\", \"train.py\"]";
+                    image.entrypoint = self.check(key, item, help, list(item)).unwrap_or_default();
+                }
+                "mounts" => image.mounts = self.mounts(key, item),
+                _ if item.get_ref().is_table() && !name.starts_with("mount") => {
+                    self.refuse(
+                        item.span().start,
+                        key,
+                        "unknown key",
+                        "put an image's whole name in quotes",
+                    );
+                }
+                _ => self.refuse(
+                    item.span().start,
+                    key,
+                    "unknown key",
+                    &choices(name, ["pip", "mounts", "entrypoint"]),
+                ),
+            }
+        }
+        image
+    }
+
+    fn mounts(&mut self, key: &str, table: &Item<'_>) -> BTreeMap<String, OsText> {
+        const HELP: &str = "write { \"/path/in/image\" = \"path/on/this/machine\" }";
+        let folder = std::path::absolute(self.path)
+            .unwrap_or_default()
+            .with_file_name("");
+        let mut mounts = BTreeMap::new();
+        for (target, item) in self.entries(key, table, HELP) {
+            let reading = match target.starts_with('/') && crate::pods::is_mount_path(target) {
+                true => scalar(item).map(|source| host_path(&folder, &source)),
+                false => Err(format!("`{target}` is not an absolute path below `/`")),
+            };
+            if let Some(source) = self.check(key, item, HELP, reading) {
+                mounts.insert(target.to_owned(), OsText(source.into()));
+            }
+        }
+        mounts
+    }
+}
+
+fn host_path(folder: &Path, text: &str) -> PathBuf {
+    match (text.strip_prefix("~/"), std::env::home_dir()) {
+        (Some(rest), Some(home)) => home.join(rest),
+        _ => folder.join(text).components().collect(),
+    }
+}
+
+fn scalar(item: &Item<'_>) -> Result<String, String> {
+    match item.get_ref() {
+        DeValue::String(text) => Ok(text.to_string()),
+        DeValue::Integer(number) if number.radix() == 10 => Ok(number.as_str().into()),
+        DeValue::Float(number) => Ok(number.as_str().into()),
+        other => Err(format!(
+            "expected text or a decimal number, found {}",
+            other.type_str()
+        )),
+    }
+}
+
+fn list(item: &Item<'_>) -> Result<Vec<String>, String> {
+    match item.get_ref() {
+        DeValue::Array(items) => items.iter().map(scalar).collect(),
+        other => Err(format!("expected a list, found {}", other.type_str())),
+    }
+}
+
+fn gpus(item: &Item<'_>) -> Result<Vec<String>, String> {
+    let Ok(count) = scalar(item) else {
+        let ids = list(item)?;
+        let is_bad = |(at, id): &(usize, &String)| {
+            *at >= MAX_GPUS || id.is_empty() || id.contains([',', ' ']) || ids[..*at].contains(id)
+        };
+        return match ids.iter().enumerate().find(is_bad) {
+            Some((_, id)) => Err(format!("`{id}` is not the id of one more GPU")),
+            None => Ok(ids),
+        };
+    };
+    match count.parse() {
+        Ok(count @ 0..=MAX_GPUS) => Ok((0..count).map(|id| id.to_string()).collect()),
+        _ => Err(format!("`{count}` is not a count from 0 to {MAX_GPUS}")),
+    }
+}
