@@ -1,0 +1,368 @@
+//! What only the embedded server does: hooks, limits, restarts and its own refusals.
+
+use std::sync::{Arc, Mutex};
+
+use futures::{StreamExt, stream};
+use kube::ResourceExt;
+use kube::api::{DeleteParams, ListParams, WatchParams};
+use proa_api::{FieldPath, Problems};
+use proa_apiserver::{Admitted, ApiServer, Hooks, LogRequest, Review};
+use prometheus_client::registry::Registry;
+use serde_json::json;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn the_hook_sees_main_writes_and_can_change_warn_or_refuse() {
+    let seen = Arc::new(Mutex::new(Vec::new()));
+    let log = Arc::clone(&seen);
+    let admit = move |mut review: Review| {
+        assert_eq!(review.object["spec"]["schedulerName"], "default-scheduler");
+        assert!(review.object["metadata"]["uid"].is_string());
+        log.lock()
+            .unwrap()
+            .push((review.kind, review.old.is_some(), review.in_process));
+        let mut problems = Problems::new();
+        problems.warn(FieldPath::of("spec"), "a \"quote\"\nand a line", "look");
+        if review.object["metadata"]["name"] == "bad" {
+            problems.error(FieldPath::of("spec.a"), "first", "fix a");
+            problems.error(FieldPath::of("spec.b"), "second", "fix b");
+        }
+        review.object["metadata"]["labels"]["admitted"] = "yes".into();
+        Box::pin(async {
+            Admitted {
+                object: review.object,
+                problems,
+            }
+        }) as _
+    };
+    let folder = tempfile::tempdir().unwrap();
+    let server = open(&folder);
+    let hooks = Hooks {
+        admit: Some(Arc::new(admit)),
+        logs: None,
+    };
+    let mut subject = Subject::of(&server, hooks.clone());
+
+    let reply = subject.send("POST", "pods", JSON, pod("p")).await;
+    assert_eq!(reply.json()["metadata"]["labels"]["admitted"], "yes");
+    assert_eq!(
+        reply.warnings,
+        [r#"299 - "spec: a \"quote\" and a line; look""#]
+    );
+    let causes = refusal(try_create(&subject.api("Pod"), pod("bad")).await)
+        .details
+        .unwrap()
+        .causes;
+    let causes: Vec<_> = causes
+        .iter()
+        .map(|cause| format!("{}: {}", cause.field, cause.message))
+        .collect();
+    assert_eq!(causes, ["spec.a: first; fix a", "spec.b: second; fix b"]);
+
+    subject.client = proa_apiserver::client(server.router(hooks));
+    bind(&subject, "p").await;
+    set_status(&subject.api("Pod"), "p", json!({"phase": "Running"})).await;
+    merge(&subject.api("Pod"), "p", labelled("p", json!({"a": "b"})))
+        .await
+        .unwrap();
+    assert_eq!(
+        *seen.lock().unwrap(),
+        [
+            ("Pod", false, false),
+            ("Pod", false, false),
+            ("Pod", true, true)
+        ]
+    );
+}
+
+#[tokio::test]
+async fn logs_come_from_the_hook() {
+    let logs = |request: LogRequest| {
+        let text = format!(
+            "{} {} {:?}",
+            request.container, request.follow, request.tail_lines
+        );
+        let log = stream::iter([Ok(text.into())]).boxed();
+        Box::pin(async move {
+            if request.previous {
+                Err("no earlier run".into())
+            } else {
+                Ok(log)
+            }
+        }) as _
+    };
+    let folder = tempfile::tempdir().unwrap();
+    let subject = Subject::of(
+        &open(&folder),
+        Hooks {
+            admit: None,
+            logs: Some(Arc::new(logs)),
+        },
+    );
+    create(&subject.api("Pod"), pod("p")).await;
+    for (query, code, text) in [
+        (
+            "follow=True&tailLines=3&timestamps=false",
+            200,
+            "main true Some(3)",
+        ),
+        ("previous=true", 400, "no earlier run"),
+        ("container=man", 400, "did you mean `main`"),
+        ("sinceSeconds=5", 400, "`sinceSeconds`"),
+    ] {
+        let reply = subject
+            .send("GET", &format!("pods/p/log?{query}"), JSON, "")
+            .await;
+        assert!(reply.code == code && reply.text.contains(text), "{reply:?}");
+    }
+}
+
+#[tokio::test]
+async fn what_is_outside_the_subset_is_refused_by_name() {
+    let subject = Subject::start();
+    create(&subject.api("Pod"), pod("p")).await;
+    let media = |name| ("content-type", name);
+    let nested = |depth| format!(r#"{{"x":{}{}}}"#, "[".repeat(depth), "]".repeat(depth));
+    let trial = "/apis/kubeflow.org/v1beta1/namespaces/test/trials/t";
+    for (method, path, header, body, code, text) in [
+        (
+            "GET",
+            "/apis/apps/v1/deployments",
+            JSON,
+            String::new(),
+            404,
+            "/apis/apps/v1/deployments",
+        ),
+        (
+            "POST",
+            "pods/p/exec",
+            JSON,
+            String::new(),
+            404,
+            "pods/p/exec",
+        ),
+        ("PUT", "pods", JSON, String::new(), 405, "PUT"),
+        (
+            "GET",
+            "pods?watch=1&sendInitialEvents=true",
+            JSON,
+            String::new(),
+            400,
+            "sendInitialEvents",
+        ),
+        (
+            "GET",
+            "pods?resourceVersionMatch=Exact",
+            JSON,
+            String::new(),
+            400,
+            "Exact",
+        ),
+        (
+            "GET",
+            "pods?continue=x",
+            JSON,
+            String::new(),
+            400,
+            "continue",
+        ),
+        (
+            "GET",
+            "pods",
+            ("accept", "application/yaml"),
+            String::new(),
+            406,
+            "application/yaml",
+        ),
+        (
+            "POST",
+            "pods",
+            media("application/vnd.kubernetes.protobuf"),
+            "k8s".into(),
+            415,
+            "protobuf",
+        ),
+        (
+            "PATCH",
+            "pods/p",
+            media("application/apply-patch+yaml"),
+            "{}".into(),
+            415,
+            "server-side apply",
+        ),
+        (
+            "PATCH",
+            trial,
+            media("application/strategic-merge-patch+json"),
+            "{}".into(),
+            415,
+            "strategic",
+        ),
+        (
+            "DELETE",
+            "pods/p",
+            JSON,
+            r#"{"propagationPolicy": "Up"}"#.into(),
+            400,
+            "Up",
+        ),
+        ("POST", "pods", JSON, "[]".into(), 400, "JSON object"),
+        (
+            "POST",
+            "pods",
+            JSON,
+            r#"{"kind": "Job"}"#.into(),
+            400,
+            "Job",
+        ),
+        (
+            "POST",
+            "pods",
+            JSON,
+            r#"{"metadata": 3}"#.into(),
+            400,
+            "metadata",
+        ),
+        ("POST", "pods", JSON, nested(110), 400, "100 levels"),
+        ("POST", "pods", JSON, nested(100_000), 400, "recursion"),
+        ("POST", "pods", JSON, " ".repeat(4 << 20), 413, "3 MiB"),
+    ] {
+        let reply = subject.send(method, path, header, body).await;
+        assert!(
+            reply.code == code && reply.json()["message"].as_str().unwrap().contains(text),
+            "{reply:?}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn namespaces_appear_on_first_use_and_unknown_fields_survive() {
+    let subject = Subject::start();
+    let namespaces = subject.api("Namespace");
+    assert_eq!(names(&namespaces, &Default::default()).await, ["default"]);
+    create(
+        &subject.api("ConfigMap"),
+        json!({"metadata": {"name": "a"}, "extra": 1}),
+    )
+    .await;
+    assert_eq!(
+        names(&namespaces, &Default::default()).await,
+        ["default", "test"]
+    );
+
+    let header = ("content-type", "application/merge-patch+json");
+    let reply = subject
+        .send(
+            "PATCH",
+            "configmaps/a?fieldValidation=Strict",
+            header,
+            json!({"data": {"k": "v"}}),
+        )
+        .await;
+    assert_eq!(
+        (reply.json()["extra"].as_i64(), reply.warnings.len()),
+        (Some(1), 0)
+    );
+    let reply = subject
+        .send(
+            "PATCH",
+            "configmaps/a",
+            header,
+            json!({"metadata": {"uid": "another"}}),
+        )
+        .await;
+    assert_eq!(reply.code, 409);
+}
+
+#[tokio::test]
+async fn a_slow_watcher_expires_without_holding_up_writers_or_other_kinds() {
+    let subject = Subject::start();
+    let (maps, secrets) = (subject.api("ConfigMap"), subject.api("Secret"));
+    let from = create(&maps, named("a")).await.resource_version().unwrap();
+    let mut slow = Events::watch(&maps, WatchParams::default(), &from).await;
+    let mut quiet = Events::watch(&secrets, WatchParams::default(), &from).await;
+    create(&secrets, named("s")).await;
+    for n in 0..10 {
+        merge(
+            &maps,
+            "a",
+            json!({"data": {"k": n.to_string().repeat(900_000)}}),
+        )
+        .await
+        .unwrap();
+    }
+    slow.expect(&["ERROR 410", "END"]).await;
+    quiet.expect(&["ADDED s"]).await;
+}
+
+#[tokio::test]
+async fn a_watch_times_out_with_a_bookmark() {
+    let subject = Subject::start();
+    let latest = create(&subject.api("Secret"), named("s"))
+        .await
+        .resource_version()
+        .unwrap();
+    let mut events =
+        Events::watch(&subject.api("Pod"), WatchParams::default().timeout(1), "0").await;
+    events.expect(&[&format!("BOOKMARK {latest}"), "END"]).await;
+}
+
+#[tokio::test]
+async fn after_a_restart_a_watch_resumes_or_expires() {
+    let folder = tempfile::tempdir().unwrap();
+    let maps = Subject::of(&open(&folder), Hooks::default()).api("ConfigMap");
+    let early = create(&maps, named("a")).await;
+    let latest = create(&maps, named("b")).await;
+    drop(maps);
+
+    let server = open(&folder);
+    let maps = Subject::of(&server, Hooks::default()).api("ConfigMap");
+    assert_eq!(maps.get("b").await.unwrap(), latest);
+    assert!(server.has_uid(&early.uid().unwrap()).await.unwrap());
+    create(&maps, named("c")).await;
+    for (from, expected) in [
+        (early.resource_version().unwrap(), "ERROR 410"),
+        (latest.resource_version().unwrap(), "ADDED c"),
+        ("999999".into(), "ERROR 410"),
+    ] {
+        Events::watch(&maps, WatchParams::default(), &from)
+            .await
+            .expect(&[expected])
+            .await;
+    }
+}
+
+#[tokio::test]
+async fn a_large_cascade_survives_a_restart_and_is_counted() {
+    const CHILDREN: usize = 1000;
+    let folder = tempfile::tempdir().unwrap();
+    let maps = Subject::of(&open(&folder), Hooks::default()).api("ConfigMap");
+    let root = create(&maps, named("root")).await;
+    let children = (0..CHILDREN).map(|n| create(&maps, owned(named(&format!("m{n}")), &[&root])));
+    stream::iter(children).buffer_unordered(64).count().await;
+    maps.delete("root", &DeleteParams::background())
+        .await
+        .unwrap();
+    let left = names(&maps, &ListParams::default()).await.len();
+    assert!(
+        left > CHILDREN / 2,
+        "a request deletes only a few dependents itself"
+    );
+    drop(maps);
+
+    let mut registry = Registry::default();
+    let server = ApiServer::open(&folder.path().join("objects.db"), &mut registry).unwrap();
+    assert!(server.is_busy() && !server.has_uid(&root.uid().unwrap()).await.unwrap());
+    tokio::select! {
+        () = server.run() => panic!("`run` never ends"),
+        () = eventually("the cascade ends", async || !server.is_busy()) => {}
+    }
+    let maps = Subject::of(&server, Hooks::default()).api("ConfigMap");
+    assert!(names(&maps, &ListParams::default()).await.is_empty());
+    let mut metrics = String::new();
+    prometheus_client::encoding::text::encode(&mut metrics, &registry).unwrap();
+    assert!(metrics.contains(&format!(
+        "proa_object_writes_total{{kind=\"ConfigMap\",verb=\"delete\"}} {left}\n"
+    )));
+}
