@@ -1,1 +1,93 @@
-//! Internal to proa.
+//! Decides which node a Pod runs on: a scheduling framework with
+//! kube-scheduler's extension points, and its plugins.
+//!
+//! Nothing here reads a clock, a file or the network. The caller supplies the
+//! [`Cluster`], the time and the seed, and carries out the result.
+//!
+//! Write a [`Plugin`], enable it in a [`Profile`], and ask a [`Decider`]:
+//!
+//! ```
+//! use proa_placement::{
+//!     AttemptState, Cluster, Code, Decider, EvaluationMetrics, ExtensionPoint, NodeInfo, Plugin,
+//!     PodInfo, Profile, Reasons, Waiters,
+//! };
+//!
+//! struct NotOnSpot;
+//!
+//! impl Plugin for NotOnSpot {
+//!     fn name(&self) -> &'static str {
+//!         "NotOnSpot"
+//!     }
+//!
+//!     fn extension_points(&self) -> &[ExtensionPoint] {
+//!         &[ExtensionPoint::Filter]
+//!     }
+//!
+//!     fn filter(&self, _: &AttemptState, _: &PodInfo, node: &NodeInfo, reasons: &mut Reasons) -> Code {
+//!         match node.labels().get("capacity") {
+//!             Some("spot") => reasons.unresolvable("node(s) could be reclaimed"),
+//!             _ => Code::Success,
+//!         }
+//!     }
+//! }
+//! # struct Binder;
+//! # impl Plugin for Binder {
+//! #     fn name(&self) -> &'static str { "Binder" }
+//! #     fn extension_points(&self) -> &[ExtensionPoint] { &[ExtensionPoint::Bind] }
+//! # }
+//! # let node = serde_json::from_str(r#"{"metadata": {"name": "a", "labels": {"capacity": "spot"}},
+//! #     "status": {"allocatable": {"pods": "1"}}}"#)?;
+//! # let pod = Default::default();
+//!
+//! let profile = Profile::builder("default-scheduler")
+//!     .default_plugins()
+//!     .plugin(NotOnSpot)
+//!     .plugin(Binder)
+//!     .build(&EvaluationMetrics::default())?;
+//! let mut cluster = Cluster::default();
+//! cluster.set_node(&node);
+//!
+//! let pod = PodInfo::new(&pod).into();
+//! let outcome = Decider::new(7).decide(&profile, &cluster, &pod, &mut Waiters::default());
+//! assert_eq!(
+//!     outcome.unwrap_err().status.message(),
+//!     "0/1 nodes are available: 1 node(s) could be reclaimed."
+//! );
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! After a decision, charge the node with [`Cluster::add_pod`] and call
+//! [`Profile::reserve`]. Each attempt then comes out of [`Waiters::next_decided`],
+//! to go on to [`Profile::bind`]. On any failure, call [`Profile::unreserve`] and
+//! [`Cluster::remove_pod`].
+
+#![warn(missing_docs)]
+
+mod affinity;
+mod cluster;
+mod decider;
+mod labels;
+mod metrics;
+mod node;
+mod plugin;
+pub mod plugins;
+mod pod;
+mod profile;
+mod resources;
+mod status;
+mod waiters;
+
+pub use crate::cluster::Cluster;
+pub use crate::decider::{Decider, Unplaced};
+pub use crate::labels::Labels;
+pub use crate::metrics::EvaluationMetrics;
+pub use crate::node::{Effect, NodeInfo, Taint};
+pub use crate::plugin::{
+    Arrival, Attempt, AttemptState, ExtensionPoint, MAX_SCORE, NodeRejection, Plugin, PostFiltered,
+    PreFiltered, QueueKey, StatusFuture, Verdict,
+};
+pub use crate::pod::PodInfo;
+pub use crate::profile::{Profile, ProfileBuilder, ProfileError};
+pub use crate::resources::Resources;
+pub use crate::status::{Code, Reasons, Status};
+pub use crate::waiters::Waiters;

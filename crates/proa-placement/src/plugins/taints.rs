@@ -1,0 +1,90 @@
+//! Nodes that keep Pods away.
+
+use std::borrow::Cow;
+
+use super::scale_to_highest;
+use crate::ExtensionPoint::{self, Filter, PreScore, Score};
+use crate::{AttemptState, Code, Effect, MAX_SCORE, NodeInfo, Plugin, PodInfo, Reasons, Taint};
+
+static CORDON: Taint = Taint {
+    key: Cow::Borrowed("node.kubernetes.io/unschedulable"),
+    value: String::new(),
+    effect: Effect::NoSchedule,
+};
+
+/// Rejects a cordoned node, unless the Pod tolerates `node.kubernetes.io/unschedulable`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct NodeUnschedulable;
+
+impl Plugin for NodeUnschedulable {
+    fn name(&self) -> &'static str {
+        "NodeUnschedulable"
+    }
+
+    fn extension_points(&self) -> &[ExtensionPoint] {
+        &[Filter]
+    }
+
+    fn filter(
+        &self,
+        _: &AttemptState,
+        pod: &PodInfo,
+        node: &NodeInfo,
+        reasons: &mut Reasons,
+    ) -> Code {
+        if self.rules_out(pod, node) {
+            return reasons.unresolvable("node(s) were unschedulable");
+        }
+        Code::Success
+    }
+
+    fn rules_out(&self, pod: &PodInfo, node: &NodeInfo) -> bool {
+        node.is_cordoned() && !pod.tolerates(&CORDON)
+    }
+}
+
+/// Rejects nodes with a taint that the Pod does not tolerate, and avoids those whose taint is only a preference.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TaintToleration;
+
+impl Plugin for TaintToleration {
+    fn name(&self) -> &'static str {
+        "TaintToleration"
+    }
+
+    fn extension_points(&self) -> &[ExtensionPoint] {
+        &[Filter, PreScore, Score]
+    }
+
+    fn filter(
+        &self,
+        _: &AttemptState,
+        pod: &PodInfo,
+        node: &NodeInfo,
+        reasons: &mut Reasons,
+    ) -> Code {
+        if self.rules_out(pod, node) {
+            return reasons.unresolvable("node(s) had untolerated taint(s)");
+        }
+        Code::Success
+    }
+
+    fn rules_out(&self, pod: &PodInfo, node: &NodeInfo) -> bool {
+        node.taints()
+            .iter()
+            .any(|taint| taint.effect != Effect::PreferNoSchedule && !pod.tolerates(taint))
+    }
+
+    fn score(&self, _: &AttemptState, pod: &PodInfo, node: &NodeInfo) -> Result<i64, String> {
+        let counts =
+            |taint: &&Taint| taint.effect == Effect::PreferNoSchedule && !pod.tolerates(taint);
+        Ok(node.taints().iter().filter(counts).count() as i64)
+    }
+
+    fn normalize_scores(&self, _: &AttemptState, _: &[&NodeInfo], scores: &mut [i64]) {
+        scale_to_highest(scores);
+        for score in scores {
+            *score = MAX_SCORE - *score;
+        }
+    }
+}

@@ -1,0 +1,4 @@
+//! The scheduler against the embedded API server.
+
+mod placing;
+mod support;
