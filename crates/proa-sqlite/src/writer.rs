@@ -18,6 +18,7 @@ use crate::execute;
 const QUEUE: usize = 256;
 
 type Cause = Arc<rusqlite::Error>;
+type Queue = mpsc::Sender<Box<dyn Job>>;
 
 trait Job: Send {
     /// Makes the change, and says whether to keep it.
@@ -57,7 +58,7 @@ where
 }
 
 pub(crate) struct Writer {
-    running: Option<(mpsc::Sender<Box<dyn Job>>, JoinHandle<()>)>,
+    running: Option<(Queue, JoinHandle<()>)>,
 }
 
 impl Writer {
