@@ -20,6 +20,11 @@ use nix::unistd::{ForkResult, fork, setsid};
 use crate::{Journal, processes, supervise};
 
 const ARGUMENT: &str = "__shim";
+/// A dead spawner must not raise SIGPIPE in an engine that has stopped ignoring it.
+#[cfg(target_os = "linux")]
+const SEND_FLAGS: MsgFlags = MsgFlags::MSG_NOSIGNAL;
+#[cfg(not(target_os = "linux"))]
+const SEND_FLAGS: MsgFlags = MsgFlags::empty();
 
 /// Call this first in `main`, before any thread starts. It returns only if the
 /// process was not started as a spawner.
@@ -78,7 +83,7 @@ impl Spawner {
             process.socket.as_raw_fd(),
             &[IoSlice::new(&[0])],
             &rights,
-            MsgFlags::empty(),
+            SEND_FLAGS,
             None,
         )?;
         Ok(())

@@ -59,7 +59,7 @@ pub fn next_step(
         None => u32::MAX,
     };
     let suspended = spec.suspend == Some(true);
-    // A deadline also runs while a Job is suspended, so that it can be cancelled.
+    // Suspension holds a deadline back, but one second is how a Job is cancelled.
     let deadline = spec
         .active_deadline_seconds
         .filter(|&seconds| !suspended || seconds == 1)

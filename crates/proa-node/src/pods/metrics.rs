@@ -78,6 +78,11 @@ pub fn plan(pod: &Pod) -> Result<Option<Plan>, Failure> {
     }
 }
 
+/// Whether the Pod sends its metrics over gRPC.
+pub fn is_self_reported(plan: &Plan) -> bool {
+    matches!(plan.source, Source::Push | Source::Custom { .. })
+}
+
 #[derive(Clone, Default)]
 pub struct Progress {
     pub state: Option<State>,

@@ -324,10 +324,7 @@ impl Builder<'_> {
                 read_only: false,
             });
         }
-        if self
-            .plan
-            .is_some_and(|plan| matches!(plan.source, Source::Push | Source::Custom { .. }))
-        {
+        if self.plan.is_some_and(metrics::is_self_reported) {
             implied.push(volumes::service_account(self.pod, self.folder)?);
         }
         // A volume hides what the image has at its path.

@@ -12,12 +12,11 @@ use k8s_openapi::api::core::v1::{
     Container, DownwardAPIVolumeFile, HostPathVolumeSource, KeyToPath, Pod, Volume,
 };
 use kube::ResourceExt;
-use proa_api::keys;
 use proa_shim::Mount;
 
-use super::downward;
 use super::sources::{Source, Sources};
 use super::variables::Variables;
+use super::{downward, metrics};
 use crate::machine::Machine;
 use crate::reasons::Failure;
 use crate::{blocking, create_private_folder};
@@ -44,10 +43,8 @@ pub fn is_mount_path(path: &str) -> bool {
 
 /// Whether the Pod's folder may hold more than logs.
 pub fn has_files(pod: &Pod) -> bool {
-    let reports = pod
-        .annotations()
-        .get(keys::COLLECT)
-        .is_some_and(|plan| !plan.contains("\"StdOut\""));
+    let reports =
+        metrics::plan(pod).is_ok_and(|plan| plan.as_ref().is_some_and(metrics::is_self_reported));
     reports
         || pod
             .spec

@@ -29,7 +29,7 @@ sys.path = [entry for entry in sys.path if entry]
 import json, site
 user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
 sites = [entry for entry in sys.path if entry in user + site.getsitepackages()]
-print('\\n' + json.dumps({'executable': sys.executable, 'version': sys.version, 'sites': sites}))
+print('\\n' + json.dumps({'executable': sys.executable, 'prefix': sys.prefix, 'version': sys.version, 'sites': sites}))
 ";
 
 /// `addsitedir` also follows the caller's own `.pth` files, which editable installs use.
@@ -46,7 +46,10 @@ pub fn is_ready(folder: &Path) -> bool {
 
 #[derive(Serialize, Deserialize)]
 pub struct Interpreter {
+    /// Not part of its identity: `python` and `python3` are one interpreter.
+    #[serde(skip_serializing)]
     executable: String,
+    prefix: String,
     version: String,
     sites: Vec<String>,
 }
