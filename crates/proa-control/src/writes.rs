@@ -11,7 +11,7 @@ use kube::core::{PartialObjectMeta, Request};
 use kube::{Client, Resource};
 use proa_api::keys;
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
 /// The present, to the second, as objects store it.
 pub fn now() -> Time {
@@ -171,5 +171,35 @@ fn still_there(reply: kube::Result<String>) -> kube::Result<bool> {
         Ok(_) => Ok(true),
         Err(error) if is_status(&error, 404) || is_status(&error, 409) => Ok(false),
         Err(error) => Err(error),
+    }
+}
+
+/// `new` as a merge patch that also clears what only `old` has.
+pub fn replacing(old: &Value, new: Value) -> Value {
+    match (old, new) {
+        (Value::Object(old), Value::Object(new)) => {
+            let mut patch: Map<String, Value> =
+                old.keys().map(|key| (key.clone(), Value::Null)).collect();
+            for (key, value) in new {
+                let value = replacing(old.get(&key).unwrap_or(&Value::Null), value);
+                patch.insert(key, value);
+            }
+            patch.into()
+        }
+        (_, new) => new,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_patch_clears_what_went() {
+        let patch = replacing(
+            &json!({"a": 1, "b": {"c": 2, "d": 3}}),
+            json!({"b": {"d": 4}, "e": 5}),
+        );
+        assert_eq!(patch, json!({"a": null, "b": {"c": null, "d": 4}, "e": 5}));
     }
 }

@@ -1,1 +1,38 @@
-fn main() {}
+//! The command line, and the wiring of the engine behind it.
+
+/// `println!` that gives back an error, since standard output may be a closed pipe.
+macro_rules! outln {
+    ($($words:tt)*) => {{
+        use std::io::Write;
+        writeln!(std::io::stdout(), $($words)*)
+    }};
+}
+
+/// `eprintln!` that does not panic when nobody is listening.
+macro_rules! note {
+    ($($words:tt)*) => {{
+        use std::io::Write;
+        let _ = std::io::stderr().write_all((format!($($words)*) + "\n").as_bytes());
+    }};
+}
+
+mod cli;
+mod client;
+mod commands;
+mod engine;
+mod exit;
+mod follow;
+mod home;
+mod manifests;
+mod objects;
+mod output;
+mod protocol;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    proa_shim::dispatch();
+    exit::code(cli::Cli::parse().run())
+}

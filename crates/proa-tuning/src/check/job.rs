@@ -71,32 +71,34 @@ pub fn check(
     problems: &mut Problems,
 ) {
     let mut job = Value::Object(trial.spec.run_spec.clone());
-    let Some(kind) = job["apiVersion"].as_str().zip(job["kind"].as_str()) else {
+    let Some((api_version, kind)) = job["apiVersion"].as_str().zip(job["kind"].as_str()) else {
         return problems.error(
             at.clone(),
             "the job needs `apiVersion` and `kind`",
             "write `batch/v1` and `Job`",
         );
     };
-    if kind != ("batch/v1", "Job") {
-        return problems.extend(check_job(&job, at));
-    }
-    let schema = Schema::of(kind.0, kind.1).expect("Jobs have a schema");
-    problems.extend(schema.conform_with(
-        &mut job,
-        Reading {
-            at: at.clone(),
-            ..Reading::default()
-        },
-    ));
-    problems.extend(proa_api::metadata::check(
-        &job["metadata"],
-        &at.child("metadata"),
-    ));
-    for (key, value) in trial.annotations() {
-        if job["metadata"]["annotations"].get(key).is_none() {
-            job["metadata"]["annotations"][key] = value.as_str().into();
+    let is_batch_job = (api_version, kind) == ("batch/v1", "Job");
+    if let Some(schema) = Schema::of(api_version, kind) {
+        problems.extend(schema.conform_with(
+            &mut job,
+            Reading {
+                at: at.clone(),
+                ..Reading::default()
+            },
+        ));
+        problems.extend(proa_api::metadata::check(
+            &job["metadata"],
+            &at.child("metadata"),
+        ));
+        for (key, value) in trial.annotations() {
+            if job["metadata"]["annotations"].get(key).is_none() {
+                job["metadata"]["annotations"][key] = value.as_str().into();
+            }
         }
+    }
+    if !is_batch_job {
+        return problems.extend(check_job(&job, at));
     }
     let at_pod = at.join("spec.template");
     let at_containers = at_pod.join("spec.containers");

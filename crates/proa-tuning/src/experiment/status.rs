@@ -2,7 +2,6 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use proa_api::katib::{ExperimentStatus, Phase};
-use serde_json::{Map, Value};
 
 use super::ledger::Ledger;
 use super::plan::Ending;
@@ -100,21 +99,6 @@ pub fn next(
     }
 }
 
-/// `new` as a merge patch that also clears what only `old` has.
-pub fn replacing(old: &Value, new: Value) -> Value {
-    let (Value::Object(old), Value::Object(_)) = (old, &new) else {
-        return new;
-    };
-    let mut patch: Map<String, Value> = old.keys().map(|key| (key.clone(), Value::Null)).collect();
-    if let Value::Object(new) = new {
-        patch.extend(new.into_iter().map(|(key, value)| {
-            let value = replacing(old.get(&key).unwrap_or(&Value::Null), value);
-            (key, value)
-        }));
-    }
-    patch.into()
-}
-
 #[cfg(test)]
 mod tests {
     use proa_api::katib::{Experiment, Trial};
@@ -167,14 +151,5 @@ mod tests {
             Some(&names.name(14_640))
         );
         assert_eq!(status.current_optimal_trial.unwrap().best_trial_name, "0");
-    }
-
-    #[test]
-    fn a_patch_clears_what_went() {
-        let patch = replacing(
-            &json!({"a": 1, "b": {"c": 2, "d": 3}}),
-            json!({"b": {"d": 4}, "e": 5}),
-        );
-        assert_eq!(patch, json!({"a": null, "b": {"c": null, "d": 4}, "e": 5}));
     }
 }

@@ -7,11 +7,10 @@ use proa_api::katib::{
     Experiment, NameValue, ResumePolicy, Suggestion, SuggestionSpec, TrialAssignment,
 };
 use proa_api::keys;
-use proa_control::{Created, child_meta, create_child, is_status, now, patch_status};
+use proa_control::{Created, child_meta, create_child, is_status, now, patch_status, replacing};
 use serde_json::json;
 
 use super::plan::Ending;
-use super::status::replacing;
 
 const MOST_SUGGESTIONS: usize = 100;
 

@@ -381,7 +381,7 @@ impl<'a> Worker<'a> {
                 patch_status(
                     client,
                     &*self.experiment,
-                    &status::replacing(&json!(self.status), json!(next)),
+                    &proa_control::replacing(&json!(self.status), json!(next)),
                 )
                 .await?;
                 (self.status, self.status_due) = (next, moment + STATUS_PERIOD);

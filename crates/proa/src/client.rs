@@ -1,0 +1,226 @@
+//! A command's connection to the engine.
+//!
+//! Invariant: whenever a connection is needed and no engine answers, one is started. So a
+//! command that waits carries on after the engine is killed, but not after `proa stop`.
+
+use std::fs::{self, File};
+use std::io::{Read, Seek};
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use http::{Request, Uri};
+use hyper_util::client::legacy;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::net::UnixStream;
+use tokio::process::{Child, Command};
+use tokio::time::{Instant, sleep};
+use tower::{ServiceExt, service_fn};
+
+use crate::home::{self, Home};
+use crate::protocol::{self, Hello};
+
+const START_LIMIT: Duration = Duration::from_secs(60);
+const MOST_LOG_BYTES: u64 = 8 << 20;
+/// How often a request is sent to an engine that goes away before it answers.
+const ATTEMPTS: usize = 10;
+
+#[derive(Clone)]
+pub struct Engine {
+    pub kube: kube::Client,
+    pub home: Home,
+}
+
+impl Engine {
+    /// The state directory's engine, started if need be.
+    pub async fn start(home: Home) -> anyhow::Result<Self> {
+        home.create()?;
+        let _ = fs::remove_file(home.stopped_marker());
+        let engine = Self::new(home, true);
+        let hello = engine.hello().await?;
+        if hello.protocol != protocol::VERSION {
+            bail!(
+                "the running engine is proa {}, which this proa cannot talk to; run `proa stop`, then try again",
+                hello.version
+            );
+        }
+        Ok(engine)
+    }
+
+    /// The engine, if one answers now.
+    pub async fn running(home: Home) -> Option<(Self, Hello)> {
+        let engine = Self::new(home, false);
+        let hello = engine.hello().await.ok()?;
+        Some((engine, hello))
+    }
+
+    fn new(home: Home, may_start: bool) -> Self {
+        let place = home.clone();
+        let connector = service_fn(move |_: Uri| {
+            let home = place.clone();
+            Box::pin(async move { dial(&home, may_start).await.map(TokioIo::new) })
+        });
+        let service = legacy::Client::builder(TokioExecutor::new())
+            .build(connector)
+            .map_request(|mut request: Request<kube::client::Body>| {
+                if let Ok(uri) = format!("http://localhost{}", request.uri()).parse() {
+                    *request.uri_mut() = uri;
+                }
+                request
+            });
+        Self {
+            kube: kube::Client::new(service, "default"),
+            home,
+        }
+    }
+
+    async fn hello(&self) -> anyhow::Result<Hello> {
+        let hello = again_if_cut(|| {
+            self.kube.request(
+                Request::get(protocol::HELLO)
+                    .body(Vec::new())
+                    .expect("a fixed path"),
+            )
+        });
+        let answer = tokio::time::timeout(START_LIMIT * 2, hello).await;
+        Ok(answer.with_context(|| {
+            format!(
+                "the engine does not answer; see {}",
+                self.home.log().display()
+            )
+        })??)
+    }
+
+    pub async fn post<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: &impl Serialize,
+    ) -> kube::Result<T> {
+        let body = serde_json::to_vec(body).map_err(kube::Error::SerdeError)?;
+        let request = Request::post(path)
+            .header(http::header::CONTENT_TYPE, "application/json")
+            .body(body);
+        self.kube
+            .request(request.map_err(kube::Error::HttpError)?)
+            .await
+    }
+
+    pub async fn get_bytes(&self, path: &str) -> anyhow::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        let stream = self
+            .kube
+            .request_stream(Request::get(path).body(Vec::new())?)
+            .await?;
+        futures::io::copy_buf(stream, &mut bytes).await?;
+        Ok(bytes)
+    }
+}
+
+/// Sends a request again if the engine went away before answering. It must be safe to repeat.
+pub async fn again_if_cut<T, Reply>(mut send: impl FnMut() -> Reply) -> kube::Result<T>
+where
+    Reply: Future<Output = kube::Result<T>>,
+{
+    for _ in 1..ATTEMPTS {
+        match send().await {
+            Err(error) if is_cut(&error) => {}
+            reply => return reply,
+        }
+    }
+    send().await
+}
+
+/// Whether a connection broke, as opposed to a refusal or an engine that cannot start.
+pub fn is_cut(error: &kube::Error) -> bool {
+    match error {
+        kube::Error::Service(cause) => !cause
+            .downcast_ref::<legacy::Error>()
+            .is_some_and(legacy::Error::is_connect),
+        kube::Error::HyperError(_) | kube::Error::ReadEvents(_) => true,
+        _ => false,
+    }
+}
+
+async fn dial(home: &Home, may_start: bool) -> anyhow::Result<UnixStream> {
+    let (socket, _folder) = home.socket()?;
+    let deadline = Instant::now() + START_LIMIT;
+    let mut starting: Option<(Child, u64)> = None;
+    loop {
+        let cause = match UnixStream::connect(&socket).await {
+            Ok(stream) => return Ok(stream),
+            Err(cause) => cause,
+        };
+        if !may_start || home.stopped_marker().exists() {
+            bail!(
+                "the engine was stopped; any proa command starts it again, and unfinished work carries on"
+            );
+        }
+        if Instant::now() > deadline {
+            bail!(
+                "no engine answered at {} ({cause}); see {}",
+                socket.display(),
+                home.log().display()
+            );
+        }
+        match &mut starting {
+            Some((child, log_start)) => match child.try_wait()? {
+                Some(status) if status.code().is_some_and(|code| code != 0) => {
+                    bail!(
+                        "the engine could not start: {}",
+                        logged_since(home, *log_start)?.trim()
+                    );
+                }
+                // It lost the race for the lock, or was killed.
+                Some(_) => starting = None,
+                None => {}
+            },
+            None if home.try_lock()?.is_some() => {
+                starting = Some(spawn(home).context("cannot start the engine")?)
+            }
+            None => {}
+        }
+        sleep(Duration::from_millis(3)).await;
+    }
+}
+
+/// Starts a detached engine, and says where its part of the log begins.
+fn spawn(home: &Home) -> anyhow::Result<(Child, u64)> {
+    if fs::metadata(home.log()).is_ok_and(|log| log.len() > MOST_LOG_BYTES) {
+        fs::rename(home.log(), home.log().with_extension("log.old"))?;
+    }
+    let log = File::options().create(true).append(true).open(home.log())?;
+    let log_start = log.metadata()?.len();
+    let mut command = Command::new(std::env::current_exe()?);
+    command
+        .arg("engine")
+        .env(home::VARIABLE, home.path())
+        .current_dir("/");
+    command
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(log);
+    // SAFETY: the closure makes only system calls, which are safe between fork and exec.
+    unsafe {
+        command.pre_exec(|| {
+            // An inherited pipe or lock would be held for as long as the engine lives.
+            #[cfg(target_os = "linux")]
+            libc::syscall(
+                libc::SYS_close_range,
+                3,
+                libc::c_uint::MAX,
+                libc::CLOSE_RANGE_CLOEXEC,
+            );
+            nix::unistd::setsid()?;
+            Ok(())
+        });
+    }
+    Ok((command.spawn()?, log_start))
+}
+
+fn logged_since(home: &Home, start: u64) -> std::io::Result<String> {
+    let mut log = File::open(home.log())?;
+    log.seek(std::io::SeekFrom::Start(start))?;
+    Ok(std::io::read_to_string(log.take(4096))?.replace("error: ", ""))
+}

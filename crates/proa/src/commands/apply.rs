@@ -1,0 +1,170 @@
+//! `proa apply`, and the steps that `proa run` shares with it.
+
+use std::path::PathBuf;
+
+use kube::ResourceExt;
+use kube::api::{DynamicObject, Patch, PatchParams, PostParams};
+use proa_api::{Severity, keys};
+use proa_control::replacing;
+use proa_node::{Caller, Site};
+use proa_tuning::{StoredTemplate, read_template, stored_template};
+use serde_json::Value;
+
+use crate::cli::Scope;
+use crate::client::{Engine, again_if_cut};
+use crate::home::Home;
+use crate::manifests::{Here, Manifest, Manifests};
+use crate::objects::{self, Object, WORK};
+use crate::protocol;
+
+/// kubectl's record of what was applied, so that either tool can remove what the other added.
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+/// What a server writes, and so what a file saved from `proa get` brings along.
+const SERVER_FIELDS: [&str; 7] = [
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "ownerReferences",
+    "managedFields",
+];
+
+pub async fn run(home: Home, files: &[PathBuf], scope: &Scope) -> anyhow::Result<()> {
+    let manifests = prepare(&home, files, scope, false).await?;
+    let engine = Engine::start(home).await?;
+    for manifest in manifests {
+        let (object, verb) = apply(&engine, &manifest).await?;
+        outln!("{} {verb}", object.title())?;
+    }
+    Ok(())
+}
+
+/// The files' objects, checked for this machine, with those that work depends on first.
+pub async fn prepare(
+    home: &Home,
+    files: &[PathBuf],
+    scope: &Scope,
+    fit: bool,
+) -> anyhow::Result<Vec<Manifest>> {
+    let site = Site::new(home.path(), &Caller::current()?, fit)?;
+    let mut manifests = Manifests::read(files, scope);
+    for index in 0..manifests.all.len() {
+        let stored = match (
+            manifests.template_for(index),
+            stored_template(&manifests.all[index].object),
+        ) {
+            (Some(given), _) => given,
+            (None, Some(source)) => {
+                read_template(&Engine::start(home.clone()).await?.kube, &source).await?
+            }
+            (None, None) => StoredTemplate::Missing,
+        };
+        manifests.all[index].check(
+            stored,
+            Here {
+                site: &site,
+                severity: Severity::Error,
+            },
+        );
+    }
+    manifests.report()?;
+    manifests
+        .all
+        .sort_by_key(|manifest| (is_work(manifest), manifest.kind.namespaced));
+    Ok(manifests.all)
+}
+
+pub fn is_work(manifest: &Manifest) -> bool {
+    WORK.contains(&manifest.kind.kind)
+}
+
+/// The manifest as a new object, with nothing of an earlier life.
+pub fn fresh(manifest: &Manifest) -> serde_json::Result<DynamicObject> {
+    let mut object = manifest.object.clone();
+    remove(&mut object, &["status"]);
+    remove(&mut object["metadata"], &SERVER_FIELDS);
+    if let Some(annotations) = object["metadata"].get_mut("annotations") {
+        remove(annotations, &[keys::CALLER, LAST_APPLIED]);
+    }
+    serde_json::from_value(object)
+}
+
+fn remove(map: &mut Value, keys: &[&str]) {
+    map.as_object_mut()
+        .into_iter()
+        .for_each(|fields| fields.retain(|key, _| !keys.contains(&key.as_str())));
+}
+
+/// Creates `object`. Work runs in this command's folder and environment.
+pub async fn create(
+    engine: &Engine,
+    manifest: &Manifest,
+    mut object: DynamicObject,
+    params: &PostParams,
+) -> kube::Result<DynamicObject> {
+    if is_work(manifest) {
+        let caller = Caller::current().map_err(|error| kube::Error::Service(error.into()))?;
+        let id = engine.post(protocol::CALLERS, &caller).await?;
+        object.annotations_mut().insert(keys::CALLER.into(), id);
+    }
+    objects::api(engine, manifest.kind, Some(manifest.namespace()))
+        .create(params, &object)
+        .await
+}
+
+/// Creates or updates the object, and says which.
+pub async fn apply(engine: &Engine, manifest: &Manifest) -> anyhow::Result<(Object, &'static str)> {
+    let mut object = fresh(manifest)?;
+    let written = serde_json::to_string(&object)?;
+    object
+        .annotations_mut()
+        .insert(LAST_APPLIED.into(), written.clone());
+    let wanted = serde_json::to_value(&object)?;
+    let api = objects::api(engine, manifest.kind, Some(manifest.namespace()));
+    let attempt = || async {
+        let stored = if manifest.name().is_empty() {
+            None
+        } else {
+            api.get_opt(manifest.name()).await?
+        };
+        let Some(stored) = stored else {
+            return Ok((
+                create(engine, manifest, object.clone(), &PostParams::default()).await?,
+                "created",
+            ));
+        };
+        let last = stored.annotations().get(LAST_APPLIED);
+        // The stored containers have gained defaults, which a patch would take for a change.
+        if last == Some(&written) && matches!(manifest.kind.kind, "Job" | "Pod") {
+            return Ok((stored, "unchanged"));
+        }
+        let patch = replacing(
+            &last
+                .and_then(|text| serde_json::from_str(text).ok())
+                .unwrap_or_default(),
+            wanted.clone(),
+        );
+        let patched = api
+            .patch(
+                manifest.name(),
+                &PatchParams::default(),
+                &Patch::Merge(patch),
+            )
+            .await?;
+        let verb = if patched.resource_version() == stored.resource_version() {
+            "unchanged"
+        } else {
+            "configured"
+        };
+        Ok((patched, verb))
+    };
+    let (stored, verb) = again_if_cut(attempt).await?;
+    Ok((
+        Object {
+            kind: manifest.kind,
+            stored,
+        },
+        verb,
+    ))
+}

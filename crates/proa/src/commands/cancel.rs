@@ -1,0 +1,44 @@
+//! `proa cancel`.
+
+use kube::ResourceExt;
+use kube::api::{Patch, PatchParams};
+use proa_api::keys;
+use proa_control::is_status;
+use serde_json::json;
+
+use crate::cli::Target;
+use crate::client::{Engine, again_if_cut};
+use crate::follow::{ending, until_ended};
+use crate::home::Home;
+use crate::objects::Object;
+
+pub async fn run(home: Home, target: &Target) -> anyhow::Result<()> {
+    let engine = Engine::start(home).await?;
+    let object = target.find_work(&engine).await?;
+    if ending(&object).is_some() {
+        return Ok(outln!("{} had already ended", object.title())?);
+    }
+    cancel(&engine, &object).await?;
+    until_ended(&engine, &object).await?;
+    Ok(outln!("{} cancelled", object.title())?)
+}
+
+/// Asks for the work to stop, and does not wait.
+pub async fn cancel(engine: &Engine, object: &Object) -> kube::Result<()> {
+    let mut patch = match object.kind.kind {
+        // Kubernetes' own way to stop one and keep it.
+        "Job" | "Pod" => json!({"spec": {"activeDeadlineSeconds": 1}}),
+        _ => json!({"metadata": {"annotations": {keys::CANCEL: "true"}}}),
+    };
+    patch["metadata"]["uid"] = object.stored.uid().into();
+    let (api, name, patch, params) = (
+        object.api(engine),
+        object.stored.name_any(),
+        Patch::Merge(patch),
+        PatchParams::default(),
+    );
+    match again_if_cut(|| api.patch(&name, &params, &patch)).await {
+        Err(error) if !is_status(&error, 404) && !is_status(&error, 409) => Err(error),
+        _ => Ok(()),
+    }
+}

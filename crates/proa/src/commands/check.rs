@@ -1,0 +1,61 @@
+//! `proa check`. A file may be meant for a cluster, so what only this machine lacks is a warning.
+
+use std::path::PathBuf;
+
+use proa_api::Severity;
+use proa_node::{Caller, Site, check_settings};
+use proa_tuning::StoredTemplate;
+
+use crate::cli::Scope;
+use crate::exit::{self, Exit};
+use crate::home::Home;
+use crate::manifests::{Here, Manifests};
+
+pub fn run(home: &Home, files: &[PathBuf]) -> anyhow::Result<()> {
+    let is_settings = |path: &PathBuf| {
+        path.extension()
+            .is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
+    };
+    let (settings, files): (Vec<_>, Vec<_>) = files.iter().cloned().partition(is_settings);
+    let mut verdict = Ok(());
+    for path in settings {
+        match check_settings(&path) {
+            Ok(()) => outln!("{}: the settings are valid", path.display())?,
+            Err(error) => {
+                exit::show_settings(&error);
+                verdict = Err(Exit::Refused);
+            }
+        }
+    }
+    if files.is_empty() {
+        return Ok(verdict?);
+    }
+    let site = Site::new(home.path(), &Caller::current()?, false)?;
+    let mut manifests = Manifests::read(&files, &Scope::default());
+    for index in 0..manifests.all.len() {
+        let stored = manifests
+            .template_for(index)
+            .unwrap_or(StoredTemplate::Unknown);
+        manifests.all[index].check(
+            stored,
+            Here {
+                site: &site,
+                severity: Severity::Warning,
+            },
+        );
+    }
+    verdict = manifests.report().and(verdict);
+    for manifest in manifests
+        .all
+        .iter()
+        .filter(|manifest| !manifest.problems.has_errors())
+    {
+        outln!(
+            "{}: {} {} is valid",
+            manifest.file(),
+            manifest.kind.kind,
+            manifest.name()
+        )?;
+    }
+    Ok(verdict?)
+}

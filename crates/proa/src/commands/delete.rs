@@ -1,0 +1,127 @@
+//! `proa delete`. It returns once the objects, and so their processes, have gone.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use kube::api::{DeleteParams, ListParams};
+
+use crate::cli::Scope;
+use crate::client::{Engine, again_if_cut};
+use crate::exit::bad_input;
+use crate::home::Home;
+use crate::manifests::Manifests;
+use crate::objects::{self, Object};
+
+#[derive(Args)]
+pub struct Delete {
+    /// `KIND NAME…`, `KIND/NAME…`, or names of Experiments, Trials, Jobs or Pods
+    #[arg(
+        value_name = "NAME",
+        required_unless_present = "filename",
+        conflicts_with = "filename"
+    )]
+    words: Vec<String>,
+    /// Delete what this file describes
+    #[arg(short, long, value_name = "FILE")]
+    filename: Vec<PathBuf>,
+    /// Delete the objects of KIND that have these labels
+    #[arg(short = 'l', long, conflicts_with_all = ["filename", "all"], value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    selector: Option<String>,
+    /// Delete every object of KIND in the namespace
+    #[arg(long, conflicts_with = "filename")]
+    all: bool,
+    #[command(flatten)]
+    scope: Scope,
+}
+
+impl Delete {
+    pub async fn run(self, home: Home) -> anyhow::Result<()> {
+        let engine = Engine::start(home).await?;
+        let doomed = self.find(&engine).await?;
+        for object in &doomed {
+            let api = object.api(&engine);
+            let delete = || {
+                proa_control::delete(
+                    &engine.kube,
+                    api.resource_url(),
+                    &object.stored.metadata,
+                    DeleteParams::foreground(),
+                )
+            };
+            again_if_cut(delete).await?;
+        }
+        for object in &doomed {
+            while object.read_again(&engine).await?.is_some() {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+            outln!("{} deleted", object.title())?;
+        }
+        Ok(())
+    }
+
+    /// Everything is found before anything is deleted.
+    async fn find(&self, engine: &Engine) -> anyhow::Result<Vec<Object>> {
+        let mut found = Vec::new();
+        let manifests = Manifests::read(&self.filename, &self.scope);
+        manifests.report()?;
+        for manifest in &manifests.all {
+            let scope = Scope {
+                namespace: Some(manifest.namespace().into()),
+            };
+            found.push(objects::find(engine, Some(manifest.kind), manifest.name(), &scope).await?);
+        }
+        let Some((first, names)) = self.words.split_first() else {
+            return Ok(found);
+        };
+        match (
+            objects::kind(first),
+            names,
+            self.all || self.selector.is_some(),
+        ) {
+            (kind, [], true) => {
+                let (kind, params) = (
+                    kind?,
+                    ListParams {
+                        label_selector: self.selector.clone(),
+                        ..ListParams::default()
+                    },
+                );
+                let keep = |mut stored: kube::api::DynamicObject| {
+                    stored.data.take();
+                    found.push(Object { kind, stored });
+                    Ok(())
+                };
+                objects::list(
+                    &objects::api(engine, kind, Some(self.scope.name())),
+                    params,
+                    keep,
+                )
+                .await?;
+            }
+            (_, _, true) => {
+                return Err(bad_input(
+                    "`--all` and `-l` take a kind and no names",
+                    "remove the names, or the flag",
+                ));
+            }
+            (Ok(kind), [], false) => {
+                return Err(bad_input(
+                    format!("no {} is named", kind.kind),
+                    "add names, `-l` or `--all`",
+                ));
+            }
+            (Ok(kind), names, false) => {
+                for name in names {
+                    found.push(objects::find(engine, Some(kind), name, &self.scope).await?);
+                }
+            }
+            (Err(_), _, false) => {
+                for word in &self.words {
+                    found.push(objects::find_by_word(engine, word, &self.scope).await?);
+                }
+            }
+        }
+        Ok(found)
+    }
+}

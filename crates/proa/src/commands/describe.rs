@@ -1,0 +1,245 @@
+//! `proa describe`.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::ResourceExt;
+use proa_api::katib::{Conditions, Experiment, ExperimentStatus, Parameter, Trial};
+use serde_json::Value;
+
+use super::logs;
+use crate::cli::{Format, Target};
+use crate::client::Engine;
+use crate::follow::waiting_reason;
+use crate::home::Home;
+use crate::objects::Object;
+use crate::output;
+
+pub async fn run(home: Home, target: &Target) -> anyhow::Result<()> {
+    let engine = Engine::start(home).await?;
+    let object = target.find(&engine).await?;
+    let mut facts = vec![
+        fact("Name", object.stored.name_any()),
+        fact("Namespace", object.stored.namespace().unwrap_or_default()),
+        fact("Kind", object.kind.kind),
+        fact("Created", time(object.stored.creation_timestamp().as_ref())),
+        fact(
+            "Labels",
+            object
+                .stored
+                .labels()
+                .iter()
+                .map(|(key, value)| format!("{key}={value}"))
+                .collect::<Vec<_>>()
+                .join(" "),
+        ),
+        fact(
+            "Waiting",
+            waiting_reason(&engine, &object).await?.unwrap_or_default(),
+        ),
+    ];
+    facts.retain(|fact| !fact[1].is_empty());
+    match object.kind.kind {
+        "Experiment" => experiment(&object.typed()?, facts),
+        "Trial" => {
+            trial(&object.typed()?, facts)?;
+            section(
+                "End of the log",
+                logs::last_lines(&engine, &object)
+                    .await?
+                    .into_iter()
+                    .map(|line| vec![line])
+                    .collect(),
+            )
+        }
+        _ => other(object, facts),
+    }
+}
+
+fn experiment(experiment: &Experiment, mut facts: Vec<Vec<String>>) -> anyhow::Result<()> {
+    let (spec, status) = (
+        &experiment.spec,
+        experiment.status.clone().unwrap_or_default(),
+    );
+    let objective = &spec.objective;
+    let goal = objective
+        .goal
+        .map_or(String::new(), |goal| format!(", to {goal}"));
+    let limit =
+        |count: Option<i32>| count.map_or("any number of".into(), |count| count.to_string());
+    facts.extend([
+        fact(
+            "Objective",
+            format!(
+                "{} {}{goal}",
+                word(&objective.r#type),
+                objective.objective_metric_name
+            ),
+        ),
+        fact(
+            "Algorithm",
+            format!(
+                "{} {}",
+                spec.algorithm.algorithm_name,
+                output::assignments(&spec.algorithm.algorithm_settings, str::to_owned)
+            ),
+        ),
+        fact(
+            "Budget",
+            format!(
+                "{} trials, {} at a time, {} failures",
+                limit(spec.max_trial_count),
+                limit(spec.parallel_trial_count),
+                limit(spec.max_failed_trial_count)
+            ),
+        ),
+        fact("Trials", counts(&status)),
+    ]);
+    if let Some(best) = experiment.best() {
+        let value = objective
+            .value(&best.observation, &objective.objective_metric_name)
+            .unwrap_or_default();
+        facts.push(fact(
+            "Best",
+            format!(
+                "{}={value} in {}",
+                objective.objective_metric_name, best.best_trial_name
+            ),
+        ));
+        facts.push(fact(
+            "Best values",
+            output::assignments(&best.parameter_assignments, str::to_owned),
+        ));
+    }
+    output::table("", &facts)?;
+    section(
+        "Parameters",
+        spec.parameters
+            .iter()
+            .map(|found| vec![found.name.clone(), space(found)])
+            .collect(),
+    )?;
+    conditions(&status.conditions)
+}
+
+/// How many trials there are of each outcome, in words.
+pub fn counts(status: &ExperimentStatus) -> String {
+    let counts = [
+        (status.trials_succeeded, "succeeded"),
+        (status.trials_running, "running"),
+        (status.trials_pending, "pending"),
+        (status.trials_failed, "failed"),
+        (status.trial_metrics_unavailable, "without a metric"),
+        (status.trials_killed, "killed"),
+    ];
+    let counts: Vec<String> = counts
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, what)| format!("{count} {what}"))
+        .collect();
+    if counts.is_empty() {
+        "no trials".into()
+    } else {
+        counts.join(", ")
+    }
+}
+
+/// A parameter's possible values, in words.
+pub fn space(parameter: &Parameter) -> String {
+    let space = &parameter.feasible_space;
+    if !space.list.is_empty() {
+        return format!("one of {}", space.list.join(", "));
+    }
+    let step = if space.step.is_empty() {
+        String::new()
+    } else {
+        format!(" in steps of {}", space.step)
+    };
+    let distribution = space.distribution.map_or(String::new(), |distribution| {
+        format!(", {}", word(&distribution))
+    });
+    format!(
+        "{} from {} to {}{step}{distribution}",
+        word(&parameter.parameter_type),
+        space.min,
+        space.max
+    )
+}
+
+fn trial(trial: &Trial, facts: Vec<Vec<String>>) -> anyhow::Result<()> {
+    output::table("", &facts)?;
+    section(
+        "Parameters",
+        trial
+            .spec
+            .parameter_assignments
+            .iter()
+            .map(|found| vec![found.name.clone(), found.value.clone()])
+            .collect(),
+    )?;
+    let metrics = trial
+        .observation()
+        .into_iter()
+        .flat_map(|observation| &observation.metrics);
+    let row = |found: &proa_api::katib::Metric| {
+        vec![
+            found.name.clone(),
+            format!("min {}", found.min),
+            format!("max {}", found.max),
+            format!("latest {}", found.latest),
+        ]
+    };
+    section("Metrics", metrics.map(row).collect())?;
+    conditions(&trial.status.clone().unwrap_or_default().conditions)
+}
+
+fn other(mut object: Object, facts: Vec<Vec<String>>) -> anyhow::Result<()> {
+    output::table("", &facts)?;
+    if object.kind.kind == "Secret" {
+        let values = object
+            .stored
+            .data
+            .get_mut("data")
+            .and_then(Value::as_object_mut)
+            .into_iter()
+            .flatten();
+        values.for_each(|(_, value)| *value = "hidden".into());
+    }
+    outln!()?;
+    output::object(&object.stored.data, Format::Yaml)
+}
+
+fn conditions(conditions: &Conditions) -> anyhow::Result<()> {
+    let row = |found: &proa_api::katib::Condition| {
+        vec![
+            time(found.last_transition_time.as_ref()),
+            found.r#type.clone(),
+            found.status.clone(),
+            found.reason.clone(),
+            found.message.clone(),
+        ]
+    };
+    section("Conditions", conditions.0.iter().map(row).collect())
+}
+
+fn section(title: &str, rows: Vec<Vec<String>>) -> anyhow::Result<()> {
+    if !rows.is_empty() {
+        outln!("\n{title}:")?;
+        output::table("  ", &rows)?;
+    }
+    Ok(())
+}
+
+fn fact(name: &str, value: impl Into<String>) -> Vec<String> {
+    vec![format!("{name}:"), value.into()]
+}
+
+fn time(time: Option<&Time>) -> String {
+    time.map_or(String::new(), |Time(time)| time.to_string())
+}
+
+/// A choice as a manifest spells it.
+fn word(choice: &impl serde::Serialize) -> String {
+    serde_json::json!(choice)
+        .as_str()
+        .unwrap_or_default()
+        .to_owned()
+}

@@ -1,0 +1,71 @@
+//! `proa example`.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::Context;
+use proa_api::choices;
+
+use crate::exit::bad_input;
+use crate::output;
+
+struct Example {
+    name: &'static str,
+    about: &'static str,
+    files: &'static [(&'static str, &'static str)],
+}
+
+macro_rules! example {
+    ($name:literal, $about:literal, $($file:literal),*) => {
+        Example { name: $name, about: $about, files: &[$(($file, include_str!(concat!("../../../../examples/", $name, "/", $file)))),*] }
+    };
+}
+
+const EXAMPLES: [Example; 2] = [
+    example!(
+        "digits",
+        "Tunes a scikit-learn classifier on handwritten digits",
+        "experiment.yaml",
+        "train.py"
+    ),
+    example!(
+        "custom-collector",
+        "Reports metrics from a second container, over gRPC",
+        "experiment.yaml",
+        "train.py",
+        "collect.py"
+    ),
+];
+
+pub fn run(name: Option<&str>) -> anyhow::Result<()> {
+    let Some(name) = name else {
+        return Ok(output::table(
+            "",
+            &EXAMPLES.map(|example| vec![example.name.into(), example.about.into()]),
+        )?);
+    };
+    let Some(example) = EXAMPLES.iter().find(|example| example.name == name) else {
+        return Err(bad_input(
+            format!("there is no example `{name}`"),
+            choices(name, EXAMPLES.map(|example| example.name)),
+        ));
+    };
+    let folder = Path::new(name);
+    if folder.exists() {
+        return Err(bad_input(
+            format!("`{name}` already exists here"),
+            "move it, or run this in another folder",
+        ));
+    }
+    fs::create_dir(folder)
+        .and_then(|()| {
+            example
+                .files
+                .iter()
+                .try_for_each(|(file, text)| fs::write(folder.join(file), text))
+        })
+        .with_context(|| format!("cannot write {name}/"))?;
+    Ok(outln!(
+        "wrote {name}/; to run it:\n  cd {name} && proa run experiment.yaml"
+    )?)
+}

@@ -1,0 +1,272 @@
+//! `proa logs`, and the end of a log for other commands to show.
+
+use std::collections::HashSet;
+use std::io::{self, Write};
+use std::time::Duration;
+
+use clap::Args;
+use futures::AsyncBufReadExt;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{ListParams, LogParams};
+use kube::{Api, ResourceExt};
+use proa_api::katib::{Experiment, Trial};
+use proa_control::is_status;
+
+use crate::cli::{Scope, Target};
+use crate::client::{Engine, again_if_cut, is_cut};
+use crate::exit::bad_input;
+use crate::follow::{ending, pod_selector};
+use crate::home::Home;
+use crate::objects::{self, Object};
+use crate::{output, protocol};
+
+/// How much of a failing log is shown.
+const LAST_LINES: usize = 20;
+const MOST_LINE_LENGTH: usize = 400;
+
+#[derive(Args)]
+pub struct Logs {
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+#[derive(Args, Default)]
+pub struct Reading {
+    /// Keep printing until the work ends
+    #[arg(short, long)]
+    pub follow: bool,
+    /// [default: a trial's primary container, or else the first]
+    #[arg(short, long)]
+    pub container: Option<String>,
+    /// Only this many lines from the end
+    #[arg(long, value_name = "LINES")]
+    pub tail: Option<u32>,
+}
+
+impl Logs {
+    pub async fn run(self, home: Home) -> anyhow::Result<()> {
+        let engine = Engine::start(home).await?;
+        let mut object = self.target.find_work(&engine).await?;
+        if object.kind.kind == "Experiment" {
+            let experiment: Experiment = object.typed()?;
+            let status = experiment.status.clone().unwrap_or_default();
+            let others = [
+                status.running_trial_list,
+                status.failed_trial_list,
+                status.metrics_unavailable_trial_list,
+                status.pending_trial_list,
+            ];
+            let name = experiment
+                .best()
+                .map(|best| &best.best_trial_name)
+                .or_else(|| others.iter().find_map(|names| names.first()));
+            let name = name.ok_or_else(|| {
+                bad_input(
+                    "the Experiment has no trial to show",
+                    "`proa get trials` lists them",
+                )
+            })?;
+            object = objects::find(
+                &engine,
+                Some(objects::kind("trial")?),
+                name,
+                &Scope {
+                    namespace: experiment.namespace(),
+                },
+            )
+            .await?;
+            note!("{}", object.title());
+        }
+        copy(&engine, &object, &self.reading, &mut io::stdout()).await
+    }
+}
+
+/// The last lines that the work printed, safe to show on a terminal.
+pub async fn last_lines(engine: &Engine, object: &Object) -> anyhow::Result<Vec<String>> {
+    let mut end = End(Vec::new());
+    copy(
+        engine,
+        object,
+        &Reading {
+            tail: Some(LAST_LINES as u32),
+            ..Reading::default()
+        },
+        &mut end,
+    )
+    .await?;
+    let text = String::from_utf8_lossy(&end.0);
+    // Of a progress bar, only its last state.
+    let shown = |line: &str| {
+        output::plain(
+            line.rsplit('\r')
+                .find(|part| !part.is_empty())
+                .unwrap_or_default(),
+        )
+    };
+    let lines: Vec<String> = text
+        .lines()
+        .map(|line| console::truncate_str(&shown(line), MOST_LINE_LENGTH, "…").into_owned())
+        .collect();
+    Ok(lines[lines.len().saturating_sub(LAST_LINES)..].to_vec())
+}
+
+/// Keeps the end of what is written to it: one line may be gigabytes long.
+struct End(Vec<u8>);
+
+impl Write for End {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.extend_from_slice(bytes);
+        self.0.drain(..self.0.len().saturating_sub(1 << 16));
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Writes the log of each of the work's Pods, oldest first.
+pub async fn copy(
+    engine: &Engine,
+    object: &Object,
+    reading: &Reading,
+    out: &mut impl Write,
+) -> anyhow::Result<()> {
+    let trial: Option<Trial> = (object.kind.kind == "Trial")
+        .then(|| object.typed())
+        .transpose()?;
+    let container = reading.container.as_ref().or(trial
+        .as_ref()
+        .map(|trial| &trial.spec.primary_container_name));
+    let api = Api::<Pod>::namespaced(
+        engine.kube.clone(),
+        &object.stored.namespace().unwrap_or_default(),
+    );
+    let selector = pod_selector(object).unwrap_or_default();
+    let (mut shown, mut has_printed) = (HashSet::new(), false);
+    loop {
+        let has_ended = object
+            .read_again(engine)
+            .await?
+            .is_none_or(|now| ending(&now).is_some());
+        let pods = again_if_cut(|| pods(engine, &api, trial.as_ref(), &selector)).await?;
+        for pod in pods.iter().filter(|pod| shown.insert(pod.uid())) {
+            if pods.len() > 1 || has_printed {
+                writeln!(out, "==> {} <==", pod.name_any())?;
+            }
+            let first = || Some(pod.spec.as_ref()?.containers.first()?.name.clone());
+            let container = container.cloned().or_else(first);
+            let params = LogParams {
+                container,
+                follow: reading.follow,
+                tail_lines: reading.tail.map(i64::from),
+                ..LogParams::default()
+            };
+            match copy_pod(&api, &pod.name_any(), params, out).await? {
+                Ok(()) => has_printed = true,
+                Err(error) if reading.container.is_some() && is_status(&error, 400) => {
+                    return Err(error.into());
+                }
+                // It has gone, or never started.
+                Err(kube::Error::Api(_)) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        if has_ended || !reading.follow {
+            break;
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    match trial.filter(|_| !has_printed) {
+        Some(trial) => copy_kept(engine, &trial, reading, out).await,
+        None => Ok(()),
+    }
+}
+
+async fn pods(
+    engine: &Engine,
+    api: &Api<Pod>,
+    trial: Option<&Trial>,
+    selector: &ListParams,
+) -> kube::Result<Vec<Pod>> {
+    if let Some(trial) = trial {
+        return proa_tuning::primary_pods(&engine.kube, trial).await;
+    }
+    let mut pods = api.list(selector).await?.items;
+    pods.sort_by_key(Pod::creation_timestamp);
+    Ok(pods)
+}
+
+/// If the engine restarts, goes on from the same byte; or, after `--tail`, from the end.
+async fn copy_pod(
+    api: &Api<Pod>,
+    name: &str,
+    mut params: LogParams,
+    out: &mut impl Write,
+) -> io::Result<kube::Result<()>> {
+    let mut written = 0;
+    loop {
+        let mut to_skip = if params.tail_lines.is_some() {
+            0
+        } else {
+            written
+        };
+        let mut stream = match api.log_stream(name, &params).await {
+            Ok(stream) => Box::pin(stream),
+            Err(error) if is_cut(&error) => continue,
+            Err(error) => return Ok(Err(error)),
+        };
+        let cause = loop {
+            let chunk = match stream.fill_buf().await {
+                Ok([]) => return Ok(Ok(())),
+                Ok(chunk) => chunk,
+                Err(cause) => break cause,
+            };
+            let (length, skipped) = (chunk.len(), to_skip.min(chunk.len()));
+            out.write_all(&chunk[skipped..])?;
+            out.flush()?;
+            (to_skip, written) = (to_skip - skipped, written + length - skipped);
+            stream.consume_unpin(length);
+        };
+        if !params.follow {
+            return Err(cause);
+        }
+        params.tail_lines = params
+            .tail_lines
+            .map(|lines| if written > 0 { 0 } else { lines });
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+}
+
+async fn copy_kept(
+    engine: &Engine,
+    trial: &Trial,
+    reading: &Reading,
+    out: &mut impl Write,
+) -> anyhow::Result<()> {
+    let log = engine
+        .get_bytes(&format!(
+            "{}/{}",
+            protocol::KEPT_LOGS,
+            trial.uid().unwrap_or_default()
+        ))
+        .await?;
+    if trial.phase().is_finished()
+        && reading
+            .container
+            .as_ref()
+            .is_some_and(|name| *name != trial.spec.primary_container_name)
+    {
+        return Err(bad_input(
+            "the trial's Pods have gone, and only one log was kept",
+            "drop `-c`, or set `retain: true` in the template",
+        ));
+    }
+    let lines = log
+        .split_inclusive(|byte| *byte == b'\n')
+        .rev()
+        .take(reading.tail.map_or(usize::MAX, |lines| lines as usize));
+    Ok(out.write_all(&log[log.len() - lines.map(<[u8]>::len).sum::<usize>()..])?)
+}

@@ -1,0 +1,14 @@
+//! One module for each command, or for a few that are small.
+
+pub mod access;
+pub mod apply;
+pub mod cancel;
+pub mod check;
+pub mod delete;
+pub mod describe;
+pub mod example;
+pub mod get;
+pub mod logs;
+pub mod run;
+mod shorthand;
+pub mod tune;

@@ -1,0 +1,168 @@
+//! `proa run` and `proa watch`.
+
+use std::path::PathBuf;
+use std::pin::pin;
+
+use kube::ResourceExt;
+use kube::api::PostParams;
+use proa_api::keys;
+use proa_control::is_status;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::apply::{self, is_work};
+use super::cancel::cancel;
+use crate::cli::{Format, Start, Target};
+use crate::client::{Engine, again_if_cut};
+use crate::exit::{Exit, bad_input};
+use crate::follow::follow;
+use crate::home::Home;
+use crate::manifests::Manifest;
+use crate::objects::{self, Object};
+use crate::output;
+
+/// Marks an object as this command's, for when the engine dies before it answers.
+const SUBMISSION: &str = "cli.proa.dev/submission";
+/// The longest name of an Experiment, and short enough for the other kinds.
+const MOST_NAME_LENGTH: usize = 40;
+
+pub async fn files(home: Home, files: &[PathBuf], start: &Start) -> anyhow::Result<()> {
+    let manifests = apply::prepare(&home, files, &start.scope, start.fit).await?;
+    if !manifests.iter().any(is_work) {
+        return Err(bad_input(
+            "the files hold nothing that runs",
+            "name an Experiment, Job or Pod too, or use `proa apply`",
+        ));
+    }
+    run(&Engine::start(home).await?, &manifests, start).await
+}
+
+/// Starts manifests that have been checked.
+pub async fn run(engine: &Engine, manifests: &[Manifest], start: &Start) -> anyhow::Result<()> {
+    let (work, support): (Vec<_>, Vec<_>) =
+        manifests.iter().partition(|manifest| is_work(manifest));
+    for manifest in support {
+        apply::apply(engine, manifest).await?;
+    }
+    // If the server refuses one, none may have started.
+    for manifest in work.iter().skip(1) {
+        submit(engine, manifest, start.fit, true).await?;
+    }
+    let mut interrupts = signal(SignalKind::interrupt())?;
+    let mut started = Vec::new();
+    for manifest in work {
+        let object = submit(engine, manifest, start.fit, false).await?;
+        note!("{} started", object.arguments());
+        started.push(object);
+    }
+    if start.detach {
+        return match start.output {
+            Some(format) => print(&started, format),
+            None => Ok(started
+                .iter()
+                .try_for_each(|object| outln!("{}", object.title()))?),
+        };
+    }
+    let mut following = pin!(follow_all(engine, &started, start.output));
+    tokio::select! {
+        result = &mut following => return result,
+        _ = interrupts.recv() => note!("\ncancelling; press Ctrl-C again to leave without waiting"),
+    }
+    for object in &started {
+        cancel(engine, object).await?;
+    }
+    tokio::select! {
+        result = following => result,
+        _ = interrupts.recv() => Err(Exit::Failed.into()),
+    }
+}
+
+pub async fn watch(home: Home, target: &Target, format: Option<Format>) -> anyhow::Result<()> {
+    let engine = Engine::start(home).await?;
+    follow_all(&engine, &[target.find_work(&engine).await?], format).await
+}
+
+/// Creates a new object, under a suffixed name if its own is taken.
+async fn submit(
+    engine: &Engine,
+    manifest: &Manifest,
+    fit: bool,
+    dry_run: bool,
+) -> anyhow::Result<Object> {
+    let mut object = apply::fresh(manifest)?;
+    let mark = hex::encode(rand::random::<[u8; 8]>());
+    object.annotations_mut().remove(keys::CANCEL);
+    object
+        .annotations_mut()
+        .insert(SUBMISSION.into(), mark.clone());
+    if fit {
+        object
+            .annotations_mut()
+            .insert(keys::FIT.into(), "true".into());
+    }
+    let base = object.name_any();
+    if object.metadata.generate_name.take().is_some() && manifest.name().is_empty() {
+        object.metadata.name = Some(suffixed(&base));
+    }
+    let api = objects::api(engine, manifest.kind, Some(manifest.namespace()));
+    let params = PostParams {
+        dry_run,
+        ..PostParams::default()
+    };
+    loop {
+        let name = object.name_any();
+        let stored =
+            match again_if_cut(|| apply::create(engine, manifest, object.clone(), &params)).await {
+                Err(error) if is_status(&error, 409) => again_if_cut(|| api.get_opt(&name)).await?,
+                created => Some(created?),
+            };
+        match stored.filter(|stored| stored.annotations().get(SUBMISSION) == Some(&mark)) {
+            Some(stored) => {
+                return Ok(Object {
+                    kind: manifest.kind,
+                    stored,
+                });
+            }
+            None => object.metadata.name = Some(suffixed(&base)),
+        }
+    }
+}
+
+fn suffixed(name: &str) -> String {
+    let suffix = format!("-{:05x}", rand::random_range(0..1 << 20));
+    name[..name.floor_char_boundary(MOST_NAME_LENGTH - suffix.len())]
+        .trim_end_matches(['-', '.'])
+        .to_owned()
+        + &suffix
+}
+
+async fn follow_all(
+    engine: &Engine,
+    objects: &[Object],
+    format: Option<Format>,
+) -> anyhow::Result<()> {
+    let (mut ended, mut all_succeeded) = (Vec::new(), true);
+    for object in objects {
+        let (last, succeeded) = follow(engine, object, format.is_none()).await?;
+        all_succeeded &= succeeded;
+        ended.push(last);
+    }
+    if let Some(format) = format {
+        print(&ended, format)?;
+    }
+    if all_succeeded {
+        Ok(())
+    } else {
+        Err(Exit::Failed.into())
+    }
+}
+
+fn print(objects: &[Object], format: Format) -> anyhow::Result<()> {
+    if let [only] = objects {
+        return output::object(&only.stored, format);
+    }
+    let mut list = output::List::new(format);
+    objects
+        .iter()
+        .try_for_each(|object| list.push(&object.stored))?;
+    list.end()
+}

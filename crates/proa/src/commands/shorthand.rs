@@ -1,0 +1,175 @@
+//! The shorthand of `proa tune`: `-p NAME=VALUES`, and `{NAME}` in a command.
+
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use proa_api::katib::{Distribution, FeasibleSpace, Parameter, ParameterType};
+use regex::{Captures, Regex};
+
+pub const FORMS: &str = "write `lr=log:1e-4..1e-1`, `x=-5.0..5.0`, `depth=2..10`, `drop=0.1..0.5:0.1` or `opt=sgd,adam`";
+
+fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("a fixed pattern")
+}
+
+/// Whether the numbers make sense is for the Experiment's own checks.
+pub fn parameter(text: &str) -> Result<Parameter, &'static str> {
+    static NAME: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[A-Za-z_][\w.-]*$"));
+    static RANGE: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(r"^((?i)log:)?([^:]*?[^:.])\.\.([^:.][^:]*|\.\d[^:]*)(?::(.+))?$")
+    });
+    static LIKE_A_RANGE: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"^(?i)log:|\d\s*\.\.|\.\.\s*[-+]?\d"));
+
+    let (name, values) = text.split_once('=').ok_or("there is no `=`")?;
+    let (name, values) = (name.trim(), values.trim());
+    if !NAME.is_match(name) {
+        return Err("a name is made of letters, digits, `_`, `-` and `.`");
+    }
+    let (kind, feasible_space) = if LIKE_A_RANGE.is_match(values) {
+        let found = RANGE
+            .captures(values)
+            .filter(|_| !values.contains("..."))
+            .ok_or("a range is `MIN..MAX`")?;
+        let [min, max, step] = [2, 3, 4].map(|group| {
+            found
+                .get(group)
+                .map_or("", |text| text.as_str())
+                .trim()
+                .to_owned()
+        });
+        let is_int = [&min, &max, &step]
+            .iter()
+            .all(|text| text.is_empty() || text.parse::<i128>().is_ok());
+        let distribution = found.get(1).map(|_| Distribution::LogUniform);
+        (
+            if is_int {
+                ParameterType::Int
+            } else {
+                ParameterType::Double
+            },
+            FeasibleSpace {
+                min,
+                max,
+                step,
+                distribution,
+                list: Vec::new(),
+            },
+        )
+    } else {
+        let list = values
+            .split(',')
+            .map(str::trim)
+            .filter(|value| !value.is_empty())
+            .map(str::to_owned)
+            .collect();
+        (
+            ParameterType::Categorical,
+            FeasibleSpace {
+                list,
+                ..FeasibleSpace::default()
+            },
+        )
+    };
+    Ok(Parameter {
+        name: name.into(),
+        parameter_type: Some(kind),
+        feasible_space,
+    })
+}
+
+/// A command as a Job's template holds it.
+#[derive(Debug, Default)]
+pub struct Command {
+    pub words: Vec<String>,
+    pub used: BTreeSet<String>,
+    /// Names in braces that are no parameter's, and whether each was all of an argument's value.
+    pub undeclared: Vec<(String, bool)>,
+}
+
+pub fn command(words: &[String], parameters: &[Parameter]) -> Command {
+    static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(r"\$[$(]|\$\{[^{}]*\}|\{\{([A-Za-z_][\w.-]*)\}\}|\{([A-Za-z_][\w.-]*)\}")
+    });
+    static WHOLE_VALUE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^([\w.+-]+=)?\{[\w.-]+\}$"));
+
+    let is_declared = |name: &str| parameters.iter().any(|parameter| parameter.name == name);
+    let mut command = Command::default();
+    for word in words {
+        let template = TOKEN.replace_all(word, |found: &Captures<'_>| {
+            match (&found[0], found.get(1), found.get(2)) {
+                // Kubernetes would expand these, and the words must arrive as they were typed.
+                ("$$", ..) => "$$$$".into(),
+                ("$(", ..) => "$$(".into(),
+                (_, Some(name), _) if is_declared(name.as_str()) => {
+                    format!("{{{}}}", name.as_str())
+                }
+                (_, _, Some(name)) if is_declared(name.as_str()) => {
+                    command.used.insert(name.as_str().into());
+                    format!("${{trialParameters.{}}}", name.as_str())
+                }
+                (text, _, name) => {
+                    command.undeclared.extend(
+                        name.map(|name| (name.as_str().into(), WHOLE_VALUE.is_match(word))),
+                    );
+                    text.to_owned()
+                }
+            }
+        });
+        command.words.push(template.into_owned());
+    }
+    command
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::commands::describe::space;
+
+    #[test]
+    fn values_are_read_by_their_spelling() {
+        for (text, expected) in [
+            (
+                "lr=log:1e-4..1e-1",
+                Ok("double from 1e-4 to 1e-1, logUniform"),
+            ),
+            ("x=-5.0..5.0", Ok("double from -5.0 to 5.0")),
+            ("x = -5 .. -1", Ok("int from -5 to -1")),
+            ("n=LOG:1..1024", Ok("int from 1 to 1024, logUniform")),
+            ("d=0..1:0.25", Ok("double from 0 to 1 in steps of 0.25")),
+            ("opt=sgd, adam,", Ok("one of sgd, adam")),
+            ("data=../a,../b", Ok("one of ../a, ../b")),
+            ("x=1...5", Err("a range is `MIN..MAX`")),
+            ("x=1..", Err("a range is `MIN..MAX`")),
+            ("x=log:1,2", Err("a range is `MIN..MAX`")),
+            ("x", Err("there is no `=`")),
+        ] {
+            assert_eq!(
+                parameter(text)
+                    .map(|found| space(&found))
+                    .as_deref()
+                    .map_err(|error| *error),
+                expected,
+                "{text}"
+            );
+        }
+    }
+
+    #[test]
+    fn only_declared_names_are_placeholders() {
+        let words = ["--x={x}", "echo ${x} $$ $(date) {{x}} {print}", "--y={y}"].map(String::from);
+        let command = command(&words, &[parameter("x=1..2").unwrap()]);
+        assert_eq!(
+            command.words,
+            [
+                "--x=${trialParameters.x}",
+                "echo ${x} $$$$ $$(date) {x} {print}",
+                "--y={y}"
+            ]
+        );
+        assert_eq!(
+            command.undeclared,
+            [("print".into(), false), ("y".into(), true)]
+        );
+    }
+}

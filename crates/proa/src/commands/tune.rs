@@ -1,0 +1,276 @@
+//! `proa tune`: writes the Experiment that a command line stands for, and runs it.
+
+use std::path::Path;
+
+use clap::{ArgGroup, Args};
+use k8s_openapi::api::core::v1::Node;
+use kube::Api;
+use proa_api::katib::{self, Parameter};
+use proa_api::{FieldPath, Problems, Severity, choices, keys};
+use proa_node::{Caller, Site};
+use proa_tuning::StoredTemplate;
+use serde_json::{Value, json};
+
+use super::{describe, run, shorthand};
+use crate::cli::{Format, Start};
+use crate::client::Engine;
+use crate::exit::{Exit, bad_input};
+use crate::home::Home;
+use crate::manifests::{Here, Manifest};
+use crate::{objects, output};
+
+const DEFAULT_TRIALS: u64 = 30;
+const CONTAINER: &str = "train";
+/// Not pulled here. It is the name under which `proa.toml` can give trials packages.
+const IMAGE: &str = "python:3";
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("objective").required(true))]
+#[command(
+    after_help = "The command prints its result as `METRIC=0.93`.\n\nExample:\n  \
+    proa tune --minimize loss -p lr=log:1e-4..1e-1 -p depth=2..10 -- python3 train.py --lr {lr} --depth {depth}"
+)]
+pub struct Tune {
+    /// Seek the lowest value of this metric
+    #[arg(long, value_name = "METRIC", group = "objective")]
+    minimize: Option<String>,
+    /// Seek the highest value of this metric
+    #[arg(long, value_name = "METRIC", group = "objective")]
+    maximize: Option<String>,
+    /// `lr=log:1e-4..1e-1`, `x=-5.0..5.0`, `depth=2..10` (whole numbers), `drop=0.1..0.5:0.1` or `opt=sgd,adam`
+    #[arg(short, long = "parameter", value_name = "NAME=VALUES", required = true)]
+    parameters: Vec<String>,
+    /// [default: 30, or every point of a smaller space or a grid]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(1..))]
+    trials: Option<i32>,
+    /// Trials at a time
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(i32).range(1..))]
+    parallel: i32,
+    /// `multivariate-tpe`, `tpe`, `random` or `grid`
+    #[arg(long, value_name = "NAME", default_value = "multivariate-tpe")]
+    algorithm: String,
+    /// Makes the search repeatable
+    #[arg(long)]
+    seed: Option<u64>,
+    /// GPUs for each trial
+    #[arg(long, value_name = "N")]
+    gpus: Option<u32>,
+    /// Print the Experiment, and start nothing
+    #[arg(long, conflicts_with = "detach")]
+    dry_run: bool,
+    #[command(flatten)]
+    start: Start,
+    /// The program and its arguments, with `{NAME}` where a value goes
+    #[arg(last = true, required = true)]
+    command: Vec<String>,
+}
+
+impl Tune {
+    pub async fn run(self, home: Home) -> anyhow::Result<()> {
+        let read = |text: &String| {
+            shorthand::parameter(text)
+                .map_err(|why| bad_input(format!("-p {text}: {why}"), shorthand::FORMS))
+        };
+        let parameters: Vec<Parameter> =
+            self.parameters.iter().map(read).collect::<Result<_, _>>()?;
+        let command = shorthand::command(&self.command, &parameters);
+        let written = self.experiment(&parameters, &command);
+
+        let site = Site::new(home.path(), &Caller::current()?, self.start.fit)?;
+        let mut manifest = Manifest::new(
+            objects::kind("Experiment")?,
+            written.clone(),
+            None,
+            &self.start.scope,
+        );
+        // What is printed may be meant for a cluster.
+        let severity = if self.dry_run {
+            Severity::Warning
+        } else {
+            Severity::Error
+        };
+        manifest.check(
+            StoredTemplate::Missing,
+            Here {
+                site: &site,
+                severity,
+            },
+        );
+        let problems = self.reword(&manifest.problems, &parameters, &command);
+        problems
+            .iter()
+            .for_each(|problem| output::problem(&self.place(&problem.field), problem));
+        if problems.has_errors() {
+            return Err(Exit::Refused.into());
+        }
+        if self.dry_run {
+            return output::object(&written, self.start.output.unwrap_or(Format::Yaml));
+        }
+        for parameter in &parameters {
+            note!(
+                "{}: {}",
+                parameter.name,
+                output::plain(&describe::space(parameter))
+            );
+        }
+        let engine = Engine::start(home).await?;
+        if self.gpus.is_none() && has_gpus(&engine).await {
+            note!("trials see none of this machine's GPUs; add `--gpus 1` to give each its own");
+        }
+        run::run(&engine, &[manifest], &self.start).await
+    }
+
+    fn experiment(&self, parameters: &[Parameter], command: &shorthand::Command) -> Value {
+        let direction = if self.maximize.is_some() {
+            "maximize"
+        } else {
+            "minimize"
+        };
+        let size = proa_search::Space::new(parameters, &FieldPath::root(), &mut Problems::new())
+            .and_then(|space| space.size());
+        let default_trials = match size {
+            Some(size) if size < DEFAULT_TRIALS || self.algorithm.eq_ignore_ascii_case("grid") => {
+                size
+            }
+            _ => DEFAULT_TRIALS,
+        };
+        let trials = self
+            .trials
+            .unwrap_or(default_trials.try_into().unwrap_or(i32::MAX));
+        let mut algorithm = json!({"algorithmName": self.algorithm});
+        if let Some(seed) = self.seed {
+            algorithm["algorithmSettings"] =
+                json!([{"name": "random_state", "value": seed.to_string()}]);
+        }
+        let mut container = json!({"name": CONTAINER, "image": IMAGE, "command": command.words});
+        if let Some(gpus) = self.gpus.filter(|gpus| *gpus > 0) {
+            container["resources"] = json!({"limits": {keys::GPU: gpus.to_string()}});
+        }
+        let mut metadata =
+            json!({"name": name(&self.command), "namespace": self.start.scope.name()});
+        if self.start.fit {
+            metadata["annotations"] = json!({keys::FIT: "true"});
+        }
+        json!({
+            "apiVersion": katib::API_VERSION,
+            "kind": "Experiment",
+            "metadata": metadata,
+            "spec": {
+                "objective": {"type": direction, "objectiveMetricName": self.maximize.as_ref().or(self.minimize.as_ref())},
+                "algorithm": algorithm,
+                "maxTrialCount": trials,
+                "parallelTrialCount": self.parallel.min(trials),
+                "resumePolicy": "LongRunning",
+                "parameters": parameters,
+                "trialTemplate": {
+                    "retain": true,
+                    "primaryContainerName": CONTAINER,
+                    "trialParameters": command.used.iter().map(|name| json!({"name": name, "reference": name})).collect::<Value>(),
+                    "trialSpec": {
+                        "apiVersion": "batch/v1",
+                        "kind": "Job",
+                        "spec": {"backoffLimit": 0, "template": {"spec": {"restartPolicy": "Never", "containers": [container]}}},
+                    },
+                },
+            },
+        })
+    }
+
+    /// The Experiment's problems, with those about placeholders put in the command line's terms.
+    fn reword(
+        &self,
+        found: &Problems,
+        parameters: &[Parameter],
+        command: &shorthand::Command,
+    ) -> Problems {
+        let is_unused_parameter = |problem: &&proa_api::Problem| {
+            problem.severity == Severity::Warning && problem.field.to_string().ends_with("].name")
+        };
+        let mut problems: Problems = found
+            .iter()
+            .filter(|problem| !is_unused_parameter(problem))
+            .cloned()
+            .collect();
+        let mut has_unused = false;
+        for (index, Parameter { name, .. }) in parameters
+            .iter()
+            .enumerate()
+            .filter(|(_, found)| !command.used.contains(&found.name))
+        {
+            let at = FieldPath::of("spec.parameters").index(index);
+            problems.warn(
+                at,
+                "the command is never given this value",
+                format!("write `{{{name}}}` where it goes"),
+            );
+            has_unused = true;
+        }
+        // Braces inside a script may be the script's own.
+        for (name, is_whole_value) in &command.undeclared {
+            let severity = if *is_whole_value || has_unused {
+                Severity::Error
+            } else {
+                Severity::Warning
+            };
+            let help = format!(
+                "{}, or declare it with `-p {name}=…`",
+                choices(name, parameters.iter().map(|found| found.name.as_str()))
+                    .trim_end_matches('?')
+            );
+            problems.add(
+                severity,
+                FieldPath::of("spec.trialTemplate"),
+                format!("`{{{name}}}` is not a parameter"),
+                help,
+            );
+        }
+        problems
+    }
+
+    /// The part of the command line that a field came from.
+    fn place(&self, field: &FieldPath) -> String {
+        let is_under = |path: &str| field.starts_with(&FieldPath::of(path));
+        let parameter = (0..self.parameters.len())
+            .find(|index| field.starts_with(&FieldPath::of("spec.parameters").index(*index)));
+        match parameter {
+            Some(index) => format!("-p {}", self.parameters[index]),
+            None if is_under("spec.algorithm") => "--algorithm".into(),
+            None if is_under("spec.parallelTrialCount") => "--parallel".into(),
+            None if is_under("spec.objective") => "the metric".into(),
+            None if is_under("spec.trialTemplate") => "the command".into(),
+            None => field.to_string(),
+        }
+    }
+}
+
+/// The name of the script, such as `train` for `python3 train.py`.
+fn name(command: &[String]) -> String {
+    let is_script = |word: &&String| {
+        Path::new(word)
+            .extension()
+            .is_some_and(|found| ["py", "sh", "R", "jl"].iter().any(|known| found == *known))
+    };
+    let stem = command
+        .iter()
+        .find(is_script)
+        .and_then(|word| Path::new(word).file_stem()?.to_str())
+        .unwrap_or_default();
+    let name = stem.to_ascii_lowercase().replace(['_', '.'], "-");
+    let is_fit = name.len() <= 30
+        && name.starts_with(char::is_alphabetic)
+        && proa_api::metadata::is_dns_label(&name);
+    if is_fit { name } else { "tune".into() }
+}
+
+async fn has_gpus(engine: &Engine) -> bool {
+    let node = Api::<Node>::all(engine.kube.clone())
+        .get(proa_node::NODE_NAME)
+        .await;
+    let allocatable = node
+        .ok()
+        .and_then(|node| node.status?.allocatable)
+        .unwrap_or_default();
+    proa_api::resources::amounts(&allocatable)
+        .get(keys::GPU)
+        .is_some_and(|count| *count > 0)
+}

@@ -1,0 +1,102 @@
+//! Closes the TCP listener to whoever lacks the token, and to pages from elsewhere.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::middleware::{self, Next};
+use axum::response::Response;
+use http::uri::Authority;
+use http::{StatusCode, header};
+use subtle::ConstantTimeEq;
+
+use super::routes::failure;
+use crate::protocol::Entrance;
+
+struct Guard {
+    token: String,
+    is_loopback: bool,
+}
+
+pub fn guard(routes: Router, entrance: &Entrance, bound: SocketAddr) -> Router {
+    let guard = Arc::new(Guard {
+        token: entrance.token.clone(),
+        is_loopback: bound.ip().is_loopback(),
+    });
+    // Routing comes after the guard, which may take the token off the path.
+    Router::new()
+        .fallback_service(routes)
+        .layer(middleware::from_fn_with_state(guard, admit))
+}
+
+async fn admit(State(guard): State<Arc<Guard>>, mut request: Request, next: Next) -> Response {
+    match guard.check(&mut request) {
+        Ok(()) => next.run(request).await,
+        Err((code, message)) => failure(code, message),
+    }
+}
+
+impl Guard {
+    fn check(&self, request: &mut Request) -> Result<(), (StatusCode, &'static str)> {
+        let text = |name| {
+            request
+                .headers()
+                .get(name)
+                .map(|value| value.to_str().unwrap_or_default())
+        };
+        let host = text(header::HOST).unwrap_or_default();
+        if self.is_loopback && !is_local(host) {
+            return Err((
+                StatusCode::FORBIDDEN,
+                "call this engine as `localhost` or by its IP address",
+            ));
+        }
+        if text(header::ORIGIN).is_some_and(|origin| {
+            origin
+                .split_once("://")
+                .is_none_or(|(_, from)| from != host)
+        }) {
+            return Err((
+                StatusCode::FORBIDDEN,
+                "requests from other origins are refused",
+            ));
+        }
+        let bearer = text(header::AUTHORIZATION).and_then(|value| value.split_once(' '));
+        let has_bearer = bearer.is_some_and(|(scheme, token)| {
+            scheme.eq_ignore_ascii_case("bearer") && self.accepts(token)
+        });
+        let target = request
+            .uri()
+            .path_and_query()
+            .map_or("", |target| target.as_str());
+        let prefixed = target
+            .strip_prefix("/t/")
+            .and_then(|rest| rest.split_once('/'))
+            .filter(|(token, _)| self.accepts(token));
+        match prefixed.and_then(|(_, rest)| format!("/{rest}").parse().ok()) {
+            Some(uri) => *request.uri_mut() = uri,
+            None if has_bearer => {}
+            None => {
+                return Err((
+                    StatusCode::UNAUTHORIZED,
+                    "a token is needed; use `proa kubeconfig` or `proa url`",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn accepts(&self, token: &str) -> bool {
+        token.as_bytes().ct_eq(self.token.as_bytes()).into()
+    }
+}
+
+/// Any other name may be one that a web page has pointed at this machine.
+fn is_local(host: &str) -> bool {
+    host.parse::<Authority>().is_ok_and(|authority| {
+        let name = authority.host();
+        name.eq_ignore_ascii_case("localhost")
+            || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+    })
+}

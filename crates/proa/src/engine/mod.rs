@@ -1,0 +1,251 @@
+//! The engine: the API server, the controllers, the scheduler and the node, in one process.
+//!
+//! Invariants:
+//! - One engine holds a state directory, under a file lock.
+//! - It may be killed at any moment, so stopping needs no more than exiting.
+//! - If any part ends, the engine ends, and the next command starts a whole one.
+
+mod access;
+mod admission;
+mod guard;
+mod listeners;
+mod routes;
+
+use std::fs::{self, File};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use proa_apiserver::{ApiServer, Hooks};
+use proa_control::Watches;
+use proa_node::{Caller, Node};
+use proa_records::Records;
+use proa_scheduler::Scheduler;
+use proa_tuning::Tuning;
+use prometheus_client::registry::Registry;
+use tokio::net::UnixListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+use crate::client::Engine;
+use crate::home::Home;
+use crate::protocol::{self, Entrance};
+use access::Access;
+use admission::Admission;
+use listeners::Clients;
+
+#[derive(Clone, Copy)]
+pub enum Mode {
+    Foreground {
+        listen: Option<SocketAddr>,
+    },
+    /// Exits after `idle` without work or clients.
+    Detached {
+        idle: Duration,
+    },
+}
+
+/// What the routes and the idle check can reach.
+struct Parts {
+    home: Home,
+    mode: Mode,
+    server: ApiServer,
+    node: Node,
+    tuning: Tuning,
+    records: Records,
+    registry: Registry,
+    entrance: Entrance,
+    clients: Clients,
+    stop: Notify,
+}
+
+impl Parts {
+    fn is_busy(&self) -> bool {
+        self.tuning.is_busy() || self.node.is_busy() || self.server.is_busy()
+    }
+}
+
+pub fn runtime() -> tokio::runtime::Builder {
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    runtime.worker_threads(std::env::var("TMP_W").map_or(2, |n| n.parse().unwrap()));
+    runtime
+}
+
+pub async fn run(home: Home, mode: Mode) -> anyhow::Result<()> {
+    home.create()?;
+    let (lock, listen) = match mode {
+        Mode::Foreground { listen } => (Some(take_over(&home).await?), listen),
+        Mode::Detached { .. } => (home.try_lock()?, None),
+    };
+    let Some(lock) = lock else {
+        return Ok(());
+    };
+    // Held until the process has gone, and with it every thread that could still write.
+    std::mem::forget(lock);
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .init();
+    let (mut interrupted, mut terminated) = (
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::terminate())?,
+    );
+
+    let mut tasks = JoinSet::new();
+    let parts = start(home, mode, listen, &mut tasks).await?;
+    tracing::info!(
+        "proa {} listens on {}",
+        env!("CARGO_PKG_VERSION"),
+        parts.entrance.address
+    );
+    tokio::select! {
+        ended = tasks.join_next() => {
+            let part: anyhow::Result<&str> = ended.expect("there are tasks").context("a part of the engine failed")?;
+            bail!("the engine's {} ended", part?);
+        }
+        () = parts.stop.notified() => {}
+        () = idle(&parts) => {}
+        _ = interrupted.recv() => {}
+        _ = terminated.recv() => {}
+    }
+    Ok(())
+}
+
+async fn start(
+    home: Home,
+    mode: Mode,
+    listen: Option<SocketAddr>,
+    tasks: &mut JoinSet<anyhow::Result<&'static str>>,
+) -> anyhow::Result<Arc<Parts>> {
+    let mut registry = Registry::default();
+    let server = ApiServer::open(&home.path().join("objects.db"), &mut registry)?;
+    let records = Records::open(&home.path().join("series.db"))?;
+    let access = Access::open(&home, listen).await?;
+    let admission = Admission::default();
+    let api = server.router(admission.hooks());
+    let client = proa_apiserver::client(api.clone());
+
+    let mut watches = Watches::new(client.clone());
+    let config = proa_node::Config {
+        home: home.path().into(),
+        shim: std::env::current_exe()?,
+        client: client.clone(),
+        records: records.clone(),
+        db_manager: access.db_manager.local_addr()?,
+    };
+    let (node, workloads) = Node::open(config, &mut watches)?;
+    let (tuning, controllers) = Tuning::new(client.clone(), records.clone(), &mut watches);
+    let options = proa_scheduler::Options {
+        fail_unplaceable: true,
+    };
+    let scheduler = Scheduler::new(client, &mut watches, &mut registry, options);
+    let callers = admission::sweep_callers(node.clone(), server.clone());
+    admission.connect(
+        node.clone(),
+        tuning.clone(),
+        proa_apiserver::client(server.router(Hooks::default())),
+    );
+    if let Mode::Foreground { .. } = mode {
+        node.set_default_caller(Caller::current()?).await?;
+    }
+
+    let (socket, _folder) = home.socket()?;
+    let _ = fs::remove_file(&socket);
+    let _ = fs::remove_file(home.stopped_marker());
+    let local = UnixListener::bind(&socket)
+        .with_context(|| format!("cannot listen on {}", socket.display()))?;
+
+    let (clients, stop, entrance) = (Clients::default(), Notify::new(), access.entrance);
+    let parts = Arc::new(Parts {
+        home,
+        mode,
+        server,
+        node,
+        tuning,
+        records,
+        registry,
+        entrance,
+        clients,
+        stop,
+    });
+    let api = routes::shared(parts.clone()).fallback_service(api);
+    let guarded = guard::guard(api.clone(), &parts.entrance, access.api.local_addr()?);
+    let private = routes::private(parts.clone()).fallback_service(api);
+    let (server, tuning) = (parts.server.clone(), parts.tuning.clone());
+
+    tasks.spawn(named("watches", watches.run()));
+    tasks.spawn(named("node", workloads));
+    tasks.spawn(named("tuning controller", controllers));
+    tasks.spawn(named("scheduler", scheduler.run()));
+    tasks.spawn(named("caller sweep", callers));
+    tasks.spawn(named("API server", async move { server.run().await }));
+    tasks.spawn(named(
+        "socket",
+        listeners::serve_unix(local, private, parts.clients.clone()),
+    ));
+    tasks.spawn(named(
+        "listener",
+        listeners::serve_tcp(access.api, access.tls, guarded),
+    ));
+    tasks.spawn(async move {
+        Ok(tuning
+            .serve_metrics(access.db_manager)
+            .await
+            .map(|()| "metrics service")?)
+    });
+    Ok(parts)
+}
+
+async fn named(name: &'static str, part: impl Future<Output = ()>) -> anyhow::Result<&'static str> {
+    part.await;
+    Ok(name)
+}
+
+/// Takes the lock, from a detached engine if need be. Its workloads are adopted.
+async fn take_over(home: &Home) -> anyhow::Result<File> {
+    let deadline = Instant::now() + Duration::from_secs(30);
+    while Instant::now() < deadline {
+        if let Some(lock) = home.try_lock()? {
+            return Ok(lock);
+        }
+        match Engine::running(home.clone()).await {
+            Some((_, hello)) if hello.is_foreground => {
+                bail!(
+                    "`proa server` already runs for {} as process {}; end it with `proa stop`",
+                    home.path().display(),
+                    hello.pid
+                )
+            }
+            // It exits without answering.
+            Some((engine, _)) => drop(engine.post::<()>(protocol::STOP, &()).await),
+            None => sleep(Duration::from_millis(2)).await,
+        }
+    }
+    bail!(
+        "another engine holds {} and does not answer; see {}",
+        home.path().display(),
+        home.log().display()
+    )
+}
+
+/// Ends once a detached engine has had nothing to do for long enough.
+async fn idle(parts: &Parts) {
+    let Mode::Detached { idle } = parts.mode else {
+        return std::future::pending().await;
+    };
+    let (mut since, mut visits) = (Instant::now(), 0);
+    while since.elapsed() < idle {
+        sleep(idle / 10).await;
+        let was_visited = std::mem::replace(&mut visits, parts.clients.visits()) != visits;
+        if was_visited
+            || parts.clients.any()
+            || parts.is_busy()
+            || parts.home.keep_up_marker().exists()
+        {
+            since = Instant::now();
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! Follows an Experiment: each trial as it ends, then a table of the best.
+
+use std::collections::HashSet;
+use std::pin::pin;
+use std::sync::Arc;
+
+use futures::StreamExt;
+use kube::runtime::watcher;
+use kube::{Api, ResourceExt};
+use proa_api::katib::{Experiment, Phase, Trial};
+use proa_api::keys;
+use proa_control::{Change, changes, controller_uid};
+
+use super::progress::{Progress, fraction};
+use super::{pulse, versions, waiting_reason};
+use crate::client::Engine;
+use crate::commands::logs;
+use crate::objects::{self, Object};
+use crate::output::{self, brief, plain};
+
+const LEADERS: usize = 5;
+/// Failures tend to be alike, so only the first few logs are shown.
+const MOST_LOGS: usize = 3;
+
+pub async fn follow(
+    engine: &Engine,
+    object: &Object,
+    prints: bool,
+) -> anyhow::Result<(Object, bool)> {
+    let mut last = Object {
+        kind: object.kind,
+        stored: object.stored.clone(),
+    };
+    let mut board = Board::new(last.typed()?);
+    let api = Api::<Trial>::namespaced(
+        engine.kube.clone(),
+        &object.stored.namespace().unwrap_or_default(),
+    );
+    let ours = watcher::Config::default().labels(&format!(
+        "{}={}",
+        keys::EXPERIMENT_LABEL,
+        object.stored.name_any()
+    ));
+    let (mut trials, mut versions, mut pulse) = (
+        changes(api.clone(), ours.clone()).boxed(),
+        pin!(versions(engine, object)),
+        pulse(),
+    );
+    // Whether the watch on trials was started after the end, so that its list is final.
+    let mut is_final_list = board.experiment.ending().is_some();
+    while !board.has_seen_all() {
+        tokio::select! {
+            Some(change) = trials.next() => match change {
+                Change::Listed(trial) | Change::Applied(trial) => board.see(engine, trial).await?,
+                Change::Synced if is_final_list => break,
+                _ => {}
+            },
+            Some(version) = versions.next(), if board.experiment.ending().is_none() => {
+                last = version?;
+                board.experiment = last.typed()?;
+            }
+            _ = pulse.tick() => match board.experiment.ending() {
+                None => board.progress.waiting(waiting_reason(engine, &last).await?),
+                Some(_) if is_final_list => drop(last.read_again(engine).await?),
+                Some(_) => (trials, is_final_list) = (changes(api.clone(), ours.clone()).boxed(), true),
+            },
+        }
+        board
+            .progress
+            .count(board.finished.len(), board.experiment.spec.max_trial_count);
+    }
+    let Board {
+        experiment,
+        leaders,
+        progress,
+        ..
+    } = board;
+    drop(progress);
+    let succeeded = conclude(&last, &experiment);
+    if prints {
+        print_results(&experiment, &leaders)?;
+    }
+    Ok((last, succeeded))
+}
+
+struct Board {
+    experiment: Experiment,
+    finished: HashSet<String>,
+    /// The best trials, best first.
+    leaders: Vec<Arc<Trial>>,
+    /// The failures whose logs were shown, and how many there were in all.
+    explained: HashSet<String>,
+    failures: usize,
+    progress: Progress,
+}
+
+impl Board {
+    fn new(experiment: Experiment) -> Self {
+        let progress = Progress::new();
+        progress.count(0, experiment.spec.max_trial_count);
+        Self {
+            experiment,
+            finished: HashSet::new(),
+            leaders: Vec::new(),
+            explained: HashSet::new(),
+            failures: 0,
+            progress,
+        }
+    }
+
+    fn has_seen_all(&self) -> bool {
+        let expected = self
+            .experiment
+            .status
+            .as_ref()
+            .map_or(0, |status| status.trials_finished());
+        self.experiment.ending().is_some() && self.finished.len() >= expected as usize
+    }
+
+    async fn see(&mut self, engine: &Engine, trial: Arc<Trial>) -> anyhow::Result<()> {
+        let (phase, name) = (trial.phase(), trial.name_any());
+        let is_ours = controller_uid(&trial.metadata) == self.experiment.metadata.uid.as_deref();
+        if !is_ours || !phase.is_finished() || !self.finished.insert(name.clone()) {
+            return Ok(());
+        }
+        let count = fraction(self.finished.len(), self.experiment.spec.max_trial_count);
+        let values = output::assignments(&trial.spec.parameter_assignments, brief);
+        match phase {
+            Phase::Succeeded | Phase::EarlyStopped => {
+                let metric = &trial.spec.objective.objective_metric_name;
+                let result = plain(&format!(
+                    "{metric}={}",
+                    brief(trial.value(metric).unwrap_or_default())
+                ));
+                self.progress
+                    .log(&format!("[{count}] {name} {result} with {values}"));
+                let rank =
+                    |trial: &Trial| (trial.loss().unwrap_or(f64::INFINITY), trial.name_any());
+                let place = self
+                    .leaders
+                    .partition_point(|leader| rank(leader) < rank(&trial));
+                if place == 0 {
+                    self.progress.best(format!("best {result} with {values}"));
+                }
+                self.leaders.insert(place, trial);
+                self.leaders.truncate(LEADERS);
+            }
+            Phase::Killed => self.progress.log(&format!("[{count}] {name} was stopped")),
+            _ => {
+                let why = trial
+                    .message()
+                    .trim_start_matches("Trial has failed. ")
+                    .trim_start_matches("Job message: ");
+                let mut lines = why.lines().map(plain);
+                let verb = if phase == Phase::Failed {
+                    "failed"
+                } else {
+                    "has no result"
+                };
+                let headline = format!(
+                    "[{count}] {name} {verb} with {values}: {}",
+                    lines.next().unwrap_or_default()
+                );
+                self.failures += 1;
+                if self.failures > MOST_LOGS {
+                    self.progress.log(&headline);
+                    return Ok(());
+                }
+                self.progress.say(&headline);
+                let object = Object {
+                    kind: objects::kind("trial")?,
+                    stored: serde_json::from_value(serde_json::to_value(&*trial)?)?,
+                };
+                let log = logs::last_lines(engine, &object)
+                    .await
+                    .unwrap_or_else(|error| vec![format!("(no log: {error})")]);
+                let details: Vec<String> =
+                    lines.chain(log).map(|line| format!("  | {line}")).collect();
+                if !details.is_empty() && self.explained.insert(details.concat()) {
+                    self.progress.say(&details.join("\n"));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Says how the Experiment ended. Without a best trial it has failed its user, whatever its status.
+fn conclude(object: &Object, experiment: &Experiment) -> bool {
+    let (Some(ending), Some(status)) = (experiment.ending(), &experiment.status) else {
+        return false;
+    };
+    let succeeded = ending.r#type == "Succeeded" && experiment.best().is_some();
+    let counts = crate::commands::describe::counts(status);
+    match (succeeded, ending.r#type.as_str()) {
+        (true, _) => note!("{} succeeded. {}: {counts}", object.title(), ending.message),
+        (false, "Succeeded") => note!("{} found no result: {counts}", object.title()),
+        (false, _) => note!(
+            "{} failed. {}: {counts}",
+            object.title(),
+            plain(&ending.message)
+        ),
+    }
+    succeeded
+}
+
+fn print_results(experiment: &Experiment, leaders: &[Arc<Trial>]) -> std::io::Result<()> {
+    let (Some(best), objective) = (experiment.best(), &experiment.spec.objective) else {
+        return Ok(());
+    };
+    let parameters = best
+        .parameter_assignments
+        .iter()
+        .map(|assigned| &assigned.name);
+    let headings = std::iter::once("TRIAL".into())
+        .chain(objective.metric_names().chain(parameters).cloned())
+        .collect();
+    let row = |trial: &Arc<Trial>| {
+        let metrics = objective
+            .metric_names()
+            .map(|name| trial.value(name).unwrap_or("-"));
+        let values = metrics.chain(
+            trial
+                .spec
+                .parameter_assignments
+                .iter()
+                .map(|assigned| assigned.value.as_str()),
+        );
+        std::iter::once(trial.name_any())
+            .chain(values.map(brief))
+            .collect()
+    };
+    output::table(
+        "",
+        &std::iter::once(headings)
+            .chain(leaders.iter().map(row))
+            .collect::<Vec<_>>(),
+    )?;
+    let metric = &objective.objective_metric_name;
+    let result = plain(&format!(
+        "{metric}={}",
+        objective
+            .value(&best.observation, metric)
+            .unwrap_or_default()
+    ));
+    outln!(
+        "\nbest {result} with {}",
+        output::assignments(&best.parameter_assignments, str::to_owned)
+    )
+}

@@ -1,0 +1,314 @@
+//! Reads the files that users name, and finds every problem before anything starts.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use proa_api::document::{self, Document, MOST_BYTES};
+use proa_api::schema::{Reading, Schema};
+use proa_api::{FieldPath, Problem, Problems, Severity, choices, metadata};
+use proa_apiserver::{Kind, kinds};
+use proa_node::{Site, preflight};
+use proa_tuning::{Checker, StoredTemplate, stored_template};
+use serde_json::Value;
+
+use crate::cli::Scope;
+use crate::exit::Exit;
+use crate::output;
+
+/// The kinds that users write; proa makes the others.
+const WRITTEN: [&str; 7] = [
+    "Experiment",
+    "Trial",
+    "Job",
+    "Pod",
+    "ConfigMap",
+    "Secret",
+    "Namespace",
+];
+
+pub struct Manifest {
+    pub kind: &'static Kind,
+    pub object: Value,
+    /// The file's name and text, unless a command made the object.
+    source: Option<(String, Document)>,
+    pub problems: Problems,
+}
+
+/// How to treat what Kubernetes could run and this machine cannot.
+#[derive(Clone, Copy)]
+pub struct Here<'a> {
+    pub site: &'a Site,
+    pub severity: Severity,
+}
+
+#[derive(Default)]
+pub struct Manifests {
+    pub all: Vec<Manifest>,
+    /// Something could not even be read, and that has been shown.
+    has_unread: bool,
+}
+
+impl Manifests {
+    pub fn read(files: &[PathBuf], scope: &Scope) -> Self {
+        let mut manifests = Self::default();
+        for path in files {
+            let file = path.display().to_string();
+            match read_text(path).map(|text| document::parse(&text)) {
+                Err((message, help)) => manifests.refuse(&file, message, help),
+                Ok(Err(error)) => {
+                    manifests.refuse(&format!("{file}:{}", error.line), error.message, error.help)
+                }
+                Ok(Ok(documents)) if documents.is_empty() => manifests.refuse(
+                    &file,
+                    "the file is empty",
+                    "`proa example` has files to start from",
+                ),
+                Ok(Ok(documents)) => documents
+                    .into_iter()
+                    .for_each(|document| manifests.add(&file, document, scope)),
+            }
+        }
+        manifests
+    }
+
+    fn add(&mut self, file: &str, document: Document, scope: &Scope) {
+        let object = document.to_value();
+        let word = object["kind"].as_str().unwrap_or_default();
+        match kinds()
+            .find(|kind| WRITTEN.contains(&kind.kind) && kind.kind.eq_ignore_ascii_case(word))
+        {
+            Some(kind) => self.all.push(Manifest::new(
+                kind,
+                object,
+                Some((file.into(), document)),
+                scope,
+            )),
+            None => {
+                let message = if word.is_empty() {
+                    "this has no `kind`".into()
+                } else {
+                    format!("the kind `{word}` is not supported")
+                };
+                self.refuse(
+                    &format!("{file}:{}: kind", document.line(&FieldPath::of("kind"))),
+                    message,
+                    &choices(word, WRITTEN),
+                );
+            }
+        }
+    }
+
+    fn refuse(&mut self, place: &str, message: impl Into<String>, help: &str) {
+        let problem = Problem {
+            severity: Severity::Error,
+            field: FieldPath::root(),
+            message: message.into(),
+            help: help.into(),
+        };
+        output::problem(place, &problem);
+        self.has_unread = true;
+    }
+
+    /// The template of manifest number `index`, if its ConfigMap is among these files.
+    pub fn template_for(&self, index: usize) -> Option<StoredTemplate> {
+        let source = stored_template(&self.all[index].object)?;
+        let holder = self.all.iter().rfind(|found| {
+            (found.kind.kind, found.name(), found.namespace())
+                == (
+                    "ConfigMap",
+                    &source.config_map_name,
+                    &source.config_map_namespace,
+                )
+        })?;
+        Some(StoredTemplate::Found(
+            serde_json::from_value(holder.object["data"].clone()).unwrap_or_default(),
+        ))
+    }
+
+    /// Shows every problem, in the order of the files' lines, and refuses if any is an error.
+    pub fn report(&self) -> Result<(), Exit> {
+        for manifest in &self.all {
+            let (file, document) = manifest.source.as_ref().expect("these came from files");
+            let mut found: Vec<_> = manifest
+                .problems
+                .iter()
+                .map(|problem| (document.line(&problem.field), problem))
+                .collect();
+            found.sort_by_key(|(line, _)| *line);
+            for (line, problem) in found {
+                output::problem(
+                    format!("{file}:{line}: {}", problem.field).trim_end_matches(": "),
+                    problem,
+                );
+            }
+        }
+        let is_sound = !self.has_unread
+            && self
+                .all
+                .iter()
+                .all(|manifest| !manifest.problems.has_errors());
+        if is_sound { Ok(()) } else { Err(Exit::Refused) }
+    }
+}
+
+impl Manifest {
+    /// Holds `object`, a map, to its schema and gives it a namespace.
+    pub fn new(
+        kind: &'static Kind,
+        mut object: Value,
+        source: Option<(String, Document)>,
+        scope: &Scope,
+    ) -> Self {
+        let api_version = kind.api_version();
+        let schema = Schema::of(&api_version, kind.kind).expect("every served kind has a schema");
+        let reading = Reading {
+            source: source.as_ref().map(|(_, document)| document),
+            ..Reading::default()
+        };
+        let mut problems = schema.conform_with(&mut object, reading);
+        if !object["apiVersion"]
+            .as_str()
+            .is_some_and(|given| given.eq_ignore_ascii_case(&api_version))
+        {
+            let message = format!("{} is served only as `{api_version}`", kind.kind);
+            problems.error(
+                FieldPath::of("apiVersion"),
+                message,
+                format!("write `apiVersion: {api_version}`"),
+            );
+        }
+        object["apiVersion"] = api_version.into();
+        object["kind"] = kind.kind.into();
+
+        let (meta, at) = (&mut object["metadata"], FieldPath::of("metadata"));
+        let mut found = metadata::check(meta, &at);
+        if ["name", "generateName"]
+            .iter()
+            .all(|field| meta[field].as_str().is_none_or(str::is_empty))
+        {
+            found.error(at.child("name"), "the object has no name", "give it one");
+        }
+        match meta["namespace"]
+            .as_str()
+            .filter(|written| !written.is_empty())
+        {
+            Some(written)
+                if scope
+                    .namespace
+                    .as_ref()
+                    .is_some_and(|asked| asked != written) =>
+            {
+                found.error(
+                    at.child("namespace"),
+                    format!("`{written}` is not `{}`", scope.name()),
+                    "drop `-n`, or this line",
+                );
+            }
+            None if kind.namespaced => meta["namespace"] = scope.name().into(),
+            _ => {}
+        }
+        problems.extend_new(found);
+        Self {
+            kind,
+            object,
+            source,
+            problems,
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        self.object["metadata"]["name"].as_str().unwrap_or_default()
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.object["metadata"]["namespace"]
+            .as_str()
+            .unwrap_or_default()
+    }
+
+    pub fn file(&self) -> &str {
+        self.source.as_ref().map_or("", |(file, _)| file)
+    }
+
+    /// Stores the defaults, and adds what the rules of its kind find.
+    pub fn check(&mut self, stored: StoredTemplate, here: Here<'_>) {
+        let job = |job: &Value, at: &FieldPath| {
+            check_job(job, at, here.severity, |job, at| here.preflight(job, at))
+        };
+        let checker = Checker {
+            source: self.source.as_ref().map(|(_, document)| document),
+            stored,
+            job: &job,
+        };
+        self.problems.extend_new(match self.kind.kind {
+            "Experiment" => checker.experiment(&mut self.object),
+            "Trial" => checker.trial(&mut self.object),
+            "Job" | "Pod" => job(&self.object, &FieldPath::root()),
+            _ => Problems::new(),
+        });
+    }
+}
+
+impl Here<'_> {
+    fn preflight(self, job: &Value, at: &FieldPath) -> Problems {
+        let local = preflight(job, at, Some(self.site));
+        if self.severity == Severity::Error {
+            return local;
+        }
+        let mut problems = preflight(job, at, None);
+        problems.extend_new(local.into_warnings());
+        problems
+    }
+}
+
+/// Gives a Job or a Pod to `preflight`. A kind that is not served here is a problem of `severity`.
+pub fn check_job(
+    job: &Value,
+    at: &FieldPath,
+    severity: Severity,
+    preflight: impl Fn(&Value, &FieldPath) -> Problems,
+) -> Problems {
+    let text = |field| job[field].as_str().unwrap_or_default();
+    let mut problems = Problems::new();
+    match kinds().find(|kind| kind.kind == text("kind") && kind.api_version() == text("apiVersion"))
+    {
+        Some(Kind {
+            kind: "Job" | "Pod",
+            ..
+        }) => return preflight(job, at),
+        Some(_) => {}
+        None => problems.add(
+            severity,
+            at.child("kind"),
+            format!(
+                "only a cluster can run a `{}` of `{}`",
+                text("kind"),
+                text("apiVersion")
+            ),
+            "on one machine, use a `Job` of `batch/v1`",
+        ),
+    }
+    problems
+}
+
+fn read_text(path: &Path) -> Result<String, (String, &'static str)> {
+    let open = || -> io::Result<Box<dyn Read>> {
+        Ok(if path == Path::new("-") {
+            Box::new(io::stdin())
+        } else {
+            Box::new(File::open(path)?)
+        })
+    };
+    match open().and_then(|file| io::read_to_string(file.take(MOST_BYTES as u64 + 1))) {
+        Ok(text) if text.len() > MOST_BYTES => Err((
+            format!("the file is over {} MiB", MOST_BYTES >> 20),
+            "keep data out of manifests",
+        )),
+        Ok(text) => Ok(text),
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+            Err(("the file is not UTF-8 text".into(), "save it as UTF-8"))
+        }
+        Err(error) => Err((error.to_string(), "name a YAML or JSON file")),
+    }
+}

@@ -1,0 +1,177 @@
+//! Stored objects of any kind: finding them by the words that users type, and listing them.
+
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
+use kube::{Api, ResourceExt};
+use proa_api::choices;
+use proa_api::metadata::is_dns_name;
+use proa_apiserver::{Kind, kinds};
+use serde::de::DeserializeOwned;
+
+use crate::cli::{Scope, Target};
+use crate::client::{Engine, again_if_cut};
+use crate::exit::bad_input;
+
+pub const PAGE: u32 = 500;
+/// The kinds that run and end, in the order that a bare name is tried against them.
+pub const WORK: [&str; 4] = ["Experiment", "Trial", "Job", "Pod"];
+
+pub struct Object {
+    pub kind: &'static Kind,
+    pub stored: DynamicObject,
+}
+
+impl Object {
+    /// `kind/name`.
+    pub fn title(&self) -> String {
+        format!(
+            "{}/{}",
+            self.kind.kind.to_lowercase(),
+            self.stored.name_any()
+        )
+    }
+
+    /// The words that name this object in another command.
+    pub fn arguments(&self) -> String {
+        match self
+            .stored
+            .namespace()
+            .filter(|namespace| namespace != "default")
+        {
+            Some(namespace) => format!("{} -n {namespace}", self.title()),
+            None => self.title(),
+        }
+    }
+
+    pub fn api(&self, engine: &Engine) -> Api<DynamicObject> {
+        api(engine, self.kind, self.stored.metadata.namespace.as_deref())
+    }
+
+    pub fn typed<K: DeserializeOwned>(&self) -> serde_json::Result<K> {
+        serde_json::from_value(serde_json::to_value(&self.stored)?)
+    }
+
+    /// This very object as it is now, unless it has gone.
+    pub async fn read_again(&self, engine: &Engine) -> kube::Result<Option<Object>> {
+        let (api, name) = (self.api(engine), self.stored.name_any());
+        let found = again_if_cut(|| api.get_opt(&name)).await?;
+        Ok(found
+            .filter(|found| found.uid() == self.stored.uid())
+            .map(|stored| Object {
+                kind: self.kind,
+                stored,
+            }))
+    }
+}
+
+/// By its name, plural or short name, with or without its group.
+pub fn kind(word: &str) -> anyhow::Result<&'static Kind> {
+    let (name, group) = word.split_once('.').unwrap_or((word, ""));
+    let is_named = |kind: &&Kind| {
+        let mut names = [kind.kind, kind.plural]
+            .into_iter()
+            .chain(kind.short_names.iter().copied());
+        names.any(|known| known.eq_ignore_ascii_case(name))
+            && (group.is_empty() || group == kind.group)
+    };
+    kinds().find(is_named).ok_or_else(|| {
+        bad_input(
+            format!("`{word}` is not a kind"),
+            choices(word, kinds().map(|kind| kind.plural)),
+        )
+    })
+}
+
+/// With no namespace, the API spans them all.
+pub fn api(engine: &Engine, kind: &Kind, namespace: Option<&str>) -> Api<DynamicObject> {
+    let resource = ApiResource::from_gvk_with_plural(
+        &GroupVersionKind::gvk(kind.group, kind.version, kind.kind),
+        kind.plural,
+    );
+    match namespace.filter(|_| kind.namespaced) {
+        Some(namespace) => Api::namespaced_with(engine.kube.clone(), namespace, &resource),
+        None => Api::all_with(engine.kube.clone(), &resource),
+    }
+}
+
+/// Hands each object to `each`, a page at a time.
+pub async fn list(
+    api: &Api<DynamicObject>,
+    params: ListParams,
+    mut each: impl FnMut(DynamicObject) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let mut params = params.limit(PAGE);
+    loop {
+        let page = again_if_cut(|| api.list(&params)).await?;
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        page.items.into_iter().try_for_each(&mut each)?;
+        if params.continue_token.is_none() {
+            return Ok(());
+        }
+    }
+}
+
+impl Target {
+    pub async fn find(&self, engine: &Engine) -> anyhow::Result<Object> {
+        match self.words.as_slice() {
+            [word, name] => find(engine, Some(kind(word)?), name, &self.scope).await,
+            words => find_by_word(engine, &words.concat(), &self.scope).await,
+        }
+    }
+
+    /// As [`Target::find`], for commands that need something that runs.
+    pub async fn find_work(&self, engine: &Engine) -> anyhow::Result<Object> {
+        let object = self.find(engine).await?;
+        match WORK.contains(&object.kind.kind) {
+            true => Ok(object),
+            false => Err(bad_input(
+                format!("a {} does not run", object.kind.kind),
+                "name an Experiment, Trial, Job or Pod",
+            )),
+        }
+    }
+}
+
+/// `KIND/NAME`, or a bare name.
+pub async fn find_by_word(engine: &Engine, word: &str, scope: &Scope) -> anyhow::Result<Object> {
+    match word.split_once('/') {
+        Some((word, name)) => find(engine, Some(kind(word)?), name, scope).await,
+        None => find(engine, None, word, scope).await,
+    }
+}
+
+pub async fn find(
+    engine: &Engine,
+    wanted: Option<&'static Kind>,
+    name: &str,
+    scope: &Scope,
+) -> anyhow::Result<Object> {
+    let candidates = match wanted {
+        Some(kind) => vec![kind],
+        None => WORK.into_iter().map(kind).collect::<anyhow::Result<_>>()?,
+    };
+    let mut help = format!("`proa get {} -A` lists them all", candidates[0].plural);
+    if is_dns_name(name) {
+        for kind in &candidates {
+            let api = api(engine, kind, Some(scope.name()));
+            if let Some(stored) = again_if_cut(|| api.get_opt(name)).await? {
+                return Ok(Object { kind, stored });
+            }
+        }
+        for kind in candidates.iter().rev() {
+            let elsewhere = api(engine, kind, None)
+                .list(&ListParams::default().fields(&format!("metadata.name={name}")))
+                .await?;
+            if let Some(namespace) = elsewhere.iter().find_map(ResourceExt::namespace) {
+                help = format!("add `-n {namespace}`: there is one in that namespace");
+            }
+        }
+    }
+    let what = wanted.map_or("Experiment, Trial, Job or Pod", |kind| kind.kind);
+    Err(bad_input(
+        format!(
+            "there is no {what} `{name}` in namespace `{}`",
+            scope.name()
+        ),
+        help,
+    ))
+}

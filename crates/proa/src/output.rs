@@ -1,0 +1,124 @@
+//! Tables, objects and problems as they are printed.
+
+use std::io::{self, Write};
+
+use console::{Alignment, measure_text_width, pad_str, style};
+use proa_api::katib::NameValue;
+use proa_api::{Problem, Severity};
+use serde::Serialize;
+
+use crate::cli::Format;
+
+/// Text from users or their programs, on one line and unable to steer the terminal.
+pub fn plain(text: &str) -> String {
+    console::strip_ansi_codes(text).replace(char::is_control, " ")
+}
+
+/// Aligned columns, each line starting with `indent`.
+pub fn table(indent: &str, rows: &[Vec<String>]) -> io::Result<()> {
+    let mut widths = vec![0; rows.iter().map(Vec::len).max().unwrap_or(0)];
+    for (column, cell) in rows.iter().flat_map(|row| row.iter().enumerate()) {
+        widths[column] = widths[column].max(measure_text_width(&plain(cell)));
+    }
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    for row in rows {
+        let cells = row
+            .iter()
+            .zip(&widths)
+            .map(|(cell, width)| pad_str(&plain(cell), *width, Alignment::Left, None).into_owned());
+        writeln!(
+            out,
+            "{indent}{}",
+            cells.collect::<Vec<_>>().join("   ").trim_end()
+        )?;
+    }
+    out.flush()
+}
+
+/// Ends with a line feed.
+pub fn render(object: &impl Serialize, format: Format) -> anyhow::Result<String> {
+    Ok(match format {
+        Format::Json => serde_json::to_string_pretty(object)? + "\n",
+        Format::Yaml => serde_saphyr::to_string(object)?,
+    })
+}
+
+pub fn object(object: &impl Serialize, format: Format) -> anyhow::Result<()> {
+    Ok(io::stdout().write_all(render(object, format)?.as_bytes())?)
+}
+
+/// Prints a `List` one item at a time, so that its length costs no memory.
+pub struct List {
+    format: Format,
+    is_empty: bool,
+}
+
+impl List {
+    pub fn new(format: Format) -> Self {
+        Self {
+            format,
+            is_empty: true,
+        }
+    }
+
+    pub fn push(&mut self, item: &impl Serialize) -> anyhow::Result<()> {
+        let (lead, indent) = match (self.format, std::mem::take(&mut self.is_empty)) {
+            (Format::Json, true) => (
+                "{\n  \"apiVersion\": \"v1\",\n  \"kind\": \"List\",\n  \"items\": [\n    ",
+                "\n    ",
+            ),
+            (Format::Json, false) => (",\n    ", "\n    "),
+            (Format::Yaml, true) => ("apiVersion: v1\nkind: List\nitems:\n- ", "\n  "),
+            (Format::Yaml, false) => ("\n- ", "\n  "),
+        };
+        let text = render(item, self.format)?;
+        Ok(write!(
+            io::stdout(),
+            "{lead}{}",
+            text.strip_suffix('\n')
+                .unwrap_or(&text)
+                .replace('\n', indent)
+        )?)
+    }
+
+    pub fn end(self) -> anyhow::Result<()> {
+        match self.format {
+            _ if self.is_empty => object(
+                &serde_json::json!({"apiVersion": "v1", "kind": "List", "items": []}),
+                self.format,
+            ),
+            Format::Json => Ok(outln!("\n  ]\n}}")?),
+            Format::Yaml => Ok(outln!()?),
+        }
+    }
+}
+
+/// `place` says where the problem is, such as a file, line and field.
+pub fn problem(place: &str, problem: &Problem) {
+    let (label, indent) = match problem.severity {
+        Severity::Error => (style("error").red(), " "),
+        Severity::Warning => (style("warning").yellow(), "   "),
+    };
+    let message = plain(&format!("{place}: {}", problem.message));
+    note!(
+        "{}: {message}\n{indent}help: {}",
+        label.for_stderr().bold(),
+        plain(&problem.help)
+    );
+}
+
+/// `a=1 b=2`, with each value passed through `spell`.
+pub fn assignments(assignments: &[NameValue], spell: fn(&str) -> String) -> String {
+    let pairs: Vec<String> = assignments
+        .iter()
+        .map(|NameValue { name, value }| format!("{name}={}", spell(value)))
+        .collect();
+    plain(&pairs.join(" "))
+}
+
+/// A long decimal to six significant digits; anything else as it is.
+pub fn brief(value: &str) -> String {
+    let number = proa_api::katib::finite(value).filter(|_| value.len() > 10 && value.contains('.'));
+    let rounded = number.and_then(|number| format!("{number:.5e}").parse::<f64>().ok());
+    rounded.map_or_else(|| value.to_owned(), |number| format!("{number:?}"))
+}
