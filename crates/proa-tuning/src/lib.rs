@@ -8,6 +8,7 @@ mod db_manager;
 mod experiment;
 mod instrument;
 mod names;
+mod routes;
 mod template;
 mod trial;
 
@@ -24,6 +25,7 @@ use serde_json::Value;
 use tokio::net::TcpListener;
 
 pub use check::{Checker, StoredTemplate, check_edit, stored_template};
+pub use routes::{routes, trial_path};
 pub use trial::primary_pods;
 
 #[derive(Clone)]

@@ -5,6 +5,7 @@
 //! - Memory does not depend on the length of the output, or of a line.
 //! - There is no clock and no I/O here: bytes and time are arguments.
 
+mod batch;
 mod filter;
 mod json;
 mod lines;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use regex::bytes::Regex;
 
+pub use batch::{Batch, BatchEnd, MOST_BATCH_BYTES, REPORT_PATH};
 pub use filter::check_filter;
 use lines::{Lines, Piece};
 use notes::Notes;

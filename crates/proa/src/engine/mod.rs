@@ -12,6 +12,7 @@ mod listeners;
 mod routes;
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -83,6 +84,8 @@ pub async fn run(home: Home, mode: Mode) -> anyhow::Result<()> {
     let Some(lock) = lock else {
         return Ok(());
     };
+    // For people and scripts: the lock itself is what says that an engine lives.
+    let _ = lock.set_len(0).and_then(|()| writeln!(&lock, "{}", std::process::id()));
     // Held until the process has gone, and with it every thread that could still write.
     std::mem::forget(lock);
     tracing_subscriber::fmt()

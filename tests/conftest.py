@@ -1,0 +1,42 @@
+"""End-to-end tests drive the built binary, named by $PROA, as a user would."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness import Proa, require
+
+
+@pytest.fixture
+def proa(tmp_path):
+    """proa with a state directory and a working folder of its own."""
+    instance = Proa(tmp_path)
+    yield instance
+    instance.close()
+
+
+@pytest.fixture
+def kubectl(proa):
+    require(shutil.which("kubectl"), "kubectl is not on PATH")
+
+    def start(*args, **options):
+        command = ["kubectl", "--kubeconfig", proa.kubeconfig(), "--cache-dir", proa.root / "kube"]
+        return proa.spawn([*command, *args], **options)
+
+    def run(*args, code=0):
+        process = start(*args)
+        out, err = process.communicate(timeout=60)
+        assert process.returncode == code, out + err
+        return subprocess.CompletedProcess(args, code, out, err)
+
+    run.start = start
+    return run
+
+
+@pytest.fixture
+def corpus():
+    folder = os.environ.get("PROA_CORPUS")
+    require(folder and Path(folder, "katib").is_dir(), "PROA_CORPUS names no folder with katib/")
+    return Path(folder).resolve()

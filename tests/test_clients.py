@@ -1,0 +1,83 @@
+"""The real kubectl and Katib's real SDK against the embedded API server."""
+
+import re
+
+from harness import EXPERIMENT_LABEL, choices, eventually, experiment, job, named, pod_of
+
+
+def test_kubectl_applies_watches_reads_and_deletes(proa, kubectl):
+    script = "echo loss={x}; until [ -e go ]; do sleep 0.02; done"
+    manifest = experiment(script, choices(1, 2, 3), maxTrialCount=2, parallelTrialCount=1)
+    manifest["spec"]["trialTemplate"]["retain"] = True
+    created = kubectl("apply", "-f", proa.write(manifest))
+    assert (created.stdout, created.stderr) == ("experiment.kubeflow.org/e created\n", "")
+    assert "unchanged" in kubectl("apply", "-f", proa.write(manifest)).stdout
+    manifest["spec"]["maxTrialCount"] = 3
+    assert "configured" in kubectl("apply", "-f", proa.write(manifest)).stdout
+
+    watch = kubectl.start("get", "experiments", "-w")
+    assert watch.stdout.readline().split()[:3] == ["NAME", "TYPE", "STATUS"]
+    (proa.work / "go").touch()
+    assert any(line.split()[:3] == ["e", "Succeeded", "True"] for line in watch.stdout)
+
+    table = kubectl("get", "trials", "-l", f"{EXPERIMENT_LABEL} in (e, other)").stdout
+    assert len(re.findall(r"^e-\w+ +Succeeded +True", table, re.M)) == 3
+    assert kubectl("get", "trials", "-l", f"{EXPERIMENT_LABEL}!=e").stdout == ""
+    path = "jsonpath={.status.currentOptimalTrial.bestTrialName}"
+    best = kubectl("get", "experiment", "e", "-o", path).stdout
+    assert kubectl("logs", f"job/{best}").stdout == "loss=1\n"
+    assert "Succeeded" in kubectl("describe", "trial", best).stdout
+
+    kubectl("delete", "-f", proa.write(manifest))
+    eventually(lambda: kubectl("get", "all", "-o", "name").stdout == "")
+
+
+def test_kubectl_gets_the_messages_of_proa_check(proa, kubectl):
+    manifest = experiment("echo ${trialParameters.y}", parallelTrialCount=0)
+    refusal = kubectl("apply", "-f", proa.write(manifest), code=1).stderr
+    checked = proa("check", proa.write(manifest), code=2).stderr
+    messages = re.findall(r"^error: \S+ (.*)", checked, re.M)
+    assert len(messages) == 2 and all(message in refusal for message in messages), refusal
+
+    misspelt = experiment("true", maxTrials=1)
+    assert "spec.maxTrials" in kubectl("apply", "-f", proa.write(misspelt), code=1).stderr
+    assert proa.get("experiments") == []
+
+
+def test_a_job_from_kubectl_that_can_never_fit_fails_at_once(proa, kubectl):
+    manifest = named(job("true", backoffLimit=6), "huge")
+    pod_of(manifest)["containers"][0]["resources"] = {"requests": {"memory": "900Ti"}}
+    assert "--fit" in kubectl("apply", "-f", proa.write(manifest)).stderr
+    assert "--fit" in proa("watch", "huge", code=1).stderr
+
+
+def test_kubectl_is_refused_a_field_that_this_machine_cannot_honour(proa, kubectl):
+    manifest = named(job("true"), "j")
+    pod_of(manifest)["volumes"] = [{"name": "v", "nfs": {"server": "localhost", "path": "/"}}]
+    assert "nfs" in kubectl("apply", "-f", proa.write(manifest), code=1).stderr
+
+
+def test_katibs_sdk_tunes_a_function(proa):
+    from kubeflow import katib
+
+    def objective(parameters):
+        print(f"score={float(parameters['x']) * int(parameters['batch'])}")
+
+    client = katib.KatibClient(config_file=str(proa.kubeconfig()), namespace="default")
+    client.tune(
+        name="sdk",
+        objective=objective,
+        parameters={
+            "x": katib.search.int(min=1, max=2),
+            "batch": katib.search.categorical([16, 32]),
+        },
+        objective_metric_name="score",
+        max_trial_count=4,
+    )
+    client.wait_for_experiment_condition("sdk", timeout=120, polling_interval=1)
+
+    best = client.get_optimal_hyperparameters("sdk")
+    assert {p.name: p.value for p in best.parameter_assignments} == {"x": "2", "batch": "32"}
+    assert len(client.list_trials("sdk")) == 4
+    client.delete_experiment("sdk")
+    assert client.list_experiments() == []

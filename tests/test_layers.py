@@ -1,0 +1,34 @@
+"""The dependency rules of ARCHITECTURE.md."""
+
+import json
+import subprocess
+
+from harness import PROJECT
+
+LAYERS = [
+    {"proa-api", "proa-shim", "proa-sqlite"},
+    {"proa-search", "proa-placement", "proa-control", "proa-records", "proa-apiserver"},
+    {"proa-tuning", "proa-scheduler", "proa-node"},
+    {"proa"},
+]
+WITHOUT_A_RUNTIME = {"proa-api", "proa-shim", "proa-search", "proa-placement"}
+
+
+def dependencies():
+    command = ["cargo", "metadata", "--format-version=1", "--no-deps"]
+    packages = json.loads(subprocess.check_output(command, cwd=PROJECT))["packages"]
+    return {p["name"]: {d["name"] for d in p["dependencies"] if not d["kind"]} for p in packages}
+
+
+def test_dependencies_point_down():
+    found = dependencies()
+    assert set(found) == set().union(*LAYERS)
+    for height, layer in enumerate(LAYERS):
+        for crate in layer:
+            assert found[crate] & set(found) <= set().union(*LAYERS[:height]), crate
+
+
+def test_pure_crates_have_no_runtime():
+    found = dependencies()
+    for crate in WITHOUT_A_RUNTIME:
+        assert not found[crate] & {"tokio", "kube", "rusqlite", "proa-sqlite"}, crate
