@@ -14,9 +14,10 @@ use proa_sqlite::Database;
 
 pub use proa_shim::collect::Sample;
 pub use proa_sqlite::Error;
-pub use series::{AttemptEnd, Notes, Report};
+pub use series::{Attempt, AttemptEnd, Notes, Report};
 
-const MIGRATIONS: &[&str] = &["
+const MIGRATIONS: &[&str] = &[
+    "
     CREATE TABLE attempts (
         id INTEGER PRIMARY KEY,
         trial TEXT NOT NULL,
@@ -34,7 +35,9 @@ const MIGRATIONS: &[&str] = &["
         PRIMARY KEY (attempt, position)
     ) WITHOUT ROWID;
     CREATE TABLE logs (trial TEXT PRIMARY KEY, tail BLOB NOT NULL);
-"];
+",
+    "ALTER TABLE attempts ADD ended INTEGER NOT NULL DEFAULT 0;",
+];
 
 #[derive(Clone)]
 pub struct Records {

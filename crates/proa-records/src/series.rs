@@ -42,6 +42,15 @@ pub struct Notes {
     pub near_misses: Vec<String>,
 }
 
+/// What is known of an attempt whose end is told apart from its samples.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Attempt {
+    pub name: String,
+    /// [`Records::end_attempt`] was called for it.
+    pub ended: bool,
+    pub failed: bool,
+}
+
 impl Records {
     pub async fn report(&self, report: Report) -> Result<(), Error> {
         self.database
@@ -58,15 +67,60 @@ impl Records {
 
     /// Appends samples that a program reported by itself.
     pub async fn push(&self, trial_uid: String, samples: Vec<Sample>) -> Result<(), Error> {
+        self.append(trial_uid, PUSHED.into(), samples).await
+    }
+
+    /// As [`Records::push`], where the attempt that sent them is known.
+    pub async fn append(
+        &self,
+        trial_uid: String,
+        attempt: String,
+        samples: Vec<Sample>,
+    ) -> Result<(), Error> {
         self.database
             .write(move |db| {
-                let attempt = attempt_id(db, &trial_uid, PUSHED)?;
+                let attempt = attempt_id(db, &trial_uid, &attempt)?;
                 let next = db
                     .prepare_cached(
                         "SELECT coalesce(max(position) + 1, 0) FROM samples WHERE attempt = ?",
                     )?
                     .query_row([attempt], |row| row.get(0))?;
                 put(db, attempt, next, &samples).map(drop)
+            })
+            .await
+    }
+
+    pub async fn attempts(&self, trial_uid: String) -> Result<Vec<Attempt>, Error> {
+        let query = "SELECT name, ended, failed FROM attempts WHERE trial = ? ORDER BY id";
+        self.database
+            .read(move |db| {
+                db.prepare_cached(query)?
+                    .query_map([trial_uid], |row| {
+                        Ok(Attempt {
+                            name: row.get(0)?,
+                            ended: row.get(1)?,
+                            failed: row.get(2)?,
+                        })
+                    })?
+                    .collect()
+            })
+            .await
+    }
+
+    /// Records how an attempt ended, and leaves its samples alone. A failure is final.
+    pub async fn end_attempt(
+        &self,
+        trial_uid: String,
+        attempt: String,
+        failed: bool,
+    ) -> Result<(), Error> {
+        let statement =
+            "UPDATE attempts SET ended = 1, failed = failed OR ? WHERE trial = ? AND name = ?";
+        self.database
+            .write(move |db| {
+                db.prepare_cached(statement)?
+                    .execute((failed, trial_uid, attempt))
+                    .map(drop)
             })
             .await
     }
@@ -267,5 +321,29 @@ mod tests {
             .await
             .unwrap();
         assert_eq!(values(&records).await, ["6", "5"]);
+    }
+
+    #[tokio::test]
+    async fn a_failure_told_apart_is_final_and_covers_late_samples() {
+        let folder = tempfile::tempdir().unwrap();
+        let records = Records::open(&folder.path().join("series.db")).unwrap();
+        let append =
+            |attempt: &str, value| records.append("t".into(), attempt.into(), samples(&[value]));
+        append("a", "1").await.unwrap();
+        append("b", "2").await.unwrap();
+        for (attempt, failed) in [("a", true), ("a", false), ("b", false)] {
+            records
+                .end_attempt("t".into(), attempt.into(), failed)
+                .await
+                .unwrap();
+        }
+        append("a", "3").await.unwrap();
+        assert_eq!(values(&records).await, ["2"]);
+        let attempts = records.attempts("t".into()).await.unwrap();
+        let ends: Vec<_> = attempts
+            .iter()
+            .map(|found| (found.ended, found.failed))
+            .collect();
+        assert_eq!(ends, [(true, true), (true, false)]);
     }
 }

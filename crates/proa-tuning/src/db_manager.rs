@@ -1,8 +1,10 @@
 //! Katib's `DBManager` service.
 //!
 //! Its clients send no token, so it gives them little: reports are taken only for
-//! unfinished trials, and metrics are deleted only with their Trial.
+//! unfinished trials, and metrics are deleted only with their Trial. On a cluster the caller's
+//! address decides which trial it may report for, and which namespace it may read.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -41,16 +43,12 @@ impl DbManager for Service {
         &self,
         request: Request<ReportObservationLogRequest>,
     ) -> Result<Response<ReportObservationLogReply>, Status> {
+        let peer = peer(&request)?;
         let ReportObservationLogRequest {
             trial_name,
             observation_log,
         } = request.into_inner();
         let trials = self.0.unfinished.named(&trial_name).await;
-        let uid = only(&trial_name, trials.iter().map(AsRef::as_ref))?.ok_or_else(|| {
-            Status::not_found(format!(
-                "no unfinished trial is named `{trial_name}`; report under KATIB_TRIAL_NAME"
-            ))
-        })?;
         let now = Timestamp::now();
         let sample = |entry: MetricLog| {
             let Metric { name, value } = entry.metric.unwrap_or_default();
@@ -65,11 +63,20 @@ impl DbManager for Service {
             .into_iter()
             .map(sample)
             .collect::<Result<_, Status>>()?;
-        self.0
-            .records
-            .push(uid, samples)
-            .await
-            .map_err(unavailable)?;
+        if let Some(kubelets) = &self.0.kubelets {
+            kubelets.push(peer, trials, samples).await?;
+        } else {
+            let uid = only(&trial_name, trials.iter().map(AsRef::as_ref))?.ok_or_else(|| {
+                Status::not_found(format!(
+                    "no unfinished trial is named `{trial_name}`; report under KATIB_TRIAL_NAME"
+                ))
+            })?;
+            self.0
+                .records
+                .push(uid, samples)
+                .await
+                .map_err(unavailable)?;
+        }
         Ok(Response::new(ReportObservationLogReply {}))
     }
 
@@ -77,7 +84,7 @@ impl DbManager for Service {
         &self,
         request: Request<GetObservationLogRequest>,
     ) -> Result<Response<GetObservationLogReply>, Status> {
-        let request = request.into_inner();
+        let (peer, request) = (peer(&request)?, request.into_inner());
         if !is_dns_name(&request.trial_name) {
             return Err(Status::invalid_argument(format!(
                 "`{}` is not a trial's name",
@@ -87,10 +94,15 @@ impl DbManager for Service {
         let span =
             time(&request.start_time, Timestamp::MIN)?..=time(&request.end_time, Timestamp::MAX)?;
         let named = ListParams::default().fields(&format!("metadata.name={}", request.trial_name));
-        let trials = Api::<Trial>::all(self.0.client.clone())
-            .list(&named)
-            .await
-            .map_err(unavailable)?;
+        let namespace = match &self.0.kubelets {
+            Some(kubelets) => kubelets.readable(peer).await?,
+            None => None,
+        };
+        let trials = match namespace {
+            Some(namespace) => Api::<Trial>::namespaced(self.0.client.clone(), &namespace),
+            None => Api::all(self.0.client.clone()),
+        };
+        let trials = trials.list(&named).await.map_err(unavailable)?;
         let uid = only(&request.trial_name, &trials)?.unwrap_or_default();
         let scan = self.0.records.scan(
             uid,
@@ -129,6 +141,13 @@ impl DbManager for Service {
             "metrics go with their Trial; delete the Trial",
         ))
     }
+}
+
+fn peer<T>(request: &Request<T>) -> Result<IpAddr, Status> {
+    let address = request
+        .remote_addr()
+        .map(|address| address.ip().to_canonical());
+    address.ok_or_else(|| Status::unavailable("the connection has closed"))
 }
 
 /// The UID of the one trial with this name: the protocol carries no namespace.

@@ -2,11 +2,13 @@
 //!
 //! The controllers reach objects only through a `kube::Client`, and never ask where it leads.
 
+mod admission;
 mod check;
 mod condition;
 mod db_manager;
 mod experiment;
 mod instrument;
+mod kubelets;
 mod names;
 mod routes;
 mod template;
@@ -24,9 +26,12 @@ use proa_records::Records;
 use serde_json::Value;
 use tokio::net::TcpListener;
 
+pub use admission::{admit_edit, unfilled_job};
 pub use check::{Checker, StoredTemplate, check_edit, stored_template};
+pub use instrument::instrument;
+pub use kubelets::{Kubelets, Standing};
 pub use routes::{routes, trial_path};
-pub use trial::primary_pods;
+pub use trial::{Unfinished, job_kind, keep_log, primary_pods};
 
 #[derive(Clone)]
 pub struct Tuning(Arc<Context>);
@@ -35,7 +40,8 @@ pub struct Tuning(Arc<Context>);
 struct Context {
     client: Client,
     records: Records,
-    unfinished: trial::Unfinished,
+    unfinished: Unfinished,
+    kubelets: Option<Arc<dyn Kubelets>>,
     has_live_experiments: AtomicBool,
     has_live_trials: AtomicBool,
 }
@@ -47,10 +53,22 @@ impl Tuning {
         records: Records,
         watches: &mut Watches,
     ) -> (Self, impl Future<Output = ()> + use<>) {
+        Self::with(client, records, watches, Unfinished::default(), None)
+    }
+
+    /// As [`Tuning::new`], for Pods that `kubelets` run. The controllers keep `unfinished` filled.
+    pub fn with(
+        client: Client,
+        records: Records,
+        watches: &mut Watches,
+        unfinished: Unfinished,
+        kubelets: Option<Arc<dyn Kubelets>>,
+    ) -> (Self, impl Future<Output = ()> + use<>) {
         let cx = Arc::new(Context {
             client,
             records,
-            unfinished: trial::Unfinished::default(),
+            unfinished,
+            kubelets,
             has_live_experiments: true.into(),
             has_live_trials: true.into(),
         });
@@ -86,11 +104,7 @@ impl Tuning {
             return problems;
         };
         let namespace = pod["metadata"]["namespace"].as_str().unwrap_or_default();
-        let known = self.0.unfinished.named(name).await;
-        let trial = match known
-            .into_iter()
-            .find(|trial| trial.metadata.namespace.as_deref() == Some(namespace))
-        {
+        let trial = match self.0.unfinished.get(namespace, name).await {
             Some(trial) => Ok(trial),
             None => Api::<Trial>::namespaced(self.0.client.clone(), namespace)
                 .get(name)

@@ -59,10 +59,15 @@ impl Kinds {
 }
 
 pub fn kind_of(trial: &Trial) -> Option<GroupVersionKind> {
-    let text = |field| Some(trial.spec.run_spec.get(field)?.as_str()?.to_owned());
+    let text = |field| trial.spec.run_spec.get(field)?.as_str();
+    job_kind(text("apiVersion")?, text("kind")?)
+}
+
+/// `None` unless the API server can be asked about it.
+pub fn job_kind(api_version: &str, kind: &str) -> Option<GroupVersionKind> {
     let types = TypeMeta {
-        api_version: text("apiVersion")?,
-        kind: text("kind")?,
+        api_version: api_version.into(),
+        kind: kind.into(),
     };
     // The version goes into a URL.
     let is_plain = types
@@ -90,28 +95,52 @@ pub fn new_job(trial: &Trial) -> serde_json::Result<DynamicObject> {
         job.labels_mut()
             .insert(keys::RETAIN_LABEL.into(), "true".into());
     }
-    let is_batch_job = job
-        .types
-        .as_ref()
-        .is_some_and(|types| types.api_version == "batch/v1" && types.kind == "Job");
-    if let Some(pod) = job
-        .data
-        .pointer_mut("/spec/template")
-        .filter(|_| is_batch_job)
-    {
+    label_pod_templates(&mut job.data, &trial.name_any());
+    Ok(job)
+}
+
+/// Labels every Pod template below `parent`: whatever has `spec.containers`.
+fn label_pod_templates(parent: &mut Value, trial: &str) {
+    let mut visit = |child: &mut Value| {
+        if !child["spec"]["containers"].is_array() {
+            return label_pod_templates(child, trial);
+        }
         let labels = ["metadata", "labels"]
             .into_iter()
-            .try_fold(pod, |parent, key| {
-                Some(
-                    parent
-                        .as_object_mut()?
-                        .entry(key)
-                        .or_insert_with(|| Value::Object(Default::default())),
-                )
+            .try_fold(child, |parent, key| {
+                let found = parent.as_object_mut()?.entry(key).or_insert(Value::Null);
+                if found.is_null() {
+                    *found = Value::Object(Default::default());
+                }
+                Some(found)
             });
         if let Some(labels) = labels.and_then(Value::as_object_mut) {
-            labels.insert(keys::TRIAL_LABEL.into(), trial.name_any().into());
+            labels.insert(keys::TRIAL_LABEL.into(), trial.into());
         }
+    };
+    match parent {
+        Value::Object(fields) => fields.values_mut().for_each(&mut visit),
+        Value::Array(items) => items.iter_mut().for_each(&mut visit),
+        _ => {}
     }
-    Ok(job)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn every_pod_template_is_labelled() {
+        let pod = |metadata| json!({"metadata": metadata, "spec": {"containers": []}});
+        let job = |first, second| json!({"spec": {"replicas": {"Master": {"template": pod(first)}}, "steps": [pod(second), pod(json!(3))]}});
+        let mut found = job(Value::Null, json!({"labels": {"a": "b"}}));
+        label_pod_templates(&mut found, "t");
+        let expected = job(
+            json!({"labels": {keys::TRIAL_LABEL: "t"}}),
+            json!({"labels": {"a": "b", keys::TRIAL_LABEL: "t"}}),
+        );
+        assert_eq!(found, expected);
+    }
 }

@@ -8,6 +8,9 @@ use kube::api::{ListParams, LogParams};
 use kube::{Api, Client, ResourceExt};
 use proa_api::katib::Trial;
 use proa_api::keys;
+use proa_records::Records;
+
+use crate::kubelets::Error;
 
 const MOST_BYTES: usize = 4 << 20;
 const MOST_LINES: i64 = 20_000;
@@ -32,8 +35,19 @@ pub async fn primary_pods(client: &Client, trial: &Trial) -> kube::Result<Vec<Po
     Ok(pods)
 }
 
+/// Stores the end of the trial's log, before its Pods go.
+pub async fn keep_log(client: &Client, records: &Records, trial: &Trial) -> Result<(), Error> {
+    let tail = tail(client, trial).await?;
+    if !tail.is_empty() {
+        records
+            .keep_log(trial.uid().unwrap_or_default(), tail)
+            .await?;
+    }
+    Ok(())
+}
+
 /// The end of what the newest Pods printed, with a heading for each part if there are several.
-pub async fn tail(client: &Client, trial: &Trial) -> kube::Result<Vec<u8>> {
+async fn tail(client: &Client, trial: &Trial) -> kube::Result<Vec<u8>> {
     let api = Api::<Pod>::namespaced(client.clone(), &trial.namespace().unwrap_or_default());
     let pods = primary_pods(client, trial).await?;
     let collector = trial

@@ -1,5 +1,6 @@
 //! The Trial controller: one worker for each Trial whose job must run or be cleared away.
 
+mod clearance;
 mod job;
 mod log;
 mod outcome;
@@ -22,7 +23,8 @@ use tokio::sync::mpsc::Receiver;
 
 use crate::Context;
 use job::Kinds;
-pub use log::primary_pods;
+pub use job::job_kind;
+pub use log::{keep_log, primary_pods};
 pub use unfinished::Unfinished;
 
 /// The most deleted Trials whose records are removed in one transaction.

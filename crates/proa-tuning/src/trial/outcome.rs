@@ -128,7 +128,7 @@ impl Summary {
 pub struct Outcome {
     pub phase: Phase,
     reason: String,
-    message: String,
+    pub message: String,
     observation: Option<Observation>,
 }
 
@@ -145,6 +145,14 @@ impl Outcome {
             message: message.into(),
             observation: None,
         }
+    }
+
+    /// A trial that cannot go on for now, and stays in `phase`.
+    pub fn waiting(phase: Phase, why: &str) -> Self {
+        Self::new(
+            phase.min(Phase::Running),
+            format!("Waiting: {}", shortened(why, MOST_TEXT)),
+        )
     }
 
     /// The job's own reason and message follow the trial's.

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use proa_api::katib::Trial;
 use tokio::sync::watch;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Unfinished(watch::Sender<Index>);
 
 #[derive(Default)]
@@ -19,12 +19,40 @@ struct Index {
 impl Unfinished {
     /// The Trials of this name, in any namespace. Waits until all have been listed.
     pub async fn named(&self, name: &str) -> Vec<Arc<Trial>> {
+        self.read(|index| index.by_name.get(name).cloned().unwrap_or_default())
+            .await
+    }
+
+    pub async fn get(&self, namespace: &str, name: &str) -> Option<Arc<Trial>> {
+        self.read(|index| {
+            index
+                .by_name
+                .get(name)?
+                .iter()
+                .find(|trial| is_in(trial, namespace))
+                .cloned()
+        })
+        .await
+    }
+
+    pub async fn any_in(&self, namespace: &str) -> bool {
+        self.read(|index| {
+            index
+                .by_name
+                .values()
+                .flatten()
+                .any(|trial| is_in(trial, namespace))
+        })
+        .await
+    }
+
+    async fn read<T>(&self, look: impl FnOnce(&Index) -> T) -> T {
         let mut index = self.0.subscribe();
         let index = index
             .wait_for(|index| index.is_complete)
             .await
             .expect("the sender is borrowed");
-        index.by_name.get(name).cloned().unwrap_or_default()
+        look(&index)
     }
 
     pub(super) fn insert(&self, trial: Arc<Trial>) {
@@ -53,4 +81,8 @@ impl Unfinished {
     pub(super) fn mark_complete(&self) {
         self.0.send_modify(|index| index.is_complete = true);
     }
+}
+
+fn is_in(trial: &Trial, namespace: &str) -> bool {
+    trial.metadata.namespace.as_deref() == Some(namespace)
 }

@@ -21,14 +21,13 @@ use tokio::time::{Instant, sleep_until};
 
 use super::job::{Kinds, kind_of, new_job};
 use super::outcome::{Outcome, Summary};
-use super::{View, log};
-use crate::Context;
+use super::{View, clearance, log};
 use crate::condition::{JobEnd, judge};
+use crate::kubelets::Error;
+use crate::{Context, Standing};
 
 /// A shorter trial goes straight to its outcome, which saves a write.
 const RUNNING_AFTER: Duration = Duration::from_millis(200);
-
-type Error = Box<dyn std::error::Error + Send + Sync>;
 
 pub async fn run(cx: Arc<Context>, kinds: Arc<Kinds>, mut view: Receiver<View>, mut is_new: bool) {
     let trial = view.borrow().trial.clone();
@@ -36,6 +35,9 @@ pub async fn run(cx: Arc<Context>, kinds: Arc<Kinds>, mut view: Receiver<View>, 
         let (view, is_new) = (view.clone(), std::mem::take(&mut is_new));
         let (cx, kinds, trial) = (&*cx, &*kinds, &*trial);
         async move {
+            if !clearance::wait(cx, &view).await? {
+                return Ok(());
+            }
             match Job::of(cx, kinds, trial).await? {
                 Some(job) => job.run(view, is_new).await,
                 None => {
@@ -111,7 +113,8 @@ impl<'a> Job<'a> {
 
     async fn run(&self, mut view: Receiver<View>, is_new: bool) -> Result<(), Error> {
         let running_at = Instant::now() + RUNNING_AFTER;
-        let mut is_marked_running = self.trial.phase() == Phase::Running;
+        // What the Trial's last condition says, and what holds the trial back.
+        let (mut shown, mut standing) = (String::new(), Standing::Clear);
         let mut settled_doubts = None;
         loop {
             let (mut trial, mut job, doubts) = {
@@ -126,9 +129,12 @@ impl<'a> Job<'a> {
                     // The job first: it is deleted only after the Trial has finished.
                     job = self.read().await?.map(Arc::new);
                     end = job.as_deref().and_then(|job| self.judge(job));
-                    match self.read_trial().await? {
+                    match clearance::read_again(self.cx, self.trial).await? {
                         Some(stored) => trial = Arc::new(stored),
                         None => return Ok(()),
+                    }
+                    if trial.phase() == Phase::Running {
+                        shown = trial.message().into();
                     }
                 }
                 settled_doubts = Some(doubts);
@@ -141,7 +147,7 @@ impl<'a> Job<'a> {
                         )
                         .await;
                     }
-                    if let Err(why) = self.create().await? {
+                    if let Err(why) = self.create(&trial).await? {
                         let message = format!("Trial has failed. Its job was refused: {why}");
                         return write(self.cx, &trial, &Outcome::new(Phase::Failed, message)).await;
                     }
@@ -151,6 +157,13 @@ impl<'a> Job<'a> {
                 return self.clear_away(job.as_deref()).await;
             }
             let is_cancelled = is_on(&trial.metadata, keys::CANCEL);
+            if standing == Standing::Done {
+                end.get_or_insert(JobEnd {
+                    succeeded: true,
+                    reason: String::new(),
+                    message: String::new(),
+                });
+            }
             match (end, job.as_deref()) {
                 // A job that is being stopped may fail for that very reason.
                 (Some(end), job) if end.succeeded || !is_cancelled => {
@@ -160,13 +173,25 @@ impl<'a> Job<'a> {
                 (_, Some(job)) if is_cancelled => return self.kill(job, &trial, view).await,
                 _ => {}
             }
+            let running = match &standing {
+                Standing::Waiting(why) => Outcome::waiting(Phase::Running, why),
+                _ => Outcome::new(Phase::Running, "Trial is running"),
+            };
             tokio::select! {
                 changed = view.changed() => changed?,
-                () = sleep_until(running_at), if !is_marked_running => {
-                    write(self.cx, &trial, &Outcome::new(Phase::Running, "Trial is running")).await?;
-                    is_marked_running = true;
+                next = self.change(&standing) => standing = next,
+                () = sleep_until(running_at), if shown != running.message => {
+                    write(self.cx, &trial, &running).await?;
+                    shown = running.message;
                 }
             }
+        }
+    }
+
+    async fn change(&self, known: &Standing) -> Standing {
+        match &self.cx.kubelets {
+            Some(kubelets) => kubelets.change(self.trial, known).await,
+            None => std::future::pending().await,
         }
     }
 
@@ -182,20 +207,8 @@ impl<'a> Job<'a> {
         Ok(job.filter(|job| controller_uid(&job.metadata) == self.trial.metadata.uid.as_deref()))
     }
 
-    async fn read_trial(&self) -> kube::Result<Option<Trial>> {
-        let trials = Api::<Trial>::namespaced(
-            self.cx.client.clone(),
-            &self.trial.namespace().unwrap_or_default(),
-        );
-        let trial = trials.get_opt(&self.trial.name_any()).await?;
-        Ok(trial.filter(|trial| {
-            trial.metadata.uid == self.trial.metadata.uid
-                && trial.metadata.deletion_timestamp.is_none()
-        }))
-    }
-
     /// Makes the job, or says why it can never be made.
-    async fn create(&self) -> kube::Result<Result<(), String>> {
+    async fn create(&self, trial: &Trial) -> Result<Result<(), String>, Error> {
         let job = match new_job(self.trial) {
             Ok(job) => job,
             Err(error) => return Ok(Err(error.to_string())),
@@ -203,8 +216,16 @@ impl<'a> Job<'a> {
         match create_child(&self.cx.client, self.api.resource_url(), &job).await {
             Ok(Created::New | Created::Already) => Ok(Ok(())),
             Ok(Created::Taken) => Ok(Err("another job has its name".into())),
+            Err(error)
+                if self.cx.kubelets.is_some()
+                    && (clearance::may_pass(&error) || !is_refusal(&error)) =>
+            {
+                let why = format!("its job cannot be made: {}", error_text(&error));
+                clearance::show(self.cx, trial, &Outcome::waiting(trial.phase(), &why)).await?;
+                Err(error.into())
+            }
             Err(error) if is_refusal(&error) => Ok(Err(error_text(&error))),
-            Err(error) => Err(error),
+            Err(error) => Err(error.into()),
         }
     }
 
@@ -217,12 +238,17 @@ impl<'a> Job<'a> {
             &self.trial.spec,
             self.trial.uid().unwrap_or_default(),
         );
+        let missing = match &self.cx.kubelets {
+            Some(kubelets) => kubelets.settle(self.trial).await?,
+            None => None,
+        };
         let summary = records
             .scan(uid.clone(), Summary::new(&spec.objective), Summary::add)
             .await?;
-        let outcome = match summary.has_objective(&spec.objective) {
-            true => Outcome::of_job(end),
-            false => Outcome::new(
+        let outcome = match (summary.has_objective(&spec.objective), missing) {
+            (true, _) => Outcome::of_job(end),
+            (false, Some(why)) => Outcome::new(Phase::MetricsUnavailable, why),
+            (false, None) => Outcome::new(
                 Phase::MetricsUnavailable,
                 summary.why_unavailable(spec, &records.notes(uid).await?),
             ),
@@ -259,19 +285,13 @@ impl<'a> Job<'a> {
     }
 
     async fn remove(&self, job: &ObjectMeta, params: DeleteParams) -> Result<(), Error> {
-        let tail = log::tail(&self.cx.client, self.trial).await?;
-        if !tail.is_empty() {
-            self.cx
-                .records
-                .keep_log(self.trial.uid().unwrap_or_default(), tail)
-                .await?;
-        }
+        log::keep_log(&self.cx.client, &self.cx.records, self.trial).await?;
         proa_control::delete(&self.cx.client, self.api.resource_url(), job, params).await?;
         Ok(())
     }
 }
 
-async fn write(cx: &Context, trial: &Trial, outcome: &Outcome) -> Result<(), Error> {
+pub async fn write(cx: &Context, trial: &Trial, outcome: &Outcome) -> Result<(), Error> {
     patch_status(&cx.client, trial, &outcome.status(trial, &now())).await?;
     Ok(())
 }

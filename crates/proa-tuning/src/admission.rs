@@ -1,0 +1,53 @@
+//! The parts of admission that the engine and a cluster's webhooks share, beside [`Checker`].
+
+use proa_api::katib::ExperimentSpec;
+use proa_api::{FieldPath, Problems};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::check::{self, Checker, StoredTemplate, check_edit};
+
+/// Stores the defaults in an edited Experiment or Trial, and refuses what may not change.
+pub fn admit_edit(kind: &str, old: &Value, new: &mut Value) -> Problems {
+    let mut problems = Problems::new();
+    // The job passed when it was created, and cannot change.
+    let checker = Checker {
+        source: None,
+        stored: StoredTemplate::Unknown,
+        job: &|_, _| Problems::new(),
+    };
+    match kind {
+        _ if old["spec"] == new["spec"] => {}
+        "Experiment" => {
+            // Defaults that came from a ConfigMap's template are not worked out again.
+            for field in ["successCondition", "failureCondition", "primaryPodLabels"] {
+                if let (Some(known), Some(Value::Object(template))) = (
+                    old["spec"]["trialTemplate"].get(field),
+                    new.pointer_mut("/spec/trialTemplate"),
+                ) {
+                    template.entry(field).or_insert_with(|| known.clone());
+                }
+            }
+            problems.extend(checker.experiment(new).errors().cloned());
+            problems.extend_new(check_edit(old, new));
+        }
+        "Trial" => {
+            problems = checker.trial(new);
+            if old["spec"] != new["spec"] {
+                problems.error(
+                    FieldPath::of("spec"),
+                    "a Trial's spec cannot change",
+                    "create another Trial",
+                );
+            }
+        }
+        _ => {}
+    }
+    problems
+}
+
+/// An Experiment's template with its placeholders unfilled, if it can be read.
+pub fn unfilled_job(experiment: &Value, stored: &StoredTemplate) -> Option<Value> {
+    let spec = ExperimentSpec::deserialize(&experiment["spec"]).ok()?;
+    Some(check::load(&spec, stored, &mut Problems::new())?.tree)
+}
