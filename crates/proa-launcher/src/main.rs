@@ -1,0 +1,155 @@
+//! Runs inside a trial's Pod on a cluster, and sends its metrics to proa. Internal to proa.
+//!
+//! Guarantees:
+//! - The workload never waits for proa.
+//! - `run` exits with the workload's code, except that it claims no success while metrics
+//!   are undelivered.
+//! - It needs no particular user, no library, and no writable place but `PROA_STATE`.
+
+mod feed;
+mod file;
+mod output;
+mod process;
+mod report;
+mod settings;
+mod spool;
+
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::fs::{File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::mpsc::sync_channel;
+
+use anyhow::{Context, Result, bail};
+use proa_shim::collect::{Grammar, Source};
+
+use feed::{Feed, Nothing};
+use file::MetricsFile;
+use output::Output;
+use report::Reporter;
+use settings::Settings;
+use spool::Spool;
+
+const USAGE: &str = "usage: proa-launcher install DIR | run -- COMMAND... | follow";
+/// `EX_TEMPFAIL`: the workload succeeded, but proa lacks some of its metrics.
+const UNDELIVERED: u8 = 75;
+/// The launcher's own failure, as `env` and `timeout` report theirs.
+const BROKEN: u8 = 125;
+const MOST_EVENTS: usize = 16;
+
+/// What the main thread waits for.
+enum Event {
+    /// The workload has ended, with this code.
+    Exited(u8),
+    /// The Pod is being stopped.
+    Terminating,
+    /// The reporter has delivered everything, or never will.
+    Reported(Result<()>),
+}
+
+fn main() -> ExitCode {
+    let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
+    let result = match arguments.as_slice() {
+        [verb, folder] if verb == "install" => install(Path::new(folder)),
+        [verb, dashes, program, rest @ ..] if verb == "run" && dashes == "--" => run(program, rest),
+        [verb] if verb == "follow" => follow(),
+        _ => Err(anyhow::anyhow!(USAGE)),
+    };
+    ExitCode::from(result.unwrap_or_else(|error| {
+        say(format_args!("{error:#}"));
+        BROKEN
+    }))
+}
+
+/// One write, so that the line is not torn by the workload's. A closed stderr is no failure.
+fn say(message: impl Display) {
+    let _ = io::stderr().write_all(format!("proa-launcher: {message}\n").as_bytes());
+}
+
+/// Can be repeated while an earlier copy runs.
+fn install(folder: &Path) -> Result<u8> {
+    let copy = || -> io::Result<()> {
+        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+        io::copy(&mut File::open(std::env::current_exe()?)?, &mut draft)?;
+        let executable = Permissions::from_mode(0o755);
+        draft.as_file().set_permissions(executable)?;
+        draft.persist(folder.join("proa-launcher"))?;
+        Ok(())
+    };
+    copy().with_context(|| format!("cannot copy itself into {}", folder.display()))?;
+    Ok(0)
+}
+
+fn run(program: &OsString, arguments: &[OsString]) -> Result<u8> {
+    let signals = process::hold_signals()?;
+    let settings = Settings::from_environment()?;
+    let restarts = settings.count_start()?;
+    let metrics = &settings.plan.metrics;
+    let mut command = process::command(program, arguments);
+    let mut output = None;
+    let feed: Box<dyn Feed> = match (grammar(&settings)?, &settings.plan.source) {
+        (None, _) => Box::new(Nothing),
+        (Some(grammar), Source::File { path, .. }) => {
+            Box::new(MetricsFile::new(path.into(), grammar, metrics))
+        }
+        (Some(grammar), _) => {
+            let spool = Arc::new(Spool::create(&settings.state)?);
+            output = Some(Output::capture(&mut command, &grammar, metrics, &spool)?);
+            Box::new(spool)
+        }
+    };
+
+    let (events, inbox) = sync_channel(MOST_EVENTS);
+    let reporter = Reporter::start(&settings, restarts, feed, events.clone());
+    process::start(command, signals, events);
+
+    let (mut is_terminating, mut reported) = (false, None);
+    let code = loop {
+        match inbox.recv()? {
+            Event::Exited(code) => break code,
+            Event::Terminating => is_terminating = true,
+            Event::Reported(result) => reported = Some(result),
+        }
+    };
+    if let Some(output) = output {
+        output.drain();
+    }
+    let is_hurried = code != 0 || is_terminating;
+    let reported = reported.unwrap_or_else(|| reporter.finish(code != 0, is_hurried, &inbox));
+    Ok(exit_code(code, reported))
+}
+
+/// For a sidecar, SIGTERM is the ordinary end: the workload's container has exited.
+fn follow() -> Result<u8> {
+    let signals = process::hold_signals()?;
+    let settings = Settings::from_environment()?;
+    let (Some(grammar), Source::File { path, .. }) = (grammar(&settings)?, &settings.plan.source)
+    else {
+        bail!("`follow` reads a file, and PROA_COLLECT names none");
+    };
+    let feed = MetricsFile::new(path.into(), grammar, &settings.plan.metrics);
+
+    let (events, inbox) = sync_channel(MOST_EVENTS);
+    // A restarted sidecar reads the same file again, so all its starts are one attempt.
+    let reporter = Reporter::start(&settings, 0, Box::new(feed), events);
+    while !process::is_termination(signals.wait()?) {}
+    Ok(exit_code(0, reporter.finish(false, false, &inbox)))
+}
+
+fn grammar(settings: &Settings) -> Result<Option<Grammar>> {
+    Grammar::of(&settings.plan.source)
+        .map_err(anyhow::Error::msg)
+        .context("PROA_COLLECT has an unusable filter")
+}
+
+fn exit_code(workload: u8, reported: Result<()>) -> u8 {
+    let Err(error) = reported else {
+        return workload;
+    };
+    say(format_args!("metrics were not delivered: {error:#}"));
+    if workload == 0 { UNDELIVERED } else { workload }
+}
