@@ -1,6 +1,7 @@
 """The real kubectl and Katib's real SDK against the embedded API server."""
 
 import re
+import zipfile
 
 from harness import EXPERIMENT_LABEL, choices, eventually, experiment, job, named, pod_of
 
@@ -81,3 +82,36 @@ def test_katibs_sdk_tunes_a_function(proa):
     assert len(client.list_trials("sdk")) == 4
     client.delete_experiment("sdk")
     assert client.list_experiments() == []
+
+
+def test_the_sdks_packages_go_into_an_environment_of_their_own(proa):
+    from kubeflow import katib
+
+    index = proa.root / "index" / "answer"
+    index.mkdir(parents=True)
+    (index / "index.html").write_text('<a href="answer-1-py3-none-any.whl">answer</a>')
+    with zipfile.ZipFile(index / "answer-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("answer.py", "VALUE = 42\n")
+        about = {"METADATA": "Metadata-Version: 2.1\nName: answer\nVersion: 1\n", "RECORD": ""}
+        about["WHEEL"] = "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+        for name, text in about.items():
+            wheel.writestr(f"answer-1.dist-info/{name}", text)
+
+    def objective(parameters):
+        import answer
+
+        print(f"score={answer.VALUE}")
+
+    client = katib.KatibClient(config_file=str(proa.kubeconfig()), namespace="default")
+    client.tune(
+        name="sdk",
+        objective=objective,
+        parameters={"x": katib.search.int(min=1, max=2)},
+        objective_metric_name="score",
+        max_trial_count=2,
+        packages_to_install=["answer>=1"],
+        pip_index_urls=[index.parent.as_uri()],
+    )
+
+    assert "best score=42" in proa("watch", "sdk").stdout
+    assert proa.spawn(["python3", "-c", "import answer"]).wait() == 1

@@ -7,11 +7,13 @@ from harness import PROJECT
 
 LAYERS = [
     {"proa-api", "proa-shim", "proa-sqlite"},
-    {"proa-search", "proa-placement", "proa-control", "proa-records", "proa-apiserver"},
+    {"proa-search", "proa-placement", "proa-control", "proa-records", "proa-apiserver"}
+    | {"proa-launcher"},
     {"proa-tuning", "proa-scheduler", "proa-node"},
+    {"proa-cluster"},
     {"proa"},
 ]
-WITHOUT_A_RUNTIME = {"proa-api", "proa-shim", "proa-search", "proa-placement"}
+WITHOUT_A_RUNTIME = {"proa-api", "proa-shim", "proa-launcher", "proa-search", "proa-placement"}
 
 
 def dependencies():

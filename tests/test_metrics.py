@@ -51,6 +51,10 @@ def test_strategies_pick_among_the_values_of_a_progress_bar(proa):
     final = proa.run(manifest)
 
     assert observed(final) == {"name": "loss", "min": "0.4", "max": "0.9", "latest": "0.5"}
+    best = final["status"]["currentOptimalTrial"]["bestTrialName"]
+    curve = [line.split(",")[1:] for line in proa("metrics", best).stdout.splitlines()]
+    assert [value for name, value in curve if name == "loss"] == ["0.9", "0.4", "0.5"]
+    assert "loss   █▁▂   3 values" in proa("describe", best).stdout
     assert observed(final, "acc") == {"name": "acc", "min": "1", "max": "3", "latest": "2"}
 
 

@@ -33,7 +33,7 @@ use tokio::sync::watch;
 pub use callers::Caller;
 use callers::Callers;
 use machine::Machine;
-pub use preflight::{Site, preflight};
+pub use preflight::{Site, preflight, refusals};
 pub use settings::{Settings, SettingsError, check_settings};
 
 /// The name of the one Node.
@@ -132,6 +132,18 @@ impl Node {
         self.blocking(move |shared| {
             shared.reconfigure(&Settings::load(&shared.config.home, &caller.folder)?);
             shared.callers.set_default(&caller)
+        })
+        .await
+    }
+
+    /// Where the work of the default caller would run.
+    pub async fn default_site(&self) -> Result<Site, Error> {
+        self.blocking(|shared| {
+            Ok(Site::new(
+                &shared.config.home,
+                &shared.callers.origin(None)?.caller,
+                false,
+            )?)
         })
         .await
     }

@@ -8,7 +8,6 @@
 
 mod binder;
 mod metrics;
-mod never_fits;
 mod queue;
 mod report;
 mod state;
@@ -38,13 +37,6 @@ const MOST_REPORTS: usize = 8;
 /// Changes read, or Pods tried, before turning to the other.
 const BATCH: usize = 64;
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Options {
-    /// Fail a Pod that no node could hold even when empty. Meant for one
-    /// machine, where no larger node will come.
-    pub fail_unplaceable: bool,
-}
-
 pub struct Scheduler {
     client: Client,
     profile: Arc<Profile>,
@@ -55,14 +47,9 @@ pub struct Scheduler {
 
 impl Scheduler {
     /// Places the Pods of `default-scheduler` with the default plugins.
-    pub fn new(
-        client: Client,
-        watches: &mut Watches,
-        registry: &mut Registry,
-        options: Options,
-    ) -> Self {
+    pub fn new(client: Client, watches: &mut Watches, registry: &mut Registry) -> Self {
         let profile = Profile::builder(DEFAULT_NAME).default_plugins();
-        Self::with_profile(client, watches, registry, options, profile)
+        Self::with_profile(client, watches, registry, profile)
             .expect("the default profile is valid")
     }
 
@@ -71,14 +58,13 @@ impl Scheduler {
         client: Client,
         watches: &mut Watches,
         registry: &mut Registry,
-        options: Options,
         profile: ProfileBuilder,
     ) -> Result<Self, ProfileError> {
         let profile = profile.plugin(DefaultBinder(client.clone()));
         let profile = Arc::new(profile.build(&EvaluationMetrics::register(registry))?);
         let metrics = Metrics::register(registry, profile.name());
         Ok(Self {
-            state: State::new(Arc::clone(&profile), options, metrics, rand::random()),
+            state: State::new(Arc::clone(&profile), metrics, rand::random()),
             pods: watches.subscribe(),
             nodes: watches.subscribe(),
             client,

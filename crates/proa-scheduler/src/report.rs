@@ -6,7 +6,6 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::Patch;
 use kube::core::Request;
 use kube::{Client, Resource};
-use proa_api::keys::NEVER_FITS;
 use proa_control::is_status;
 use proa_placement::{Code, PodInfo, Status};
 use serde_json::json;
@@ -42,15 +41,6 @@ impl Notice {
         }
     }
 
-    /// Writing this one fails the Pod.
-    pub fn never_fits(message: String) -> Self {
-        Self {
-            reason: NEVER_FITS.into(),
-            message,
-            nominated_node: None,
-        }
-    }
-
     /// What the Pod says now.
     pub fn on(pod: &Pod) -> Option<Self> {
         let status = pod.status.as_ref()?;
@@ -68,10 +58,6 @@ impl Notice {
                 .filter(|name| !name.is_empty())
                 .map(Box::from),
         })
-    }
-
-    pub fn is_fatal(&self) -> bool {
-        self.reason == NEVER_FITS
     }
 }
 
@@ -112,12 +98,7 @@ impl Report {
         if self.is_first {
             condition["lastTransitionTime"] = json!(proa_control::now());
         }
-        let mut status = json!({"conditions": [condition], "nominatedNodeName": nominated_node});
-        if self.notice.is_fatal() {
-            status["phase"] = "Failed".into();
-            status["reason"] = reason.as_str().into();
-            status["message"] = message.as_str().into();
-        }
+        let status = json!({"conditions": [condition], "nominatedNodeName": nominated_node});
         let patch = Patch::Strategic(
             json!({"metadata": {"resourceVersion": self.resource_version}, "status": status}),
         );

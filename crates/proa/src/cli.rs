@@ -8,9 +8,10 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::commands::{self, tune::Tune};
 use crate::engine::{self, Mode};
-use crate::home::Home;
+use crate::exit::bad_input;
+use crate::place::Place;
 
-/// Tunes hyperparameters on one machine, from a command or from Katib's files.
+/// Tunes hyperparameters on one machine or on Kubernetes, from a command or from Katib's files.
 #[derive(Parser)]
 #[command(
     name = "proa",
@@ -20,6 +21,12 @@ use crate::home::Home;
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Act on the cluster of this kubeconfig context, not on this machine
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
+    /// [default: the one that a file names, or else the context's, or `default`]
+    #[arg(short, long, global = true, value_parser = namespace)]
+    namespace: Option<String>,
 }
 
 #[derive(Subcommand)]
@@ -46,8 +53,6 @@ enum Command {
         /// The same as FILE
         #[arg(short, long, value_name = "FILE")]
         filename: Vec<PathBuf>,
-        #[command(flatten)]
-        scope: Scope,
     },
     /// List objects of a kind, or show one
     Get(commands::get::Get),
@@ -79,29 +84,19 @@ enum Command {
     Kubeconfig,
     /// Print the base URL for SDKs, token included, and keep the engine up until `proa stop`
     Url,
-    /// Print the engine's Prometheus metrics
-    Metrics,
+    /// Print the engine's Prometheus metrics, or a trial's curves as CSV
+    Metrics { trial: Option<String> },
     /// List the built-in examples, or write one into a new folder
     Example { name: Option<String> },
+    /// What the Helm chart runs in a cluster.
+    #[command(hide = true)]
+    Controller(proa_cluster::Options),
     /// The detached engine that the other commands start.
     #[command(hide = true)]
     Engine {
         #[arg(long, default_value_t = 30.0)]
         idle_seconds: f32,
     },
-}
-
-#[derive(Args, Clone, Default)]
-pub struct Scope {
-    /// [default: the one that a file names, or else `default`]
-    #[arg(short, long, value_parser = namespace)]
-    pub namespace: Option<String>,
-}
-
-impl Scope {
-    pub fn name(&self) -> &str {
-        self.namespace.as_deref().unwrap_or("default")
-    }
 }
 
 fn namespace(text: &str) -> Result<String, &'static str> {
@@ -117,8 +112,6 @@ pub struct Target {
     /// `KIND NAME`, `KIND/NAME`, or the name of an Experiment, Trial, Job or Pod
     #[arg(required = true, num_args = 1..=2, value_name = "NAME")]
     pub words: Vec<String>,
-    #[command(flatten)]
-    pub scope: Scope,
 }
 
 #[derive(Args)]
@@ -132,8 +125,6 @@ pub struct Start {
     /// Print the final object instead of a summary
     #[arg(short, long)]
     pub output: Option<Format>,
-    #[command(flatten)]
-    pub scope: Scope,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -145,47 +136,62 @@ pub enum Format {
 impl Cli {
     pub fn run(self) -> anyhow::Result<()> {
         let mut runtime = match self.command {
-            Command::Server { .. } | Command::Engine { .. } => engine::runtime(),
+            Command::Server { .. } | Command::Engine { .. } | Command::Controller(_) => {
+                engine::runtime()
+            }
             _ => tokio::runtime::Builder::new_current_thread(),
         };
         let runtime = runtime.enable_all().build()?;
-        let result = runtime.block_on(self.command.run(Home::locate()?));
+        let result = runtime.block_on(async {
+            self.command
+                .run(&Place::new(self.context, self.namespace).await?)
+                .await
+        });
         runtime.shutdown_background();
         result
     }
 }
 
 impl Command {
-    async fn run(self, home: Home) -> anyhow::Result<()> {
+    async fn run(self, place: &Place) -> anyhow::Result<()> {
         match self {
-            Self::Run { files, start } => commands::run::files(home, &files, &start).await,
-            Self::Tune(tune) => tune.run(home).await,
-            Self::Check { files } => commands::check::run(&home, &files),
-            Self::Apply {
-                files,
-                filename,
-                scope,
-            } => commands::apply::run(home, &[files, filename].concat(), &scope).await,
-            Self::Get(get) => get.run(home).await,
-            Self::Describe(target) => commands::describe::run(home, &target).await,
-            Self::Logs(logs) => logs.run(home).await,
-            Self::Watch { target, output } => commands::run::watch(home, &target, output).await,
-            Self::Cancel(target) => commands::cancel::run(home, &target).await,
-            Self::Delete(delete) => delete.run(home).await,
-            Self::Server { listen } => engine::run(home, Mode::Foreground { listen }).await,
-            Self::Engine { idle_seconds } => {
-                engine::run(
-                    home,
-                    Mode::Detached {
-                        idle: Duration::try_from_secs_f32(idle_seconds)?,
-                    },
-                )
-                .await
+            Self::Server { .. }
+            | Self::Stop
+            | Self::Kubeconfig
+            | Self::Url
+            | Self::Example { .. }
+            | Self::Metrics { trial: None }
+                if place.asked.is_some() =>
+            {
+                Err(bad_input("this command has no namespace", "drop `-n`"))
             }
-            Self::Stop => commands::access::stop(home).await,
-            Self::Kubeconfig => commands::access::kubeconfig(home).await,
-            Self::Url => commands::access::url(home).await,
-            Self::Metrics => commands::access::metrics(home).await,
+            Self::Run { files, start } => commands::run::files(place, &files, &start).await,
+            Self::Tune(tune) => tune.run(place).await,
+            Self::Check { files } => commands::check::run(place, &files).await,
+            Self::Apply { files, filename } => {
+                commands::apply::run(place, &[files, filename].concat()).await
+            }
+            Self::Get(get) => get.run(place).await,
+            Self::Describe(target) => commands::describe::run(place, &target).await,
+            Self::Logs(logs) => logs.run(place).await,
+            Self::Watch { target, output } => commands::run::watch(place, &target, output).await,
+            Self::Cancel(target) => commands::cancel::run(place, &target).await,
+            Self::Delete(delete) => delete.run(place).await,
+            Self::Server { listen } => {
+                engine::run(place.home("server")?, Mode::Foreground { listen }).await
+            }
+            Self::Engine { idle_seconds } => {
+                let idle = Duration::try_from_secs_f32(idle_seconds)?;
+                engine::run(place.home("engine")?, Mode::Detached { idle }).await
+            }
+            Self::Controller(options) => {
+                engine::log_to_stderr();
+                proa_cluster::run(options).await
+            }
+            Self::Stop => commands::access::stop(place.home("stop")?).await,
+            Self::Kubeconfig => commands::access::kubeconfig(place).await,
+            Self::Url => commands::access::url(place).await,
+            Self::Metrics { trial } => commands::metrics::run(place, trial.as_deref()).await,
             Self::Example { name } => commands::example::run(name.as_deref()),
         }
     }

@@ -20,6 +20,7 @@ use tokio::time::{Instant, sleep};
 use tower::{ServiceExt, service_fn};
 
 use crate::home::{self, Home};
+use crate::place::{Host, Place};
 use crate::protocol::{self, Hello};
 
 const START_LIMIT: Duration = Duration::from_secs(60);
@@ -30,16 +31,25 @@ const ATTEMPTS: usize = 10;
 #[derive(Clone)]
 pub struct Engine {
     pub kube: kube::Client,
-    pub home: Home,
+    pub host: Host,
 }
 
 impl Engine {
-    /// The state directory's engine, started if need be.
-    pub async fn start(home: Home) -> anyhow::Result<Self> {
+    /// A cluster's API server, or the state directory's engine, started if need be.
+    pub async fn start(place: &Place) -> anyhow::Result<Self> {
+        let home = match &place.host {
+            Host::Machine(home) => home,
+            Host::Cluster(cluster) => {
+                return Ok(Self {
+                    kube: cluster.connect().await?,
+                    host: place.host.clone(),
+                });
+            }
+        };
         home.create()?;
         let _ = fs::remove_file(home.stopped_marker());
-        let engine = Self::new(home, true);
-        let hello = engine.hello().await?;
+        let engine = Self::new(home.clone(), true);
+        let hello = engine.hello(home).await?;
         if hello.protocol != protocol::VERSION {
             bail!(
                 "the running engine is proa {}, which this proa cannot talk to; run `proa stop`, then try again",
@@ -51,8 +61,8 @@ impl Engine {
 
     /// The engine, if one answers now.
     pub async fn running(home: Home) -> Option<(Self, Hello)> {
-        let engine = Self::new(home, false);
-        let hello = engine.hello().await.ok()?;
+        let engine = Self::new(home.clone(), false);
+        let hello = engine.hello(&home).await.ok()?;
         Some((engine, hello))
     }
 
@@ -72,11 +82,15 @@ impl Engine {
             });
         Self {
             kube: kube::Client::new(service, "default"),
-            home,
+            host: Host::Machine(home),
         }
     }
 
-    async fn hello(&self) -> anyhow::Result<Hello> {
+    pub fn is_local(&self) -> bool {
+        matches!(self.host, Host::Machine(_))
+    }
+
+    async fn hello(&self, home: &Home) -> anyhow::Result<Hello> {
         let hello = again_if_cut(|| {
             self.kube.request(
                 Request::get(protocol::HELLO)
@@ -86,10 +100,7 @@ impl Engine {
         });
         let answer = tokio::time::timeout(START_LIMIT * 2, hello).await;
         Ok(answer.with_context(|| {
-            format!(
-                "the engine does not answer; see {}",
-                self.home.log().display()
-            )
+            format!("the engine does not answer; see {}", home.log().display())
         })??)
     }
 
@@ -107,13 +118,18 @@ impl Engine {
             .await
     }
 
-    pub async fn get_bytes(&self, path: &str) -> anyhow::Result<Vec<u8>> {
+    /// The answer of one of proa's own routes.
+    pub async fn fetch(&self, path: &str) -> anyhow::Result<Vec<u8>> {
+        let request = match &self.host {
+            Host::Machine(_) => Request::get(path).body(Vec::new())?,
+            Host::Cluster(cluster) => {
+                cluster
+                    .request(&self.kube, path, path != "/metrics")
+                    .await?
+            }
+        };
         let mut bytes = Vec::new();
-        let stream = self
-            .kube
-            .request_stream(Request::get(path).body(Vec::new())?)
-            .await?;
-        futures::io::copy_buf(stream, &mut bytes).await?;
+        futures::io::copy_buf(self.kube.request_stream(request).await?, &mut bytes).await?;
         Ok(bytes)
     }
 }

@@ -46,11 +46,15 @@ impl Home {
     /// The engine's lock, unless another process holds it. It lasts as long as the file is open.
     pub fn try_lock(&self) -> anyhow::Result<Option<File>> {
         let path = self.0.join("engine.lock");
-        let locked = File::options().create(true).append(true).open(&path).and_then(|file| match file.try_lock() {
-            Ok(()) => Ok(Some(file)),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(error),
-        });
+        let locked = File::options()
+            .create(true)
+            .append(true)
+            .open(&path)
+            .and_then(|file| match file.try_lock() {
+                Ok(()) => Ok(Some(file)),
+                Err(TryLockError::WouldBlock) => Ok(None),
+                Err(TryLockError::Error(error)) => Err(error),
+            });
         locked.with_context(|| format!("cannot lock {}", path.display()))
     }
 

@@ -18,6 +18,7 @@ macro_rules! note {
 
 mod cli;
 mod client;
+mod cluster;
 mod commands;
 mod engine;
 mod exit;
@@ -26,6 +27,7 @@ mod home;
 mod manifests;
 mod objects;
 mod output;
+mod place;
 mod protocol;
 
 use std::process::ExitCode;
@@ -34,5 +36,6 @@ use clap::Parser;
 
 fn main() -> ExitCode {
     proa_shim::dispatch();
+    cluster::install_tls_provider();
     exit::code(cli::Cli::parse().run())
 }

@@ -1,20 +1,23 @@
 //! Reads the files that users name, and finds every problem before anything starts.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use proa_api::document::{self, Document, MOST_BYTES};
+use proa_api::katib::ConfigMapSource;
 use proa_api::schema::{Reading, Schema};
-use proa_api::{FieldPath, Problem, Problems, Severity, choices, metadata};
+use proa_api::{FieldPath, Problem, Problems, Severity, choices, keys, metadata};
 use proa_apiserver::{Kind, kinds};
 use proa_node::{Site, preflight};
-use proa_tuning::{Checker, StoredTemplate, stored_template};
+use proa_tuning::{Checker, StoredTemplate, read_template, stored_template};
 use serde_json::Value;
 
-use crate::cli::Scope;
+use crate::client::Engine;
 use crate::exit::Exit;
 use crate::output;
+use crate::place::Place;
 
 /// The kinds that users write; proa makes the others.
 const WRITTEN: [&str; 7] = [
@@ -50,7 +53,7 @@ pub struct Manifests {
 }
 
 impl Manifests {
-    pub fn read(files: &[PathBuf], scope: &Scope) -> Self {
+    pub fn read(files: &[PathBuf], place: &Place) -> Self {
         let mut manifests = Self::default();
         for path in files {
             let file = path.display().to_string();
@@ -66,13 +69,13 @@ impl Manifests {
                 ),
                 Ok(Ok(documents)) => documents
                     .into_iter()
-                    .for_each(|document| manifests.add(&file, document, scope)),
+                    .for_each(|document| manifests.add(&file, document, place)),
             }
         }
         manifests
     }
 
-    fn add(&mut self, file: &str, document: Document, scope: &Scope) {
+    fn add(&mut self, file: &str, document: Document, place: &Place) {
         let object = document.to_value();
         let word = object["kind"].as_str().unwrap_or_default();
         match kinds()
@@ -82,7 +85,7 @@ impl Manifests {
                 kind,
                 object,
                 Some((file.into(), document)),
-                scope,
+                place,
             )),
             None => {
                 let message = if word.is_empty() {
@@ -110,20 +113,44 @@ impl Manifests {
         self.has_unread = true;
     }
 
-    /// The template of manifest number `index`, if its ConfigMap is among these files.
-    pub fn template_for(&self, index: usize) -> Option<StoredTemplate> {
-        let source = stored_template(&self.all[index].object)?;
-        let holder = self.all.iter().rfind(|found| {
-            (found.kind.kind, found.name(), found.namespace())
-                == (
-                    "ConfigMap",
-                    &source.config_map_name,
-                    &source.config_map_namespace,
-                )
-        })?;
-        Some(StoredTemplate::Found(
-            serde_json::from_value(holder.object["data"].clone()).unwrap_or_default(),
-        ))
+    /// Reads and checks the files. What the host cannot run is a problem of `severity`.
+    pub async fn checked(
+        files: &[PathBuf],
+        place: &Place,
+        fit: bool,
+        severity: Severity,
+    ) -> anyhow::Result<Self> {
+        let site = place.site(fit)?;
+        let mut manifests = Self::read(files, place);
+        for index in 0..manifests.all.len() {
+            let stored = match stored_template(&manifests.all[index].object) {
+                Some(source) => match manifests.config_map(&source) {
+                    Some(data) => StoredTemplate::Found(data),
+                    // Only looking must not start an engine.
+                    None if site.is_some() && severity == Severity::Warning => {
+                        StoredTemplate::Unknown
+                    }
+                    None => read_template(&Engine::start(place).await?.kube, &source).await?,
+                },
+                None => StoredTemplate::Missing,
+            };
+            manifests.all[index].check(stored, site.as_ref().map(|site| Here { site, severity }));
+        }
+        Ok(manifests)
+    }
+
+    /// The data of a ConfigMap that is among these files.
+    fn config_map(&self, source: &ConfigMapSource) -> Option<BTreeMap<String, String>> {
+        let wanted = (
+            "ConfigMap",
+            source.config_map_name.as_str(),
+            source.config_map_namespace.as_str(),
+        );
+        let holder = self
+            .all
+            .iter()
+            .rfind(|found| (found.kind.kind, found.name(), found.namespace()) == wanted)?;
+        Some(serde_json::from_value(holder.object["data"].clone()).unwrap_or_default())
     }
 
     /// Shows every problem, in the order of the files' lines, and refuses if any is an error.
@@ -158,7 +185,7 @@ impl Manifest {
         kind: &'static Kind,
         mut object: Value,
         source: Option<(String, Document)>,
-        scope: &Scope,
+        place: &Place,
     ) -> Self {
         let api_version = kind.api_version();
         let schema = Schema::of(&api_version, kind.kind).expect("every served kind has a schema");
@@ -193,19 +220,14 @@ impl Manifest {
             .as_str()
             .filter(|written| !written.is_empty())
         {
-            Some(written)
-                if scope
-                    .namespace
-                    .as_ref()
-                    .is_some_and(|asked| asked != written) =>
-            {
+            Some(written) if place.asked.as_ref().is_some_and(|asked| asked != written) => {
                 found.error(
                     at.child("namespace"),
-                    format!("`{written}` is not `{}`", scope.name()),
+                    format!("`{written}` is not `{}`", place.namespace()),
                     "drop `-n`, or this line",
                 );
             }
-            None if kind.namespaced => meta["namespace"] = scope.name().into(),
+            None if kind.namespaced => meta["namespace"] = place.namespace().into(),
             _ => {}
         }
         problems.extend_new(found);
@@ -232,10 +254,26 @@ impl Manifest {
     }
 
     /// Stores the defaults, and adds what the rules of its kind find.
-    pub fn check(&mut self, stored: StoredTemplate, here: Here<'_>) {
-        let job = |job: &Value, at: &FieldPath| {
-            check_job(job, at, here.severity, |job, at| here.preflight(job, at))
+    ///
+    /// `here` is absent for a cluster, which may have any kind and any program.
+    pub fn check(&mut self, stored: StoredTemplate, here: Option<Here<'_>>) {
+        let job = |job: &Value, at: &FieldPath| match here {
+            Some(here) => check_job(job, at, here.severity, |job, at| here.preflight(job, at)),
+            None if matches!(job["kind"].as_str(), Some("Job" | "Pod")) => preflight(job, at, None),
+            None => Problems::new(),
         };
+        if here.is_none()
+            && self.object["metadata"]["annotations"]
+                .get(keys::PIP)
+                .is_some()
+        {
+            let at = FieldPath::of("metadata.annotations").child(keys::PIP);
+            self.problems.warn(
+                at,
+                "a cluster installs no packages",
+                "use an image that has them",
+            );
+        }
         let checker = Checker {
             source: self.source.as_ref().map(|(_, document)| document),
             stored,

@@ -7,9 +7,10 @@ use proa_api::metadata::is_dns_name;
 use proa_apiserver::{Kind, kinds};
 use serde::de::DeserializeOwned;
 
-use crate::cli::{Scope, Target};
+use crate::cli::Target;
 use crate::client::{Engine, again_if_cut};
 use crate::exit::bad_input;
+use crate::place::Place;
 
 pub const PAGE: u32 = 500;
 /// The kinds that run and end, in the order that a bare name is tried against them.
@@ -111,16 +112,16 @@ pub async fn list(
 }
 
 impl Target {
-    pub async fn find(&self, engine: &Engine) -> anyhow::Result<Object> {
+    pub async fn find(&self, engine: &Engine, place: &Place) -> anyhow::Result<Object> {
         match self.words.as_slice() {
-            [word, name] => find(engine, Some(kind(word)?), name, &self.scope).await,
-            words => find_by_word(engine, &words.concat(), &self.scope).await,
+            [word, name] => find(engine, Some(kind(word)?), name, place.namespace()).await,
+            words => find_by_word(engine, &words.concat(), place.namespace()).await,
         }
     }
 
     /// As [`Target::find`], for commands that need something that runs.
-    pub async fn find_work(&self, engine: &Engine) -> anyhow::Result<Object> {
-        let object = self.find(engine).await?;
+    pub async fn find_work(&self, engine: &Engine, place: &Place) -> anyhow::Result<Object> {
+        let object = self.find(engine, place).await?;
         match WORK.contains(&object.kind.kind) {
             true => Ok(object),
             false => Err(bad_input(
@@ -132,10 +133,10 @@ impl Target {
 }
 
 /// `KIND/NAME`, or a bare name.
-pub async fn find_by_word(engine: &Engine, word: &str, scope: &Scope) -> anyhow::Result<Object> {
+pub async fn find_by_word(engine: &Engine, word: &str, namespace: &str) -> anyhow::Result<Object> {
     match word.split_once('/') {
-        Some((word, name)) => find(engine, Some(kind(word)?), name, scope).await,
-        None => find(engine, None, word, scope).await,
+        Some((word, name)) => find(engine, Some(kind(word)?), name, namespace).await,
+        None => find(engine, None, word, namespace).await,
     }
 }
 
@@ -143,7 +144,7 @@ pub async fn find(
     engine: &Engine,
     wanted: Option<&'static Kind>,
     name: &str,
-    scope: &Scope,
+    namespace: &str,
 ) -> anyhow::Result<Object> {
     let candidates = match wanted {
         Some(kind) => vec![kind],
@@ -152,7 +153,7 @@ pub async fn find(
     let mut help = format!("`proa get {} -A` lists them all", candidates[0].plural);
     if is_dns_name(name) {
         for kind in &candidates {
-            let api = api(engine, kind, Some(scope.name()));
+            let api = api(engine, kind, Some(namespace));
             if let Some(stored) = again_if_cut(|| api.get_opt(name)).await? {
                 return Ok(Object { kind, stored });
             }
@@ -160,18 +161,16 @@ pub async fn find(
         for kind in candidates.iter().rev() {
             let elsewhere = api(engine, kind, None)
                 .list(&ListParams::default().fields(&format!("metadata.name={name}")))
-                .await?;
-            if let Some(namespace) = elsewhere.iter().find_map(ResourceExt::namespace) {
+                .await;
+            // On a cluster, other namespaces may be closed to this user.
+            if let Some(namespace) = elsewhere.iter().flatten().find_map(ResourceExt::namespace) {
                 help = format!("add `-n {namespace}`: there is one in that namespace");
             }
         }
     }
     let what = wanted.map_or("Experiment, Trial, Job or Pod", |kind| kind.kind);
     Err(bad_input(
-        format!(
-            "there is no {what} `{name}` in namespace `{}`",
-            scope.name()
-        ),
+        format!("there is no {what} `{name}` in namespace `{}`", namespace),
         help,
     ))
 }

@@ -122,3 +122,22 @@ pub fn brief(value: &str) -> String {
     let rounded = number.and_then(|number| format!("{number:.5e}").parse::<f64>().ok());
     rounded.map_or_else(|| value.to_owned(), |number| format!("{number:?}"))
 }
+
+pub fn csv(rows: impl IntoIterator<Item = impl IntoIterator<Item = String>>) -> anyhow::Result<()> {
+    let mut csv = csv::Writer::from_writer(Vec::new());
+    for row in rows {
+        csv.write_record(row.into_iter().map(inert))?;
+    }
+    Ok(io::Write::write_all(&mut io::stdout(), &csv.into_inner()?)?)
+}
+
+/// A spreadsheet would run a cell that starts like a formula; an apostrophe keeps it text.
+fn inert(cell: String) -> String {
+    let is_formula =
+        cell.trim_start().starts_with(['=', '+', '-', '@']) || cell.starts_with(['\t', '\r']);
+    if is_formula && proa_api::katib::finite(&cell).is_none() {
+        format!("'{cell}")
+    } else {
+        cell
+    }
+}

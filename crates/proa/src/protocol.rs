@@ -16,8 +16,6 @@ pub const STOP: &str = "/proa/stop";
 pub const CALLERS: &str = "/proa/callers";
 /// Takes a `Caller` for work that names none, keeps the engine up, and gives an [`Entrance`].
 pub const OPEN: &str = "/proa/open";
-/// Followed by a Trial's UID: the end of its log, once its job has gone.
-pub const KEPT_LOGS: &str = "/proa/logs";
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]

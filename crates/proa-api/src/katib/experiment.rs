@@ -7,6 +7,9 @@ use serde_json::{Map, Value};
 
 use super::{Condition, Conditions, MetricsCollectorSpec, Objective, Observation, record, words};
 
+/// Why an Experiment ended: it used up its trials.
+pub const MAX_TRIALS_REACHED: &str = "ExperimentMaxTrialsReached";
+
 record!(
     #[derive(kube_derive::CustomResource)]
     #[kube(crates(kube_core = "kube_core"))]
@@ -166,6 +169,27 @@ impl Experiment {
         conditions
             .holding("Succeeded")
             .or_else(|| conditions.holding("Failed"))
+    }
+
+    /// Whether it has ended in a way that a larger budget undoes.
+    pub fn is_resumable(&self) -> bool {
+        self.ending()
+            .is_some_and(|ending| ending.reason == MAX_TRIALS_REACHED)
+            && matches!(
+                self.spec.resume_policy,
+                Some(ResumePolicy::LongRunning | ResumePolicy::FromVolume)
+            )
+    }
+
+    /// The ending, unless a larger budget is about to undo it.
+    pub fn final_condition(&self) -> Option<&Condition> {
+        let started = i64::from(self.status.as_ref()?.trials);
+        let has_budget = self
+            .spec
+            .max_trial_count
+            .is_none_or(|total| i64::from(total) > started);
+        self.ending()
+            .filter(|_| !(has_budget && self.is_resumable()))
     }
 
     pub fn best(&self) -> Option<&OptimalTrial> {

@@ -17,7 +17,6 @@ pub struct Summary {
     pub serial: u32,
     pub uid: String,
     pub index: Option<u32>,
-    pub ready: bool,
     /// Failed attempts that were, or will be, followed by a restart.
     pub restarts: u32,
     /// Why the Job asked it to stop.
@@ -57,7 +56,6 @@ impl Summary {
                 .annotations()
                 .get(reasons::COMPLETION_INDEX)
                 .and_then(|index| index.parse().ok()),
-            ready: containers().next().is_some() && containers().all(|container| container.ready),
             restarts: containers()
                 .map(|container| container.restart_count.unsigned_abs())
                 .sum(),

@@ -204,7 +204,6 @@ impl<'a> Worker<'a> {
             "startTime": (!self.suspended).then_some(since),
             "completionTime": matches!(end, Some(Ok(()))).then_some(now),
             "active": unless_zero(tally.active.len() as u32),
-            "ready": tally.active.values().filter(|pod| pod.ready).count(),
             "succeeded": unless_zero(tally.succeeded),
             "failed": unless_zero(tally.failed),
             "completedIndexes": tally.completed.text(),

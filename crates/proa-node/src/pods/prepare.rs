@@ -229,7 +229,7 @@ impl Builder<'_> {
             );
         }
         let mut keep = vec![OsText::from(&caller.folder)];
-        if let Some(environment) = self.python(spec, &mut argv[0]).await? {
+        if let Some(environment) = self.python(spec, &mut argv).await? {
             let path = env
                 .entry("PATH".into())
                 .or_insert("/usr/local/bin:/usr/bin:/bin".into());
@@ -376,11 +376,11 @@ impl Builder<'_> {
         ids.join(",")
     }
 
-    /// The container's environment, if it asks for packages. An interpreter in `program` becomes that environment's.
+    /// The container's environment, if it asks for packages. An interpreter that starts `argv` becomes that environment's.
     async fn python(
         &self,
         spec: &Container,
-        program: &mut OsText,
+        argv: &mut [OsText],
     ) -> Result<Option<PathBuf>, Failure> {
         let failed = |message| Failure::new(reasons::ENVIRONMENT_FAILED, message);
         let mut packages = python::requirements(
@@ -397,6 +397,15 @@ impl Builder<'_> {
                 .get(spec.image.as_deref().unwrap_or_default())
                 .pip,
         );
+        let mut sources = Vec::new();
+        if let [_shell, _option, word] = argv
+            && let Some(mut script) = word.0.to_str().map(str::to_owned)
+            && let Some(preamble) = python::preamble::take(&mut script).map_err(failed)?
+        {
+            packages.extend(preamble.packages);
+            (sources, word.0) = (preamble.sources, script.into());
+        }
+        let program = &mut argv[0];
         if packages.is_empty() {
             return Ok(None);
         }
@@ -412,6 +421,7 @@ impl Builder<'_> {
         let request = python::Request {
             interpreter: interpreter.clone(),
             packages: packages.into_iter().collect(),
+            sources,
         };
         let environment = self
             .shared

@@ -15,6 +15,15 @@ pub use site::Site;
 /// What Kubernetes would refuse in the Job or Pod at `at`, and with a `site`
 /// also what that machine cannot do.
 pub fn preflight(object: &Value, at: &FieldPath, site: Option<&Site>) -> Problems {
+    check(object, at, site.is_some(), site)
+}
+
+/// As [`preflight`] with no site, and also the fields that no local Pod can have.
+pub fn refusals(object: &Value, at: &FieldPath) -> Problems {
+    check(object, at, true, None)
+}
+
+fn check(object: &Value, at: &FieldPath, is_local: bool, site: Option<&Site>) -> Problems {
     let object = At {
         value: object,
         path: at.clone(),
@@ -31,13 +40,15 @@ pub fn preflight(object: &Value, at: &FieldPath, site: Option<&Site>) -> Problem
     rules::pod(&pod.get("spec"), &mut problems);
     let metadata = [object.get("metadata"), pod.get("metadata")];
     let has_packages = rules::packages(&metadata, &mut problems);
-    if let Some(site) = site {
-        let mut local = Problems::new();
+    let mut local = Problems::new();
+    if is_local {
         fields::check(job.as_ref(), &pod.get("spec"), &mut local);
-        job.iter().for_each(|job| site.check_job(job, &mut local));
-        site.check(&metadata, &pod.get("spec"), has_packages, &mut local);
-        problems.extend_new(local);
+        job.iter().for_each(|job| site::check_job(job, &mut local));
     }
+    if let Some(site) = site {
+        site.check(&metadata, &pod.get("spec"), has_packages, &mut local);
+    }
+    problems.extend_new(local);
     problems
 }
 

@@ -65,20 +65,6 @@ impl Site {
         }
     }
 
-    pub(super) fn check_job(&self, spec: &At, problems: &mut Problems) {
-        let completions = spec.get("completions");
-        if completions.value.as_i64() > Some(Indexes::MAX.into()) {
-            problems.error(
-                completions.path,
-                format!(
-                    "a Job on one machine has at most {} completions",
-                    Indexes::MAX
-                ),
-                "split it",
-            );
-        }
-    }
-
     fn check_container(&self, container: &At, has_packages: bool, problems: &mut Problems) {
         let name = container.get("image").text();
         let image = self.images.get(name);
@@ -187,6 +173,20 @@ impl Site {
                 reasons::missing_program_help(name),
             );
         }
+    }
+}
+
+pub(super) fn check_job(spec: &At, problems: &mut Problems) {
+    let completions = spec.get("completions");
+    if completions.value.as_i64() > Some(Indexes::MAX.into()) {
+        problems.error(
+            completions.path,
+            format!(
+                "a Job on one machine has at most {} completions",
+                Indexes::MAX
+            ),
+            "split it",
+        );
     }
 }
 

@@ -84,6 +84,7 @@ pub struct Build {
     pub folder: PathBuf,
     pub interpreter: Interpreter,
     pub packages: Vec<String>,
+    pub sources: Vec<String>,
     pub caller: Caller,
 }
 
@@ -156,17 +157,14 @@ impl Build {
         tools
             .run(&python, &["-c", INHERIT], &self.interpreter.sites)
             .await?;
+        let wanted = [&self.sources[..], &["--".into()], &self.packages].concat();
         if let Some(uv) = proa_shim::find_program(
             "uv".as_ref(),
             self.caller.variable("PATH"),
             &self.caller.folder,
         ) {
             return tools
-                .run(
-                    &uv,
-                    &["pip", "install", "--python", "bin/python", "--"],
-                    &self.packages,
-                )
+                .run(&uv, &["pip", "install", "--python", "bin/python"], &wanted)
                 .await;
         }
         if tools
@@ -187,9 +185,8 @@ impl Build {
             "--no-user",
             "--no-input",
             "--disable-pip-version-check",
-            "--",
         ];
-        tools.run(&python, &pip, &self.packages).await
+        tools.run(&python, &pip, &wanted).await
     }
 }
 

@@ -6,6 +6,7 @@
 //! - Pods that ask at once share one build, which stops when none is left waiting.
 
 mod build;
+pub mod preamble;
 mod requirements;
 
 use std::collections::{BTreeSet, HashMap};
@@ -27,6 +28,8 @@ pub struct Request {
     /// The container's program, if that is a Python.
     pub interpreter: Option<String>,
     pub packages: BTreeSet<String>,
+    /// Installer options that name indexes.
+    pub sources: Vec<String>,
 }
 
 /// Whether `program` is named as an interpreter is: `python`, `/usr/bin/python3.12`.
@@ -87,12 +90,15 @@ impl Environments {
             .iter()
             .map(|one| anchored(one, &caller.folder))
             .collect();
-        let folder = self.folder.join(key(&interpreter, &packages));
+        let folder = self
+            .folder
+            .join(key(&interpreter, &packages, &request.sources));
         if !build::is_ready(&folder) {
             self.share(Build {
                 folder: folder.clone(),
                 interpreter,
                 packages,
+                sources: request.sources.clone(),
                 caller: caller.clone(),
             })
             .await?;
@@ -125,7 +131,7 @@ fn anchored(requirement: &str, folder: &Path) -> String {
     }
 }
 
-fn key(interpreter: &Interpreter, packages: &[String]) -> String {
+fn key(interpreter: &Interpreter, packages: &[String], sources: &[String]) -> String {
     // A wheel that was rebuilt under its old name is another package.
     let files = packages
         .iter()
@@ -138,7 +144,7 @@ fn key(interpreter: &Interpreter, packages: &[String]) -> String {
                 .ok()
         })
         .collect();
-    let identity = serde_json::to_vec(&(interpreter, packages, versions))
+    let identity = serde_json::to_vec(&(interpreter, packages, sources, versions))
         .unwrap_or_else(|_| packages.concat().into());
     hex::encode(&Sha256::digest(identity)[..10])
 }

@@ -89,9 +89,7 @@ async fn each_index_runs_once() {
         ))
         .await;
     engine
-        .when("Job", "j", |job| {
-            job["status"]["active"] == 2 && job["status"]["ready"] == 2
-        })
+        .when("Job", "j", |job| job["status"]["active"] == 2)
         .await;
     assert_eq!(engine.pods().await.len(), 2);
     engine.write("go", "");

@@ -7,7 +7,6 @@ use proa_placement::{Attempt, Code, PodInfo, Status};
 
 use super::{Effort, Stage, State};
 use crate::metrics::Outcome;
-use crate::never_fits;
 use crate::queue::Lane;
 use crate::report::Notice;
 
@@ -80,11 +79,6 @@ impl State {
         self.metrics.attempted(outcome(&unplaced.status), took);
         if unplaced.status.code() == Code::Error {
             return self.back_off(&info.uid, &unplaced.status, now);
-        }
-        if self.options.fail_unplaceable
-            && let Some(message) = never_fits::explain(info, &self.cluster)
-        {
-            return self.set_notice(&info.uid, Some(Notice::never_fits(message)), now);
         }
         let nominated = unplaced
             .nominated_node

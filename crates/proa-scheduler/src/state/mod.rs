@@ -15,14 +15,12 @@ use std::time::Instant;
 
 use proa_placement::{Arrival, Cluster, Decider, PodInfo, Profile, Waiters};
 
-use crate::Options;
 use crate::metrics::Metrics;
 use crate::queue::{Lane, Queue, Rank};
 use crate::report::Notice;
 
 pub(crate) struct State {
     profile: Arc<Profile>,
-    options: Options,
     metrics: Metrics,
     cluster: Cluster,
     decider: Decider,
@@ -76,10 +74,9 @@ struct Effort {
 }
 
 impl State {
-    pub fn new(profile: Arc<Profile>, options: Options, metrics: Metrics, seed: u64) -> Self {
+    pub fn new(profile: Arc<Profile>, metrics: Metrics, seed: u64) -> Self {
         Self {
             profile,
-            options,
             metrics,
             cluster: Cluster::default(),
             decider: Decider::new(seed),

@@ -20,8 +20,7 @@ impl State {
                 .get_mut(&uid)
                 .expect("a Pod's report is cancelled when it is forgotten");
             pod.reporting = Reporting::Idle;
-            let is_news =
-                |notice: &Notice| notice.is_fatal() || pod.published.as_ref() != Some(notice);
+            let is_news = |notice: &Notice| pod.published.as_ref() != Some(notice);
             if let Some(notice) = pod.notice.clone().filter(is_news) {
                 pod.reporting = Reporting::Sending;
                 return Some(Report {
@@ -55,15 +54,14 @@ impl State {
         let Some(pod) = self.pods.get_mut(uid) else {
             return;
         };
-        let is_fatal = notice.as_ref().is_some_and(Notice::is_fatal);
         pod.notice = notice;
         if let Reporting::Due(due) = pod.reporting
-            && (is_fatal || pod.notice.is_none())
+            && pod.notice.is_none()
         {
             self.reports_due.remove(&(due, Arc::clone(&pod.info.uid)));
             pod.reporting = Reporting::Idle;
         }
-        self.report_at(uid, if is_fatal { now } else { now + PATIENCE });
+        self.report_at(uid, now + PATIENCE);
     }
 
     fn report_at(&mut self, uid: &str, due: Instant) {

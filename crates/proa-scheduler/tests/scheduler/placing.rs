@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use kube::api::{DeleteParams, Patch};
-use proa_api::keys::{GPU, NEVER_FITS};
+use proa_api::keys::GPU;
 use proa_placement::{Attempt, ExtensionPoint, Plugin, Profile, Verdict, Waiters};
 use serde_json::json;
 
@@ -136,52 +136,11 @@ async fn the_message_follows_the_node_and_a_cordon_fails_nobody() {
 }
 
 #[tokio::test]
-async fn on_one_machine_a_pod_that_can_never_fit_fails() {
-    let world = World::machine(0).await;
-    world.cordon(true).await;
-    world
-        .submit(
-            "large",
-            json!({"cpu": "1", "memory": "64Gi", GPU: "2"}),
-            json!({}),
-        )
-        .await;
-    world
-        .submit("picky", json!({}), json!({"nodeSelector": {"os": "plan9"}}))
-        .await;
-    for (name, asked, has) in [
-        (
-            "large",
-            "memory=64Gi, nvidia.com/gpu=2",
-            "memory=8Gi, nvidia.com/gpu=0",
-        ),
-        ("picky", "os=plan9", "os=linux"),
-    ] {
-        world.waiting(name, "").await;
-        let status = world.pods.get(name).await.unwrap().status.unwrap();
-        assert_eq!(
-            (status.phase.as_deref(), status.reason.as_deref()),
-            (Some("Failed"), Some(NEVER_FITS))
-        );
-        let message = status.message.unwrap();
-        assert!(
-            [asked, has, "proa run --fit"]
-                .iter()
-                .all(|part| message.contains(part)),
-            "{message}"
-        );
-    }
-}
-
-#[tokio::test]
-async fn on_a_cluster_it_waits_for_a_larger_node() {
+async fn a_pod_waits_for_a_larger_node() {
     let mut world = World::new();
     world.add_node("small", 0).await;
     world
-        .start(
-            Profile::builder("default-scheduler").default_plugins(),
-            false,
-        )
+        .start(Profile::builder("default-scheduler").default_plugins())
         .await;
     world.submit_gpu("p").await;
     world.waiting("p", "Insufficient").await;
@@ -291,7 +250,7 @@ async fn a_pod_held_at_permit_keeps_its_room_until_it_is_allowed_or_times_out() 
     };
     let mut world = World::new();
     world.add_node("local", 1).await;
-    world.start(profile(Duration::from_secs(600)), true).await;
+    world.start(profile(Duration::from_secs(600))).await;
     world.submit_gpu("first").await;
     world.submit_gpu("rival").await;
     world.waiting("rival", "Insufficient").await;
@@ -300,7 +259,7 @@ async fn a_pod_held_at_permit_keeps_its_room_until_it_is_allowed_or_times_out() 
     world.bound("first").await;
     world.bound("second").await;
 
-    world.start(profile(Duration::from_millis(1)), true).await;
+    world.start(profile(Duration::from_millis(1))).await;
     world.finish("first").await;
     world
         .waiting("rival", "Pairs did not allow the Pod in time")

@@ -14,7 +14,7 @@ use proa_api::keys::GPU;
 use proa_apiserver::{ApiServer, Hooks};
 use proa_control::Watches;
 use proa_placement::{Profile, ProfileBuilder};
-use proa_scheduler::{Options, Scheduler};
+use proa_scheduler::Scheduler;
 use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
@@ -85,14 +85,11 @@ impl World {
     }
 
     pub async fn restart(&mut self) {
-        self.start(
-            Profile::builder("default-scheduler").default_plugins(),
-            true,
-        )
-        .await;
+        self.start(Profile::builder("default-scheduler").default_plugins())
+            .await;
     }
 
-    pub async fn start(&mut self, profile: ProfileBuilder, fail_unplaceable: bool) {
+    pub async fn start(&mut self, profile: ProfileBuilder) {
         self.scheduler.shutdown().await;
         // Writes keep their order, so this outlasts the old scheduler's, as a dead process would.
         self.pods
@@ -102,14 +99,8 @@ impl World {
         let client = self.faulty_client.clone();
         let mut watches = Watches::new(client.clone());
         self.scheduler_metrics = Registry::default();
-        let options = Options { fail_unplaceable };
-        let scheduler = Scheduler::with_profile(
-            client,
-            &mut watches,
-            &mut self.scheduler_metrics,
-            options,
-            profile,
-        );
+        let scheduler =
+            Scheduler::with_profile(client, &mut watches, &mut self.scheduler_metrics, profile);
         self.scheduler.spawn(scheduler.unwrap().run());
         self.scheduler.spawn(watches.run());
     }

@@ -8,8 +8,6 @@ use proa_api::{FieldPath, Problems, choices};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::experiment::is_resumable;
-
 const MOST_NAME_LENGTH: usize = 40;
 const MOST_PARALLEL: i32 = 10_000;
 const MOST_METRICS: usize = 1000;
@@ -173,7 +171,7 @@ pub fn check_edit(old: &Value, new: &Value) -> Problems {
     }
     let started = old.status.as_ref().map_or(0, |status| status.trials);
     match (old.ending(), new.spec.max_trial_count) {
-        (Some(ending), _) if !is_resumable(&old) => problems.error(
+        (Some(ending), _) if !old.is_resumable() => problems.error(
             at,
             format!("the Experiment has ended ({})", ending.reason),
             "only one that used up its trials, with `resumePolicy: LongRunning` or `FromVolume`, can go on",

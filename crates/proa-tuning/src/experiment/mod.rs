@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 use kube::ResourceExt;
-use proa_api::katib::{Experiment, NameValue, ResumePolicy, Trial, TrialSpec};
+use proa_api::katib::{Experiment, NameValue, Trial, TrialSpec};
 use proa_api::keys;
 use proa_api::metadata::is_on;
 use proa_control::{Change, Workers, child_meta, controller_uid};
@@ -42,7 +42,7 @@ pub async fn control(
         if experiment.metadata.deletion_timestamp.is_some() {
             workers.stop(&uid);
         } else if !workers.update(&uid, |view| view.experiment = experiment.clone())
-            && has_work(&experiment)
+            && experiment.final_condition().is_none()
         {
             workers.start(
                 uid,
@@ -87,25 +87,6 @@ pub async fn control(
         cx.has_live_experiments
             .store(!is_synced || !workers.is_empty(), Ordering::Relaxed);
     }
-}
-
-/// Whether the Experiment has ended in a way that a larger budget undoes.
-pub fn is_resumable(experiment: &Experiment) -> bool {
-    experiment
-        .ending()
-        .is_some_and(|ending| ending.reason == plan::Ending::MaxTrials.reason())
-        && matches!(
-            experiment.spec.resume_policy,
-            Some(ResumePolicy::LongRunning | ResumePolicy::FromVolume)
-        )
-}
-
-fn has_work(experiment: &Experiment) -> bool {
-    let started = experiment.status.as_ref().map_or(0, |status| status.trials);
-    let has_budget = plan::Budget::of(&experiment.spec)
-        .total
-        .is_none_or(|total| total > started);
-    experiment.ending().is_none() || (is_resumable(experiment) && has_budget)
 }
 
 pub fn new_trial(

@@ -25,7 +25,7 @@ use tokio::time::{Instant, sleep_until};
 use super::ledger::Ledger;
 use super::plan::{Budget, Ending, Step, Tally, next_step};
 use super::suggestion::Unpublished;
-use super::{View, has_work, new_trial, status};
+use super::{View, new_trial, status};
 use crate::check::{self, StoredTemplate};
 use crate::names::{TrialNames, default_seed};
 use crate::template::Template;
@@ -48,7 +48,7 @@ pub async fn run(cx: Arc<Context>, mut view: Receiver<View>) {
     })
     .await;
     // An older event must not start this worker again.
-    let ended = view.wait_for(|view| !has_work(&view.experiment));
+    let ended = view.wait_for(|view| view.experiment.final_condition().is_some());
     let _ = tokio::time::timeout(STATUS_PERIOD, ended).await;
 }
 
@@ -79,7 +79,10 @@ struct Worker<'a> {
 impl<'a> Worker<'a> {
     async fn load(cx: &'a Context, view: Receiver<View>) -> kube::Result<Option<Self>> {
         let seen = view.borrow().experiment.clone();
-        let Some(experiment) = read_again(cx, &seen).await?.filter(has_work) else {
+        let Some(experiment) = read_again(cx, &seen)
+            .await?
+            .filter(|found| found.final_condition().is_none())
+        else {
             return Ok(None);
         };
         Ok(Some(Self {

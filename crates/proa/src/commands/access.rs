@@ -1,6 +1,5 @@
-//! `proa url`, `kubeconfig`, `metrics` and `stop`.
+//! `proa url`, `kubeconfig` and `stop`.
 
-use std::io::Write;
 use std::time::Duration;
 
 use anyhow::bail;
@@ -14,25 +13,32 @@ use crate::cli::Format;
 use crate::client::{Engine, again_if_cut};
 use crate::home::Home;
 use crate::output;
+use crate::place::{Host, Place};
 use crate::protocol::{self, Entrance};
 
 /// From now on, work from kubectl and SDKs runs in this folder and environment.
-async fn open(home: Home) -> anyhow::Result<Entrance> {
-    let (engine, caller) = (Engine::start(home).await?, Caller::current()?);
+async fn open(place: &Place) -> anyhow::Result<Entrance> {
+    let (engine, caller) = (Engine::start(place).await?, Caller::current()?);
     Ok(again_if_cut(|| engine.post(protocol::OPEN, &caller)).await?)
 }
 
-pub async fn url(home: Home) -> anyhow::Result<()> {
-    let Entrance { address, token, .. } = open(home).await?;
+pub async fn url(place: &Place) -> anyhow::Result<()> {
+    if let Host::Cluster(cluster) = &place.host {
+        return Ok(outln!("{}", cluster.url())?);
+    }
+    let Entrance { address, token, .. } = open(place).await?;
     Ok(outln!("http://{address}/t/{token}")?)
 }
 
-pub async fn kubeconfig(home: Home) -> anyhow::Result<()> {
+pub async fn kubeconfig(place: &Place) -> anyhow::Result<()> {
+    if let Host::Cluster(cluster) = &place.host {
+        return output::object(&cluster.own_kubeconfig(), Format::Yaml);
+    }
     let Entrance {
         address,
         token,
         certificate,
-    } = open(home).await?;
+    } = open(place).await?;
     let cluster = json!({
         "server": format!("https://{address}"),
         "certificate-authority-data": STANDARD.encode(certificate),
@@ -48,11 +54,6 @@ pub async fn kubeconfig(home: Home) -> anyhow::Result<()> {
         "users": [{"name": "proa", "user": {"token": token}}],
     });
     output::object(&config, Format::Yaml)
-}
-
-pub async fn metrics(home: Home) -> anyhow::Result<()> {
-    let text = Engine::start(home).await?.get_bytes("/metrics").await?;
-    Ok(std::io::stdout().write_all(&text)?)
 }
 
 pub async fn stop(home: Home) -> anyhow::Result<()> {

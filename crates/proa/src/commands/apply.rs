@@ -6,15 +6,13 @@ use kube::ResourceExt;
 use kube::api::{DynamicObject, Patch, PatchParams, PostParams};
 use proa_api::{Severity, keys};
 use proa_control::replacing;
-use proa_node::{Caller, Site};
-use proa_tuning::{StoredTemplate, read_template, stored_template};
+use proa_node::Caller;
 use serde_json::Value;
 
-use crate::cli::Scope;
 use crate::client::{Engine, again_if_cut};
-use crate::home::Home;
-use crate::manifests::{Here, Manifest, Manifests};
+use crate::manifests::{Manifest, Manifests};
 use crate::objects::{self, Object, WORK};
+use crate::place::Place;
 use crate::protocol;
 
 /// kubectl's record of what was applied, so that either tool can remove what the other added.
@@ -30,9 +28,9 @@ const SERVER_FIELDS: [&str; 7] = [
     "managedFields",
 ];
 
-pub async fn run(home: Home, files: &[PathBuf], scope: &Scope) -> anyhow::Result<()> {
-    let manifests = prepare(&home, files, scope, false).await?;
-    let engine = Engine::start(home).await?;
+pub async fn run(place: &Place, files: &[PathBuf]) -> anyhow::Result<()> {
+    let manifests = prepare(place, files, false).await?;
+    let engine = Engine::start(place).await?;
     for manifest in manifests {
         let (object, verb) = apply(&engine, &manifest).await?;
         outln!("{} {verb}", object.title())?;
@@ -40,34 +38,9 @@ pub async fn run(home: Home, files: &[PathBuf], scope: &Scope) -> anyhow::Result
     Ok(())
 }
 
-/// The files' objects, checked for this machine, with those that work depends on first.
-pub async fn prepare(
-    home: &Home,
-    files: &[PathBuf],
-    scope: &Scope,
-    fit: bool,
-) -> anyhow::Result<Vec<Manifest>> {
-    let site = Site::new(home.path(), &Caller::current()?, fit)?;
-    let mut manifests = Manifests::read(files, scope);
-    for index in 0..manifests.all.len() {
-        let stored = match (
-            manifests.template_for(index),
-            stored_template(&manifests.all[index].object),
-        ) {
-            (Some(given), _) => given,
-            (None, Some(source)) => {
-                read_template(&Engine::start(home.clone()).await?.kube, &source).await?
-            }
-            (None, None) => StoredTemplate::Missing,
-        };
-        manifests.all[index].check(
-            stored,
-            Here {
-                site: &site,
-                severity: Severity::Error,
-            },
-        );
-    }
+/// The files' objects, checked for where they go, with those that work depends on first.
+pub async fn prepare(place: &Place, files: &[PathBuf], fit: bool) -> anyhow::Result<Vec<Manifest>> {
+    let mut manifests = Manifests::checked(files, place, fit, Severity::Error).await?;
     manifests.report()?;
     manifests
         .all
@@ -96,14 +69,14 @@ fn remove(map: &mut Value, keys: &[&str]) {
         .for_each(|fields| fields.retain(|key, _| !keys.contains(&key.as_str())));
 }
 
-/// Creates `object`. Work runs in this command's folder and environment.
+/// Creates `object`. Local work runs in this command's folder and environment.
 pub async fn create(
     engine: &Engine,
     manifest: &Manifest,
     mut object: DynamicObject,
     params: &PostParams,
 ) -> kube::Result<DynamicObject> {
-    if is_work(manifest) {
+    if is_work(manifest) && engine.is_local() {
         let caller = Caller::current().map_err(|error| kube::Error::Service(error.into()))?;
         let id = engine.post(protocol::CALLERS, &caller).await?;
         object.annotations_mut().insert(keys::CALLER.into(), id);

@@ -9,12 +9,12 @@ use serde_json::json;
 use crate::cli::Target;
 use crate::client::{Engine, again_if_cut};
 use crate::follow::{ending, until_ended};
-use crate::home::Home;
 use crate::objects::Object;
+use crate::place::Place;
 
-pub async fn run(home: Home, target: &Target) -> anyhow::Result<()> {
-    let engine = Engine::start(home).await?;
-    let object = target.find_work(&engine).await?;
+pub async fn run(place: &Place, target: &Target) -> anyhow::Result<()> {
+    let engine = Engine::start(place).await?;
+    let object = target.find_work(&engine, place).await?;
     if ending(&object).is_some() {
         return Ok(outln!("{} had already ended", object.title())?);
     }

@@ -3,15 +3,13 @@
 use std::path::PathBuf;
 
 use proa_api::Severity;
-use proa_node::{Caller, Site, check_settings};
-use proa_tuning::StoredTemplate;
+use proa_node::check_settings;
 
-use crate::cli::Scope;
 use crate::exit::{self, Exit};
-use crate::home::Home;
-use crate::manifests::{Here, Manifests};
+use crate::manifests::Manifests;
+use crate::place::Place;
 
-pub fn run(home: &Home, files: &[PathBuf]) -> anyhow::Result<()> {
+pub async fn run(place: &Place, files: &[PathBuf]) -> anyhow::Result<()> {
     let is_settings = |path: &PathBuf| {
         path.extension()
             .is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
@@ -30,20 +28,7 @@ pub fn run(home: &Home, files: &[PathBuf]) -> anyhow::Result<()> {
     if files.is_empty() {
         return Ok(verdict?);
     }
-    let site = Site::new(home.path(), &Caller::current()?, false)?;
-    let mut manifests = Manifests::read(&files, &Scope::default());
-    for index in 0..manifests.all.len() {
-        let stored = manifests
-            .template_for(index)
-            .unwrap_or(StoredTemplate::Unknown);
-        manifests.all[index].check(
-            stored,
-            Here {
-                site: &site,
-                severity: Severity::Warning,
-            },
-        );
-    }
+    let manifests = Manifests::checked(&files, place, false, Severity::Warning).await?;
     verdict = manifests.report().and(verdict);
     for manifest in manifests
         .all

@@ -6,12 +6,11 @@ use std::time::Duration;
 use clap::Args;
 use kube::api::{DeleteParams, ListParams};
 
-use crate::cli::Scope;
 use crate::client::{Engine, again_if_cut};
 use crate::exit::bad_input;
-use crate::home::Home;
 use crate::manifests::Manifests;
 use crate::objects::{self, Object};
+use crate::place::Place;
 
 #[derive(Args)]
 pub struct Delete {
@@ -31,14 +30,12 @@ pub struct Delete {
     /// Delete every object of KIND in the namespace
     #[arg(long, conflicts_with = "filename")]
     all: bool,
-    #[command(flatten)]
-    scope: Scope,
 }
 
 impl Delete {
-    pub async fn run(self, home: Home) -> anyhow::Result<()> {
-        let engine = Engine::start(home).await?;
-        let doomed = self.find(&engine).await?;
+    pub async fn run(self, place: &Place) -> anyhow::Result<()> {
+        let engine = Engine::start(place).await?;
+        let doomed = self.find(&engine, place).await?;
         for object in &doomed {
             let api = object.api(&engine);
             let delete = || {
@@ -53,7 +50,12 @@ impl Delete {
         }
         for object in &doomed {
             while object.read_again(&engine).await?.is_some() {
-                tokio::time::sleep(Duration::from_millis(20)).await;
+                tokio::time::sleep(Duration::from_millis(if engine.is_local() {
+                    20
+                } else {
+                    250
+                }))
+                .await;
             }
             outln!("{} deleted", object.title())?;
         }
@@ -61,15 +63,20 @@ impl Delete {
     }
 
     /// Everything is found before anything is deleted.
-    async fn find(&self, engine: &Engine) -> anyhow::Result<Vec<Object>> {
+    async fn find(&self, engine: &Engine, place: &Place) -> anyhow::Result<Vec<Object>> {
         let mut found = Vec::new();
-        let manifests = Manifests::read(&self.filename, &self.scope);
+        let manifests = Manifests::read(&self.filename, place);
         manifests.report()?;
         for manifest in &manifests.all {
-            let scope = Scope {
-                namespace: Some(manifest.namespace().into()),
-            };
-            found.push(objects::find(engine, Some(manifest.kind), manifest.name(), &scope).await?);
+            found.push(
+                objects::find(
+                    engine,
+                    Some(manifest.kind),
+                    manifest.name(),
+                    manifest.namespace(),
+                )
+                .await?,
+            );
         }
         let Some((first, names)) = self.words.split_first() else {
             return Ok(found);
@@ -93,7 +100,7 @@ impl Delete {
                     Ok(())
                 };
                 objects::list(
-                    &objects::api(engine, kind, Some(self.scope.name())),
+                    &objects::api(engine, kind, Some(place.namespace())),
                     params,
                     keep,
                 )
@@ -113,12 +120,12 @@ impl Delete {
             }
             (Ok(kind), names, false) => {
                 for name in names {
-                    found.push(objects::find(engine, Some(kind), name, &self.scope).await?);
+                    found.push(objects::find(engine, Some(kind), name, place.namespace()).await?);
                 }
             }
             (Err(_), _, false) => {
                 for word in &self.words {
-                    found.push(objects::find_by_word(engine, word, &self.scope).await?);
+                    found.push(objects::find_by_word(engine, word, place.namespace()).await?);
                 }
             }
         }

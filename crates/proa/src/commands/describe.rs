@@ -5,17 +5,17 @@ use kube::ResourceExt;
 use proa_api::katib::{Conditions, Experiment, ExperimentStatus, Parameter, Trial};
 use serde_json::Value;
 
-use super::logs;
+use super::{logs, metrics};
 use crate::cli::{Format, Target};
 use crate::client::Engine;
 use crate::follow::waiting_reason;
-use crate::home::Home;
 use crate::objects::Object;
 use crate::output;
+use crate::place::Place;
 
-pub async fn run(home: Home, target: &Target) -> anyhow::Result<()> {
-    let engine = Engine::start(home).await?;
-    let object = target.find(&engine).await?;
+pub async fn run(place: &Place, target: &Target) -> anyhow::Result<()> {
+    let engine = Engine::start(place).await?;
+    let object = target.find(&engine, place).await?;
     let mut facts = vec![
         fact("Name", object.stored.name_any()),
         fact("Namespace", object.stored.namespace().unwrap_or_default()),
@@ -41,6 +41,7 @@ pub async fn run(home: Home, target: &Target) -> anyhow::Result<()> {
         "Experiment" => experiment(&object.typed()?, facts),
         "Trial" => {
             trial(&object.typed()?, facts)?;
+            section("Curves", metrics::curves(&engine, &object).await?)?;
             section(
                 "End of the log",
                 logs::last_lines(&engine, &object)

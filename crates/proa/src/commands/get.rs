@@ -1,7 +1,6 @@
 //! `proa get`.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
 
 use clap::{Args, ValueEnum};
 use kube::api::{DynamicObject, ListParams, TypeMeta};
@@ -10,12 +9,12 @@ use proa_api::katib::Trial;
 use proa_apiserver::Kind;
 use serde_json::Value;
 
-use crate::cli::{Format, Scope};
+use crate::cli::Format;
 use crate::client::{Engine, again_if_cut};
 use crate::exit::bad_input;
-use crate::home::Home;
 use crate::objects::{self, Object};
 use crate::output;
+use crate::place::Place;
 
 #[derive(Args)]
 pub struct Get {
@@ -27,13 +26,11 @@ pub struct Get {
     #[arg(short = 'l', long)]
     selector: Option<String>,
     /// In every namespace
-    #[arg(short = 'A', long, conflicts_with = "namespace")]
+    #[arg(short = 'A', long)]
     all_namespaces: bool,
     /// `csv` of trials has a column for each parameter and metric
     #[arg(short, long)]
     output: Option<Shape>,
-    #[command(flatten)]
-    scope: Scope,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -45,7 +42,7 @@ enum Shape {
 }
 
 impl Get {
-    pub async fn run(self, home: Home) -> anyhow::Result<()> {
+    pub async fn run(self, place: &Place) -> anyhow::Result<()> {
         let (word, name) = match (self.kind.split_once('/'), self.name.as_deref()) {
             (Some(_), extra)
                 if extra.is_some() || self.selector.is_some() || self.all_namespaces =>
@@ -58,12 +55,15 @@ impl Get {
             (Some((word, name)), _) => (word, Some(name)),
             (None, name) => (self.kind.as_str(), name),
         };
+        if self.all_namespaces && place.asked.is_some() {
+            return Err(bad_input("`-A` and `-n` contradict each other", "drop one"));
+        }
         let kind = objects::kind(word)?;
-        let engine = Engine::start(home).await?;
+        let engine = Engine::start(place).await?;
         let api = objects::api(
             &engine,
             kind,
-            (!self.all_namespaces).then(|| self.scope.name()),
+            (!self.all_namespaces).then(|| place.namespace()),
         );
         let mut params = ListParams {
             label_selector: self.selector.clone(),
@@ -75,7 +75,7 @@ impl Get {
             _ => None,
         };
         if let Some(name) = name {
-            let object = objects::find(&engine, Some(kind), name, &self.scope).await?;
+            let object = objects::find(&engine, Some(kind), name, place.namespace()).await?;
             if let Some(format) = format {
                 return output::object(&object.stored, format);
             }
@@ -100,9 +100,9 @@ impl Get {
                 list.end()
             }
             (_, Some(Shape::Csv)) if kind.kind == "Trial" => {
-                write_csv(trial_rows(&api, kind, params).await?)
+                output::csv(trial_rows(&api, kind, params).await?)
             }
-            (_, Some(Shape::Csv)) => write_csv(self.rows(&engine, &api, kind, params).await?),
+            (_, Some(Shape::Csv)) => output::csv(self.rows(&engine, &api, kind, params).await?),
             _ => match self.rows(&engine, &api, kind, params).await?.as_slice() {
                 [_headings] if self.all_namespaces || !kind.namespaced => {
                     Ok(note!("no {} found", kind.plural))
@@ -110,7 +110,7 @@ impl Get {
                 [_headings] => Ok(note!(
                     "no {} found in namespace `{}`; `-A` looks in all",
                     kind.plural,
-                    self.scope.name()
+                    place.namespace()
                 )),
                 rows => Ok(output::table("", rows)?),
             },
@@ -234,23 +234,4 @@ async fn trial_rows(
     Ok(std::iter::once(headings.map(str::to_owned).collect())
         .chain(rows)
         .collect())
-}
-
-fn write_csv(rows: Vec<Vec<String>>) -> anyhow::Result<()> {
-    let mut csv = csv::Writer::from_writer(Vec::new());
-    for row in rows {
-        csv.write_record(row.into_iter().map(inert))?;
-    }
-    Ok(io::Write::write_all(&mut io::stdout(), &csv.into_inner()?)?)
-}
-
-/// A spreadsheet would run a cell that starts like a formula; an apostrophe keeps it text.
-fn inert(cell: String) -> String {
-    let is_formula =
-        cell.trim_start().starts_with(['=', '+', '-', '@']) || cell.starts_with(['\t', '\r']);
-    if is_formula && proa_api::katib::finite(&cell).is_none() {
-        format!("'{cell}")
-    } else {
-        cell
-    }
 }

@@ -12,13 +12,13 @@ use kube::{Api, ResourceExt};
 use proa_api::katib::{Experiment, Trial};
 use proa_control::is_status;
 
-use crate::cli::{Scope, Target};
+use crate::cli::Target;
 use crate::client::{Engine, again_if_cut, is_cut};
 use crate::exit::bad_input;
 use crate::follow::{ending, pod_selector};
-use crate::home::Home;
 use crate::objects::{self, Object};
-use crate::{output, protocol};
+use crate::output;
+use crate::place::Place;
 
 /// How much of a failing log is shown.
 const LAST_LINES: usize = 20;
@@ -46,9 +46,9 @@ pub struct Reading {
 }
 
 impl Logs {
-    pub async fn run(self, home: Home) -> anyhow::Result<()> {
-        let engine = Engine::start(home).await?;
-        let mut object = self.target.find_work(&engine).await?;
+    pub async fn run(self, place: &Place) -> anyhow::Result<()> {
+        let engine = Engine::start(place).await?;
+        let mut object = self.target.find_work(&engine, place).await?;
         if object.kind.kind == "Experiment" {
             let experiment: Experiment = object.typed()?;
             let status = experiment.status.clone().unwrap_or_default();
@@ -72,9 +72,7 @@ impl Logs {
                 &engine,
                 Some(objects::kind("trial")?),
                 name,
-                &Scope {
-                    namespace: experiment.namespace(),
-                },
+                place.namespace(),
             )
             .await?;
             note!("{}", object.title());
@@ -152,7 +150,19 @@ pub async fn copy(
             .await?
             .is_none_or(|now| ending(&now).is_some());
         let pods = again_if_cut(|| pods(engine, &api, trial.as_ref(), &selector)).await?;
-        for pod in pods.iter().filter(|pod| shown.insert(pod.uid())) {
+        // Kubernetes does not wait for a container to start.
+        let has_started = |pod: &&Pod| {
+            engine.is_local()
+                || pod
+                    .status
+                    .as_ref()
+                    .is_some_and(|status| status.phase.as_deref() != Some("Pending"))
+        };
+        for pod in pods
+            .iter()
+            .filter(has_started)
+            .filter(|pod| shown.insert(pod.uid()))
+        {
             if pods.len() > 1 || has_printed {
                 writeln!(out, "==> {} <==", pod.name_any())?;
             }
@@ -170,14 +180,19 @@ pub async fn copy(
                     return Err(error.into());
                 }
                 // It has gone, or never started.
-                Err(kube::Error::Api(_)) => {}
+                Err(error) if is_status(&error, 400) || is_status(&error, 404) => {}
                 Err(error) => return Err(error.into()),
             }
         }
         if has_ended || !reading.follow {
             break;
         }
-        tokio::time::sleep(Duration::from_millis(100)).await;
+        tokio::time::sleep(Duration::from_millis(if engine.is_local() {
+            100
+        } else {
+            1000
+        }))
+        .await;
     }
     match trial.filter(|_| !has_printed) {
         Some(trial) => copy_kept(engine, &trial, reading, out).await,
@@ -246,13 +261,11 @@ async fn copy_kept(
     reading: &Reading,
     out: &mut impl Write,
 ) -> anyhow::Result<()> {
-    let log = engine
-        .get_bytes(&format!(
-            "{}/{}",
-            protocol::KEPT_LOGS,
-            trial.uid().unwrap_or_default()
-        ))
-        .await?;
+    if !trial.phase().is_finished() && !reading.follow {
+        return Ok(());
+    }
+    let path = proa_tuning::trial_path(&trial.namespace().unwrap_or_default(), &trial.name_any());
+    let log = engine.fetch(&format!("{path}/log")).await?;
     if trial.phase().is_finished()
         && reading
             .container

@@ -9,6 +9,7 @@ pub mod describe;
 pub mod example;
 pub mod get;
 pub mod logs;
+pub mod metrics;
 pub mod run;
 mod shorthand;
 pub mod tune;

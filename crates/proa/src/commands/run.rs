@@ -15,25 +15,25 @@ use crate::cli::{Format, Start, Target};
 use crate::client::{Engine, again_if_cut};
 use crate::exit::{Exit, bad_input};
 use crate::follow::follow;
-use crate::home::Home;
 use crate::manifests::Manifest;
 use crate::objects::{self, Object};
 use crate::output;
+use crate::place::Place;
 
 /// Marks an object as this command's, for when the engine dies before it answers.
 const SUBMISSION: &str = "cli.proa.dev/submission";
 /// The longest name of an Experiment, and short enough for the other kinds.
 const MOST_NAME_LENGTH: usize = 40;
 
-pub async fn files(home: Home, files: &[PathBuf], start: &Start) -> anyhow::Result<()> {
-    let manifests = apply::prepare(&home, files, &start.scope, start.fit).await?;
+pub async fn files(place: &Place, files: &[PathBuf], start: &Start) -> anyhow::Result<()> {
+    let manifests = apply::prepare(place, files, start.fit).await?;
     if !manifests.iter().any(is_work) {
         return Err(bad_input(
             "the files hold nothing that runs",
             "name an Experiment, Job or Pod too, or use `proa apply`",
         ));
     }
-    run(&Engine::start(home).await?, &manifests, start).await
+    run(&Engine::start(place).await?, &manifests, start).await
 }
 
 /// Starts manifests that have been checked.
@@ -76,9 +76,9 @@ pub async fn run(engine: &Engine, manifests: &[Manifest], start: &Start) -> anyh
     }
 }
 
-pub async fn watch(home: Home, target: &Target, format: Option<Format>) -> anyhow::Result<()> {
-    let engine = Engine::start(home).await?;
-    follow_all(&engine, &[target.find_work(&engine).await?], format).await
+pub async fn watch(place: &Place, target: &Target, format: Option<Format>) -> anyhow::Result<()> {
+    let engine = Engine::start(place).await?;
+    follow_all(&engine, &[target.find_work(&engine, place).await?], format).await
 }
 
 /// Creates a new object, under a suffixed name if its own is taken.

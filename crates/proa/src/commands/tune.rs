@@ -7,7 +7,6 @@ use k8s_openapi::api::core::v1::Node;
 use kube::Api;
 use proa_api::katib::{self, Parameter};
 use proa_api::{FieldPath, Problems, Severity, choices, keys};
-use proa_node::{Caller, Site};
 use proa_tuning::StoredTemplate;
 use serde_json::{Value, json};
 
@@ -15,14 +14,12 @@ use super::{describe, run, shorthand};
 use crate::cli::{Format, Start};
 use crate::client::Engine;
 use crate::exit::{Exit, bad_input};
-use crate::home::Home;
 use crate::manifests::{Here, Manifest};
+use crate::place::Place;
 use crate::{objects, output};
 
 const DEFAULT_TRIALS: u64 = 30;
 const CONTAINER: &str = "train";
-/// Not pulled here. It is the name under which `proa.toml` can give trials packages.
-const IMAGE: &str = "python:3";
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("objective").required(true))]
@@ -55,6 +52,9 @@ pub struct Tune {
     /// GPUs for each trial
     #[arg(long, value_name = "N")]
     gpus: Option<u32>,
+    /// The image on a cluster. Here it is not pulled, and names a table of `proa.toml`
+    #[arg(long, default_value = "python:3")]
+    image: String,
     /// Print the Experiment, and start nothing
     #[arg(long, conflicts_with = "detach")]
     dry_run: bool,
@@ -66,7 +66,7 @@ pub struct Tune {
 }
 
 impl Tune {
-    pub async fn run(self, home: Home) -> anyhow::Result<()> {
+    pub async fn run(self, place: &Place) -> anyhow::Result<()> {
         let read = |text: &String| {
             shorthand::parameter(text)
                 .map_err(|why| bad_input(format!("-p {text}: {why}"), shorthand::FORMS))
@@ -74,15 +74,11 @@ impl Tune {
         let parameters: Vec<Parameter> =
             self.parameters.iter().map(read).collect::<Result<_, _>>()?;
         let command = shorthand::command(&self.command, &parameters);
-        let written = self.experiment(&parameters, &command);
+        let written = self.experiment(&parameters, &command, place);
 
-        let site = Site::new(home.path(), &Caller::current()?, self.start.fit)?;
-        let mut manifest = Manifest::new(
-            objects::kind("Experiment")?,
-            written.clone(),
-            None,
-            &self.start.scope,
-        );
+        let site = place.site(self.start.fit)?;
+        let mut manifest =
+            Manifest::new(objects::kind("Experiment")?, written.clone(), None, place);
         // What is printed may be meant for a cluster.
         let severity = if self.dry_run {
             Severity::Warning
@@ -91,10 +87,7 @@ impl Tune {
         };
         manifest.check(
             StoredTemplate::Missing,
-            Here {
-                site: &site,
-                severity,
-            },
+            site.as_ref().map(|site| Here { site, severity }),
         );
         let problems = self.reword(&manifest.problems, &parameters, &command);
         problems
@@ -113,14 +106,19 @@ impl Tune {
                 output::plain(&describe::space(parameter))
             );
         }
-        let engine = Engine::start(home).await?;
-        if self.gpus.is_none() && has_gpus(&engine).await {
+        let engine = Engine::start(place).await?;
+        if self.gpus.is_none() && engine.is_local() && has_gpus(&engine).await {
             note!("trials see none of this machine's GPUs; add `--gpus 1` to give each its own");
         }
         run::run(&engine, &[manifest], &self.start).await
     }
 
-    fn experiment(&self, parameters: &[Parameter], command: &shorthand::Command) -> Value {
+    fn experiment(
+        &self,
+        parameters: &[Parameter],
+        command: &shorthand::Command,
+        place: &Place,
+    ) -> Value {
         let direction = if self.maximize.is_some() {
             "maximize"
         } else {
@@ -142,12 +140,12 @@ impl Tune {
             algorithm["algorithmSettings"] =
                 json!([{"name": "random_state", "value": seed.to_string()}]);
         }
-        let mut container = json!({"name": CONTAINER, "image": IMAGE, "command": command.words});
+        let mut container =
+            json!({"name": CONTAINER, "image": self.image, "command": command.words});
         if let Some(gpus) = self.gpus.filter(|gpus| *gpus > 0) {
             container["resources"] = json!({"limits": {keys::GPU: gpus.to_string()}});
         }
-        let mut metadata =
-            json!({"name": name(&self.command), "namespace": self.start.scope.name()});
+        let mut metadata = json!({"name": name(&self.command), "namespace": place.namespace()});
         if self.start.fit {
             metadata["annotations"] = json!({keys::FIT: "true"});
         }

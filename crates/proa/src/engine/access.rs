@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde::{Deserialize, Serialize};
@@ -118,20 +119,15 @@ async fn bind(port: &mut u16) -> anyhow::Result<TcpListener> {
     Ok(listener)
 }
 
-#[expect(
-    deprecated,
-    reason = "the other provider needs a C toolchain with cmake"
-)]
 fn acceptor(stored: &Stored) -> anyhow::Result<TlsAcceptor> {
     let certificate = CertificateDer::from_pem_slice(stored.certificate.as_bytes())?;
-    let config = rustls::ServerConfig::builder_with_provider(Arc::new(
-        rustls::crypto::ring::default_provider(),
-    ))
-    .with_safe_default_protocol_versions()?
-    .with_no_client_auth()
-    .with_single_cert(
-        vec![certificate],
-        PrivateKeyDer::from_pem_slice(stored.key.as_bytes())?,
-    )?;
+    let provider = CryptoProvider::get_default().expect("`main` installs one");
+    let config = rustls::ServerConfig::builder_with_provider(provider.clone())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(
+            vec![certificate],
+            PrivateKeyDer::from_pem_slice(stored.key.as_bytes())?,
+        )?;
     Ok(Arc::new(config).into())
 }

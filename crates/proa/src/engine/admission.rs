@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use proa_api::{FieldPath, Problems, Severity, keys, metadata};
 use proa_apiserver::{Admitted, ApiServer, Hooks, LogRequest, Review};
-use proa_node::Node;
+use proa_node::{Node, preflight, refusals};
 use proa_tuning::{Checker, StoredTemplate, Tuning, check_edit, read_template, stored_template};
 use serde_json::Value;
 
@@ -84,7 +84,7 @@ impl Reviewers {
             }
         } else if old.is_none() && kind == "Job" {
             // A tuned value, or an edited ConfigMap, can make a job that its template's check never saw.
-            problems = proa_node::preflight(&object, &FieldPath::root(), None);
+            problems = refusals(&object, &FieldPath::root());
         }
         if kind == "Pod" && old.is_none() && !problems.has_errors() {
             problems.extend(self.tuning.admit_pod(&mut object).await);
@@ -100,10 +100,20 @@ impl Reviewers {
                 .unwrap_or(StoredTemplate::Unknown),
             None => StoredTemplate::Missing,
         };
+        // A command has checked its own site. For others, what is missing may yet be supplied.
+        let is_checked =
+            !WORK.contains(&kind) || object["metadata"]["annotations"][keys::CALLER].is_string();
+        let site = if is_checked {
+            None
+        } else {
+            self.node.default_site().await.ok()
+        };
         let mut problems = {
             let job = |job: &Value, at: &FieldPath| {
                 check_job(job, at, Severity::Warning, |job, at| {
-                    proa_node::preflight(job, at, None)
+                    let mut problems = refusals(job, at);
+                    problems.extend_new(preflight(job, at, site.as_ref()).into_warnings());
+                    problems
                 })
             };
             let checker = Checker {

@@ -56,7 +56,6 @@ struct Parts {
     server: ApiServer,
     node: Node,
     tuning: Tuning,
-    records: Records,
     registry: Registry,
     entrance: Entrance,
     clients: Clients,
@@ -75,6 +74,13 @@ pub fn runtime() -> tokio::runtime::Builder {
     runtime
 }
 
+pub fn log_to_stderr() {
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .init();
+}
+
 pub async fn run(home: Home, mode: Mode) -> anyhow::Result<()> {
     home.create()?;
     let (lock, listen) = match mode {
@@ -85,13 +91,12 @@ pub async fn run(home: Home, mode: Mode) -> anyhow::Result<()> {
         return Ok(());
     };
     // For people and scripts: the lock itself is what says that an engine lives.
-    let _ = lock.set_len(0).and_then(|()| writeln!(&lock, "{}", std::process::id()));
+    let _ = lock
+        .set_len(0)
+        .and_then(|()| writeln!(&lock, "{}", std::process::id()));
     // Held until the process has gone, and with it every thread that could still write.
     std::mem::forget(lock);
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .init();
+    log_to_stderr();
     let (mut interrupted, mut terminated) = (
         signal(SignalKind::interrupt())?,
         signal(SignalKind::terminate())?,
@@ -141,10 +146,7 @@ async fn start(
     };
     let (node, workloads) = Node::open(config, &mut watches)?;
     let (tuning, controllers) = Tuning::new(client.clone(), records.clone(), &mut watches);
-    let options = proa_scheduler::Options {
-        fail_unplaceable: true,
-    };
-    let scheduler = Scheduler::new(client, &mut watches, &mut registry, options);
+    let scheduler = Scheduler::new(client.clone(), &mut watches, &mut registry);
     let callers = admission::sweep_callers(node.clone(), server.clone());
     admission.connect(
         node.clone(),
@@ -168,13 +170,14 @@ async fn start(
         server,
         node,
         tuning,
-        records,
         registry,
         entrance,
         clients,
         stop,
     });
-    let api = routes::shared(parts.clone()).fallback_service(api);
+    let api = routes::shared(parts.clone())
+        .merge(proa_tuning::routes(client, records))
+        .fallback_service(api);
     let guarded = guard::guard(api.clone(), &parts.entrance, access.api.local_addr()?);
     let private = routes::private(parts.clone()).fallback_service(api);
     let (server, tuning) = (parts.server.clone(), parts.tuning.clone());

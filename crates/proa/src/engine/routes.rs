@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::extract::{Path, State};
+use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
@@ -32,7 +32,6 @@ pub(super) fn private(parts: Arc<Parts>) -> Router {
         )
         .route(protocol::CALLERS, post(stage_caller))
         .route(protocol::OPEN, post(open))
-        .route(&format!("{}/{{uid}}", protocol::KEPT_LOGS), get(kept_log))
         .with_state(parts)
 }
 
@@ -86,13 +85,6 @@ async fn open(State(parts): Shared, Json(caller): Json<Caller>) -> Response {
     }
     match std::fs::write(parts.home.keep_up_marker(), "") {
         Ok(()) => Json(&parts.entrance).into_response(),
-        Err(error) => failure(StatusCode::INTERNAL_SERVER_ERROR, error),
-    }
-}
-
-async fn kept_log(State(parts): Shared, Path(uid): Path<String>) -> Response {
-    match parts.records.log(uid).await {
-        Ok(log) => log.unwrap_or_default().into_response(),
         Err(error) => failure(StatusCode::INTERNAL_SERVER_ERROR, error),
     }
 }

@@ -12,7 +12,7 @@ use proa_api::keys;
 use proa_control::{Change, changes, controller_uid};
 
 use super::progress::{Progress, fraction};
-use super::{pulse, versions, waiting_reason};
+use super::{pulse, require_watch, versions, waiting_reason};
 use crate::client::Engine;
 use crate::commands::logs;
 use crate::objects::{self, Object};
@@ -36,6 +36,9 @@ pub async fn follow(
         engine.kube.clone(),
         &object.stored.namespace().unwrap_or_default(),
     );
+    tokio::try_join!(require_watch(engine, &api), async {
+        require_watch(engine, &object.api(engine)).await
+    })?;
     let ours = watcher::Config::default().labels(&format!(
         "{}={}",
         keys::EXPERIMENT_LABEL,
@@ -47,7 +50,7 @@ pub async fn follow(
         pulse(),
     );
     // Whether the watch on trials was started after the end, so that its list is final.
-    let mut is_final_list = board.experiment.ending().is_some();
+    let mut is_final_list = board.experiment.final_condition().is_some();
     while !board.has_seen_all() {
         tokio::select! {
             Some(change) = trials.next() => match change {
@@ -55,11 +58,11 @@ pub async fn follow(
                 Change::Synced if is_final_list => break,
                 _ => {}
             },
-            Some(version) = versions.next(), if board.experiment.ending().is_none() => {
+            Some(version) = versions.next(), if board.experiment.final_condition().is_none() => {
                 last = version?;
                 board.experiment = last.typed()?;
             }
-            _ = pulse.tick() => match board.experiment.ending() {
+            _ = pulse.tick() => match board.experiment.final_condition() {
                 None => board.progress.waiting(waiting_reason(engine, &last).await?),
                 Some(_) if is_final_list => drop(last.read_again(engine).await?),
                 Some(_) => (trials, is_final_list) = (changes(api.clone(), ours.clone()).boxed(), true),
@@ -114,7 +117,7 @@ impl Board {
             .status
             .as_ref()
             .map_or(0, |status| status.trials_finished());
-        self.experiment.ending().is_some() && self.finished.len() >= expected as usize
+        self.experiment.final_condition().is_some() && self.finished.len() >= expected as usize
     }
 
     async fn see(&mut self, engine: &Engine, trial: Arc<Trial>) -> anyhow::Result<()> {
@@ -187,7 +190,7 @@ impl Board {
 
 /// Says how the Experiment ended. Without a best trial it has failed its user, whatever its status.
 fn conclude(object: &Object, experiment: &Experiment) -> bool {
-    let (Some(ending), Some(status)) = (experiment.ending(), &experiment.status) else {
+    let (Some(ending), Some(status)) = (experiment.final_condition(), &experiment.status) else {
         return false;
     };
     let succeeded = ending.r#type == "Succeeded" && experiment.best().is_some();

@@ -3,6 +3,7 @@
 mod experiment;
 mod progress;
 
+use std::fmt::Debug;
 use std::io;
 use std::pin::pin;
 use std::time::Duration;
@@ -10,11 +11,13 @@ use std::time::Duration;
 use anyhow::bail;
 use futures::{Stream, StreamExt};
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::ListParams;
+use kube::api::{ListParams, WatchParams};
 use kube::runtime::watcher;
 use kube::{Api, ResourceExt};
+use proa_api::katib::{Experiment, Trial};
 use proa_api::keys;
-use proa_control::{Change, changes};
+use proa_control::{Change, changes, is_status};
+use serde::de::DeserializeOwned;
 
 use crate::client::{Engine, again_if_cut};
 use crate::commands::logs::{self, Reading};
@@ -61,6 +64,7 @@ pub async fn follow(
 
 /// Waits for the end, and says why whenever the work cannot start.
 pub async fn until_ended(engine: &Engine, object: &Object) -> anyhow::Result<Object> {
+    require_watch(engine, &object.api(engine)).await?;
     let (mut versions, mut pulse, mut said) = (pin!(versions(engine, object)), pulse(), None);
     loop {
         tokio::select! {
@@ -117,6 +121,15 @@ pub fn ending(object: &Object) -> Option<Ending> {
     let status = &object.stored.data["status"];
     let (outcome, details) = match object.kind.kind {
         "Pod" => (status["phase"].as_str()?, status),
+        "Experiment"
+            if object
+                .typed::<Experiment>()
+                .ok()?
+                .final_condition()
+                .is_none() =>
+        {
+            return None;
+        }
         _ => {
             let last = status["conditions"]
                 .as_array()?
@@ -151,54 +164,92 @@ pub fn pod_selector(object: &Object) -> Option<ListParams> {
     })
 }
 
-/// Why one of the work's Pods has not started. Of an Experiment, its newest active trial is asked.
+/// Why the work does not run. Of an Experiment, its newest active trial is asked.
 pub async fn waiting_reason(engine: &Engine, object: &Object) -> kube::Result<Option<String>> {
-    let selector = if object.kind.kind == "Experiment" {
-        let names = ["pendingTrialList", "runningTrialList"]
-            .map(|list| object.stored.data["status"][list].as_array());
-        let newest = names
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter_map(|name| name.as_str())
-            .max();
-        Some(ListParams::default().labels(&format!(
-            "{}={}",
-            keys::TRIAL_LABEL,
-            newest.unwrap_or("none")
-        )))
-    } else {
-        pod_selector(object)
+    let reason = match ask_why(engine, object).await {
+        Err(error) if is_status(&error, 401) => return Err(error),
+        Err(kube::Error::Api(_)) => None,
+        // The work goes on without its follower, so an outage is waited out.
+        Err(_) if !engine.is_local() => Some("the API server does not answer".into()),
+        reason => reason?,
     };
+    Ok(reason.map(|reason| output::plain(&reason)))
+}
+
+async fn ask_why(engine: &Engine, object: &Object) -> kube::Result<Option<String>> {
+    let namespace = object.stored.namespace().unwrap_or_default();
+    let (trial, selector) = match object.kind.kind {
+        "Experiment" => {
+            let lists = ["pendingTrialList", "runningTrialList"]
+                .map(|list| object.stored.data["status"][list].as_array());
+            let newest = lists
+                .into_iter()
+                .flatten()
+                .flatten()
+                .filter_map(|name| name.as_str())
+                .max()
+                .unwrap_or("none");
+            (
+                Some(newest.to_owned()),
+                Some(ListParams::default().labels(&format!("{}={newest}", keys::TRIAL_LABEL))),
+            )
+        }
+        kind => (
+            (kind == "Trial").then(|| object.stored.name_any()),
+            pod_selector(object),
+        ),
+    };
+    if let Some(name) = trial.filter(|_| !engine.is_local()) {
+        let trial = Api::<Trial>::namespaced(engine.kube.clone(), &namespace)
+            .get(&name)
+            .await?;
+        return Ok(trial.message().strip_prefix("Waiting: ").map(str::to_owned));
+    }
     let Some(selector) = selector else {
         return Ok(None);
     };
-    let api = Api::<Pod>::namespaced(
-        engine.kube.clone(),
-        &object.stored.namespace().unwrap_or_default(),
-    );
-    let pods = again_if_cut(|| api.list(&selector)).await?;
-    let reason = |pod: Pod| {
-        let status = pod
-            .status
-            .filter(|status| status.phase.as_deref() == Some("Pending"))?;
-        let unscheduled = status
-            .conditions
-            .into_iter()
-            .flatten()
-            .find(|found| found.type_ == "PodScheduled" && found.status == "False");
-        let containers = status
-            .init_container_statuses
-            .into_iter()
-            .chain(status.container_statuses)
-            .flatten();
-        let mut waits = containers.filter_map(|container| container.state?.waiting?.message);
-        unscheduled
-            .and_then(|condition| condition.message)
-            .or_else(|| waits.next())
-    };
-    Ok(pods
+    let api = Api::<Pod>::namespaced(engine.kube.clone(), &namespace);
+    Ok(again_if_cut(|| api.list(&selector))
+        .await?
         .into_iter()
-        .find_map(reason)
-        .map(|reason| output::plain(&reason)))
+        .find_map(why_pending))
+}
+
+fn why_pending(pod: Pod) -> Option<String> {
+    let status = pod
+        .status
+        .filter(|status| status.phase.as_deref() == Some("Pending"))?;
+    let unscheduled = status
+        .conditions
+        .into_iter()
+        .flatten()
+        .find(|found| found.type_ == "PodScheduled" && found.status == "False");
+    let containers = status
+        .init_container_statuses
+        .into_iter()
+        .chain(status.container_statuses)
+        .flatten();
+    let mut waits = containers.filter_map(|container| container.state?.waiting?.message);
+    unscheduled
+        .and_then(|condition| condition.message)
+        .or_else(|| waits.next())
+}
+
+/// A watch retries for ever, so a lack of the right to it is found out first.
+async fn require_watch<K: Clone + Debug + DeserializeOwned>(
+    engine: &Engine,
+    api: &Api<K>,
+) -> kube::Result<()> {
+    if engine.is_local() {
+        return Ok(());
+    }
+    api.list(&ListParams::default().limit(1)).await?;
+    let nothing = WatchParams::default()
+        .fields("metadata.name=none")
+        .timeout(1);
+    let mut events = pin!(api.watch(&nothing, "0").await?);
+    match tokio::time::timeout(Duration::from_millis(50), events.next()).await {
+        Ok(Some(Err(error))) if is_status(&error, 403) => Err(error),
+        _ => Ok(()),
+    }
 }
