@@ -1,0 +1,89 @@
+"""Cluster tests run against proa's chart, on a cluster that is named to them. scripts/test does so.
+
+PROA_TEST_CLUSTER is the folder of a cluster from scripts/test-cluster, inside which pytest runs.
+PROA_TEST_CONTEXT is a context of the kubeconfig instead, with the images of `images.VARIABLES`.
+"""
+
+import os
+import uuid
+from pathlib import Path
+
+import images
+import pytest
+from harness import experiment as any_experiment
+from harness import pod_of, require
+from testbed import Cluster, Kubectl, Remote, manifest, until
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    """The cluster, with the chart installed."""
+    if context := os.environ.get("PROA_TEST_CONTEXT"):
+        found = Cluster(context, images.named(), None)
+    else:
+        folder = os.environ.get("PROA_TEST_CLUSTER")
+        require(folder, "no cluster is named; scripts/test starts one")
+        folder = Path(folder).resolve()
+        is_inside = os.environ.get("KUBECONFIG") == str(folder / "admin.kubeconfig")
+        assert is_inside, f"run pytest through `scripts/test-cluster exec {folder} --`"
+        found = Cluster("test", images.build(folder, tmp_path_factory.mktemp("python")), folder)
+    try:
+        found.install()
+        yield found
+    finally:
+        if not found.folder:
+            found.uninstall()
+
+
+@pytest.fixture
+def new_namespace(cluster):
+    """Makes a namespace that goes with the test, and gives kubectl in it."""
+    made = []
+
+    def make():
+        kubectl = Kubectl(cluster.context, f"proa-test-{uuid.uuid4().hex[:8]}")
+        kubectl.apply(manifest("Namespace", kubectl.namespace))
+        made.append(kubectl)
+        until(lambda: kubectl.get("serviceaccounts"))
+        return kubectl
+
+    yield make
+    for kubectl in made:
+        kubectl("delete", "namespace", kubectl.namespace, "--wait=false")
+
+
+@pytest.fixture
+def kubectl(new_namespace):
+    """An administrator's kubectl, in the test's own namespace."""
+    return new_namespace()
+
+
+@pytest.fixture
+def remote(kubectl, tmp_path):
+    """`proa --context`, in the test's own namespace. The fixture `proa` is this machine's."""
+    instance = Remote(tmp_path / "remote", kubectl)
+    yield instance
+    instance.close()
+
+
+@pytest.fixture
+def experiment(cluster):
+    """`harness.experiment`, with an image that the cluster has."""
+
+    def make(*args, **options):
+        made = any_experiment(*args, **options)
+        pod_of(made)["containers"][0]["image"] = cluster.images.busybox
+        return made
+
+    return make
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """Shows the state of a failed test's namespace, and proa's log."""
+    report = yield
+    used = getattr(item, "funcargs", {})
+    if report.failed and call.when == "call" and "kubectl" in used and "cluster" in used:
+        state = used["kubectl"]("get", "experiments,trials,jobs,pods,events", code=None)
+        report.sections += [("namespace", state.stdout), ("proa", used["cluster"].report())]
+    return report

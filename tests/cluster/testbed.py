@@ -1,0 +1,130 @@
+"""A cluster with proa's chart, and the ways in which a user reaches it."""
+
+import json
+import subprocess
+import time
+
+from harness import PROJECT, Proa
+
+CHART = PROJECT / "deploy/helm/proa"
+RELEASE = "proa"
+# Not `kubeflow`, so that Katib's address is shown to work from elsewhere.
+SYSTEM = "proa-test"
+RECORDS = "proa-test-records"
+
+
+def until(probe, seconds=120):
+    """The first true value of a probe that asks the cluster, and so is asked less often."""
+    deadline = time.monotonic() + seconds
+    while not (value := probe()):
+        assert time.monotonic() < deadline, f"still {value!r} after {seconds} s"
+        time.sleep(0.3)
+    return value
+
+
+class Kubectl:
+    """kubectl, on one context and in one namespace."""
+
+    def __init__(self, context, namespace):
+        self.context, self.namespace = context, namespace
+
+    def command(self, *args):
+        return ["kubectl", "--context", self.context, "--namespace", self.namespace, *args]
+
+    def __call__(self, *args, code=0, input=None, timeout=180):
+        options = dict(input=input, capture_output=True, text=True, timeout=timeout)
+        result = subprocess.run(self.command(*args), **options)
+        assert code is None or result.returncode == code, result.stdout + result.stderr
+        return result
+
+    def apply(self, *objects, flags=(), code=0):
+        text = "\n".join(map(json.dumps, objects))
+        return self("apply", "-f", "-", *flags, input=text, code=code)
+
+    def get(self, *args):
+        found = json.loads(self("get", *args, "-o", "json").stdout)
+        return found.get("items", found)
+
+
+class Cluster:
+    def __init__(self, context, images, folder):
+        """`folder` is that of a cluster from scripts/test-cluster, and None for any other."""
+        self.context, self.images, self.folder = context, images, folder
+        self.system = Kubectl(context, SYSTEM)
+
+    def helm(self, *args):
+        command = ["helm", "--kube-context", self.context, "--namespace", SYSTEM, *args]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=300)
+        assert result.returncode == 0, result.stdout + result.stderr + self.report()
+        return result.stdout
+
+    def install(self):
+        self.system.apply(manifest("Namespace", SYSTEM))
+        repository, _, tag = self.images.proa.rpartition(":")
+        values = f"image.repository={repository},image.tag={tag}"
+        if self.folder:
+            self.make_volume()
+            values += f",persistence.existingClaim={RECORDS}"
+        self.helm("upgrade", "--install", RELEASE, CHART, "--set-string", values, "--wait")
+
+    def make_volume(self):
+        """The test cluster has no provisioner, and `fsGroup` does not apply to a hostPath."""
+        folder = self.folder / "node/lib" / RECORDS
+        folder.mkdir(exist_ok=True)
+        folder.chmod(0o777)
+        size, shared = {"storage": "1Gi"}, {"accessModes": ["ReadWriteOnce"]}
+        volume = shared | {"capacity": size, "hostPath": {"path": f"/var/lib/{RECORDS}"}}
+        claim = shared | {"resources": {"requests": size}, "volumeName": RECORDS}
+        # Bound from both sides, they do not wait for the binder's next round.
+        volume["claimRef"] = {"namespace": SYSTEM, "name": RECORDS}
+        self.system.apply(
+            manifest("PersistentVolume", RECORDS, spec=volume),
+            manifest("PersistentVolumeClaim", RECORDS, spec=claim),
+        )
+
+    def uninstall(self):
+        self.helm("uninstall", RELEASE, "--ignore-not-found", "--wait")
+        self.system("delete", "namespace", SYSTEM, "--wait=false")
+
+    def scale(self, replicas):
+        """Takes proa's Pod away, or brings a new one and waits until it serves."""
+        self.system("scale", "deployment", "--all", f"--replicas={replicas}")
+        if replicas:
+            self.system("rollout", "status", "deployment", "--timeout=120s")
+        else:
+            until(lambda: not self.system.get("pods"))
+
+    def report(self):
+        """What tells why a test failed."""
+        commands = [("get", "pods,events"), ("logs", f"deployment/{RELEASE}", "--tail=60")]
+        results = [self.system(*command, code=None) for command in commands]
+        return "\n".join(result.stdout + result.stderr for result in results)
+
+
+class Remote(Proa):
+    """`proa --context`, with a kubeconfig whose context names the test's namespace."""
+
+    def __init__(self, root, kubectl):
+        root.mkdir()
+        super().__init__(root)
+        self.context = kubectl.context
+        config = json.loads(kubectl("config", "view", "--minify", "--flatten", "-o", "json").stdout)
+        config["contexts"][0]["context"]["namespace"] = kubectl.namespace
+        path = root / "kubeconfig"
+        path.touch(0o600)
+        path.write_text(json.dumps(config))
+        self.env["KUBECONFIG"] = str(path)
+
+    def start(self, *args, **options):
+        return super().start("--context", self.context, *args, **options)
+
+    def close(self):
+        for process in self.processes:
+            process.kill()
+            process.communicate()
+        self.kubeconfig().unlink()
+        assert not (self.home / "objects.db").exists(), "a local engine was started"
+
+
+def manifest(kind, name, api_version="v1", **fields):
+    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, **fields}
