@@ -1,17 +1,263 @@
-//! proa as a Pod on Kubernetes. Internal to proa.
+//! proa as a Pod on Kubernetes: the same controllers, with what a cluster adds. Internal to proa.
+//!
+//! Invariants:
+//! - Nothing but the probes runs before the Lease is held.
+//! - It may be killed at any moment; a clean stop only hands the Lease over sooner.
+//! - If any part ends, the process ends, and Kubernetes starts a whole one.
+//! - An API server that is away ends nothing: reports are still taken, and writes wait.
+
+mod access;
+mod certificates;
+mod kinds;
+mod lease;
+mod listen;
+mod pods;
+mod telemetry;
+mod webhook;
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use axum::Router;
+use axum::http::StatusCode;
+use axum::routing::get;
+use k8s_openapi::api::core::v1::Service;
+use kube::{Api, Client};
+use proa_control::{Watches, retrying};
+use proa_records::Records;
+use proa_tuning::{Tuning, Unfinished};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+
+use certificates::Certificates;
+use kinds::Kinds;
+use lease::Leadership;
+use pods::Pods;
+use telemetry::Telemetry;
+use webhook::{Launcher, Webhooks};
+
+/// The chart gives this name to the Service, the Secret, the Lease and the webhooks.
+const NAME: &str = "proa";
+/// Webhooks, and the routes of the command line.
+const TLS_PORT: u16 = 8443;
+/// Probes, Prometheus and the launchers' reports.
+const PLAIN_PORT: u16 = 8080;
+const DB_MANAGER_PORT: u16 = 6789;
+/// Longer than any watch is silent. Without it, a server that vanishes would hang a write.
+const READ_TIMEOUT: Duration = Duration::from_secs(400);
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Options {
-    /// The folder of the records.
+    /// The folder of the records
     #[arg(long)]
-    data: std::path::PathBuf,
+    data: PathBuf,
+    /// This Pod's name, under which it holds the Lease
+    #[arg(long)]
+    pod_name: String,
+    /// The image that trials' Pods copy the launcher from
+    #[arg(long)]
+    launcher_image: String,
+    /// The pull policy of that image
+    #[arg(long, default_value = "IfNotPresent", value_parser = ["Always", "IfNotPresent", "Never"])]
+    launcher_pull_policy: String,
+    /// What to run
+    #[arg(long, value_delimiter = ',', required = true)]
+    components: Vec<Component>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+enum Component {
+    /// The controllers, with their webhooks and the launchers' reports
+    Tuning,
+    /// Katib's gRPC service
+    DbManager,
+    /// Logs and metric series, for the command line
+    Api,
+    /// Prometheus series
+    Metrics,
+}
+
+impl Options {
+    fn runs(&self, component: Component) -> bool {
+        self.components.contains(&component)
+    }
+}
+
+#[derive(Default)]
+struct Parts(JoinSet<anyhow::Result<&'static str>>);
+
+impl Parts {
+    fn start(&mut self, name: &'static str, part: impl Future<Output = ()> + Send + 'static) {
+        self.0.spawn(async move {
+            part.await;
+            Ok(name)
+        });
+    }
+}
+
+/// Runs until SIGTERM or SIGINT.
 pub async fn run(options: Options) -> anyhow::Result<()> {
-    let client = kube::Client::try_from(kube::Config::incluster()?)?;
-    let records = proa_records::Records::open(&options.data.join("series.db"))?;
-    let mut watches = proa_control::Watches::new(client.clone());
-    let (_, controllers) = proa_tuning::Tuning::new(client, records, &mut watches);
-    tokio::join!(watches.run(), controllers);
+    ensure!(
+        options.runs(Component::Tuning) || !options.runs(Component::DbManager),
+        "the component `db-manager` needs `tuning`; add that, or leave both out"
+    );
+    let mut config = kube::Config::incluster()
+        .context("`proa controller` runs in a Pod; install it with the Helm chart")?;
+    config.read_timeout = Some(READ_TIMEOUT);
+    let client = Client::try_from(config)?;
+    let (mut interrupted, mut terminated) = (
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::terminate())?,
+    );
+
+    let leadership = Leadership::new(client.clone(), options.pod_name.clone());
+    let mut parts = Parts::default();
+    let serving = async {
+        start(&options, client, &leadership, &mut parts).await?;
+        tracing::info!("proa {} is ready", env!("CARGO_PKG_VERSION"));
+        let ended = parts.0.join_next().await.expect("there are parts");
+        bail!("the {} ended", ended.context("a part of proa failed")??)
+    };
+    let result = tokio::select! {
+        result = serving => result,
+        holder = leadership.hold() => Err(anyhow::anyhow!("`{holder}` has taken the Lease; run one replica only")),
+        _ = interrupted.recv() => Ok(()),
+        _ = terminated.recv() => Ok(()),
+    };
+    parts.0.shutdown().await;
+    leadership.release().await;
+    result
+}
+
+async fn start(
+    options: &Options,
+    client: Client,
+    leadership: &Leadership,
+    parts: &mut Parts,
+) -> anyhow::Result<()> {
+    let is_ready = Arc::new(AtomicBool::new(false));
+    let plain = listen::Routes::new(probes(is_ready.clone()));
+    parts.start(
+        "plain listener",
+        listen::serve(listen::bind(PLAIN_PORT).await?, None, plain.clone()),
+    );
+    leadership.held().await;
+
+    let path = options.data.join("series.db");
+    let records = Records::open(&path).with_context(|| {
+        format!(
+            "cannot open {}; the volume must be writable by proa's user",
+            path.display()
+        )
+    })?;
+    let certificates = Certificates::new(client.clone(), options.runs(Component::Tuning));
+    certificates.refresh().await;
+    let telemetry = Arc::new(Telemetry::new());
+    let mut guarded = Router::new();
+
+    if options.runs(Component::Tuning) {
+        let (unfinished, kinds) = (Unfinished::default(), Arc::new(Kinds::new(client.clone())));
+        let acting = leadership.client();
+        let pods = Pods::new(
+            acting.clone(),
+            records.clone(),
+            unfinished.clone(),
+            kinds.clone(),
+            telemetry.clone(),
+        );
+        let mut watches = Watches::new(client.clone());
+        let (tuning, controllers) = Tuning::with(
+            acting,
+            records.clone(),
+            &mut watches,
+            unfinished.clone(),
+            Some(Arc::new(pods.clone())),
+        );
+        if options.runs(Component::Metrics) {
+            parts.start(
+                "census",
+                telemetry
+                    .clone()
+                    .count(watches.subscribe(), watches.subscribe()),
+            );
+        }
+        let webhooks = Webhooks {
+            launcher: Launcher {
+                image: options.launcher_image.clone(),
+                pull_policy: options.launcher_pull_policy.clone(),
+                report_url: report_url(&client).await?,
+            },
+            has_db_manager: options.runs(Component::DbManager),
+            client: client.clone(),
+            telemetry: telemetry.clone(),
+            unfinished,
+            kinds,
+        };
+        guarded = guarded.merge(webhooks.routes());
+        plain.add(pods.routes());
+        parts.start("watches", watches.run());
+        parts.start("tuning controller", controllers);
+        parts.start("Pod index", pods.follow());
+        if options.runs(Component::DbManager) {
+            let listener = listen::bind(DB_MANAGER_PORT).await?;
+            parts.0.spawn(async move {
+                Ok(tuning
+                    .serve_metrics(listener)
+                    .await
+                    .map(|()| "metrics service")?)
+            });
+        }
+    }
+    if options.runs(Component::Api) {
+        guarded = guarded.merge(access::guard(
+            client.clone(),
+            proa_tuning::routes(client, records),
+        ));
+    }
+    if options.runs(Component::Metrics) {
+        plain.add(telemetry.routes());
+        guarded = guarded.merge(telemetry.routes());
+    }
+    let tls = Some(certificates.acceptor());
+    parts.start(
+        "TLS listener",
+        listen::serve(
+            listen::bind(TLS_PORT).await?,
+            tls,
+            listen::Routes::new(guarded),
+        ),
+    );
+    parts.start("certificate keeper", certificates.keep());
+    is_ready.store(true, Ordering::Relaxed);
     Ok(())
+}
+
+/// Neither asks the API server: restarting proa would not bring that back.
+fn probes(is_ready: Arc<AtomicBool>) -> Router {
+    let ready = move || async move {
+        match is_ready.load(Ordering::Relaxed) {
+            true => (StatusCode::OK, "ok"),
+            false => (
+                StatusCode::SERVICE_UNAVAILABLE,
+                "starting, or waiting for the Lease",
+            ),
+        }
+    };
+    Router::new()
+        .route("/healthz", get(|| async { "ok" }))
+        .route("/readyz", get(ready))
+}
+
+/// By address, so that a Pod's own DNS settings do not matter.
+async fn report_url(client: &Client) -> anyhow::Result<String> {
+    let services = Api::<Service>::default_namespaced(client.clone());
+    let service = retrying("read proa's Service", || services.get(NAME)).await;
+    let address: IpAddr = (service.spec)
+        .and_then(|spec| spec.cluster_ip?.parse().ok())
+        .context("proa's Service needs a cluster IP")?;
+    Ok(format!("http://{}", SocketAddr::new(address, PLAIN_PORT)))
 }

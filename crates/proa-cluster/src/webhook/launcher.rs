@@ -1,0 +1,233 @@
+//! Adds to an instrumented Pod whatever carries its metrics to proa.
+
+use std::path::Path;
+
+use proa_api::{FieldPath, Problems, keys};
+use proa_shim::collect::{Plan, Source};
+use serde_json::{Value, json};
+
+const IN_IMAGE: &str = "/usr/local/bin/proa-launcher";
+/// Where the Pod's containers see the launcher's volume.
+const FOLDER: &str = "/.proa";
+const VOLUME: &str = "proa-launcher";
+const IN_POD: &str = "/.proa/proa-launcher";
+const NON_ROOT_USER: i64 = 65532;
+
+pub struct Launcher {
+    pub image: String,
+    pub pull_policy: String,
+    pub report_url: String,
+}
+
+/// How a Pod's samples reach proa.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Delivery {
+    /// The launcher runs the primary container's command.
+    Wrapped,
+    /// There is no command to wrap, so a sidecar follows the file.
+    Sidecar,
+    /// proa reads the container's log.
+    Log,
+    /// The Pod reports over gRPC.
+    Itself,
+}
+
+impl Delivery {
+    /// A Pod on the host's network has no address of its own to be known by.
+    pub fn of(source: &Source, has_command: bool, is_on_host_network: bool) -> Self {
+        match source {
+            Source::Push | Source::Custom { .. } => Self::Itself,
+            Source::StdOut { .. } if is_on_host_network || !has_command => Self::Log,
+            Source::File { .. } if !has_command => Self::Sidecar,
+            _ => Self::Wrapped,
+        }
+    }
+}
+
+impl Launcher {
+    /// Leaves alone a Pod that has no plan.
+    pub fn add_to(&self, pod: &mut Value) -> Problems {
+        let mut problems = Problems::new();
+        let plan = pod["metadata"]["annotations"][keys::COLLECT].as_str();
+        let Some(plan) = plan.and_then(|plan| serde_json::from_str::<Plan>(plan).ok()) else {
+            return problems;
+        };
+        let spec = &mut pod["spec"];
+        let Some(index) =
+            items(&spec["containers"]).position(|found| found["name"] == plan.container)
+        else {
+            return problems;
+        };
+        let primary = spec["containers"][index].clone();
+        let is_on_host_network = spec["hostNetwork"] == true;
+        let user = [&primary, &*spec]
+            .into_iter()
+            .find_map(|holder| holder["securityContext"]["runAsUser"].as_i64());
+        let user = user.filter(|user| *user != 0).unwrap_or(NON_ROOT_USER);
+        let mount = json!({"name": VOLUME, "mountPath": FOLDER});
+        let helper = match Delivery::of(
+            &plan.source,
+            items(&primary["command"]).next().is_some(),
+            is_on_host_network,
+        ) {
+            Delivery::Log => return problems,
+            _ if is_on_host_network => {
+                problems.error(
+                    FieldPath::of("spec.hostNetwork"),
+                    "proa knows a report's sender by its address, and this Pod would share its Node's",
+                    "use the `StdOut` collector, or remove `hostNetwork`",
+                );
+                return problems;
+            }
+            Delivery::Itself => {
+                // Katib's collectors tell that training has ended by watching its processes.
+                if matches!(plan.source, Source::Custom { .. }) && spec["hostPID"] != true {
+                    spec["shareProcessNamespace"] = true.into();
+                }
+                return problems;
+            }
+            Delivery::Wrapped => {
+                let container = &mut spec["containers"][index];
+                prepend(
+                    &mut container["command"],
+                    [IN_POD, "run", "--"].map(Value::from),
+                );
+                container["env"] = items(&primary["env"])
+                    .cloned()
+                    .chain(self.variables())
+                    .collect();
+                prepend(&mut container["volumeMounts"], [mount.clone()]);
+                self.container(&["install", FOLDER], user, vec![mount])
+            }
+            Delivery::Sidecar => {
+                let holds_file = |found: &&Value| match (&plan.source, found["mountPath"].as_str())
+                {
+                    (Source::File { path, .. }, Some(folder)) => {
+                        Path::new(path).starts_with(folder)
+                    }
+                    _ => false,
+                };
+                let mounts = items(&primary["volumeMounts"])
+                    .filter(holds_file)
+                    .cloned()
+                    .chain([mount]);
+                let mut sidecar = self.container(&["follow"], user, mounts.collect());
+                sidecar["restartPolicy"] = "Always".into();
+                // A mount's `subPathExpr` may name the primary container's variables.
+                let expands =
+                    items(&sidecar["volumeMounts"]).any(|found| found["subPathExpr"].is_string());
+                sidecar["env"] = items(&primary["env"])
+                    .filter(|_| expands)
+                    .cloned()
+                    .chain(self.variables())
+                    .collect();
+                sidecar
+            }
+        };
+        prepend(&mut spec["initContainers"], [helper]);
+        prepend(
+            &mut spec["volumes"],
+            [json!({"name": VOLUME, "emptyDir": {}})],
+        );
+        problems
+    }
+
+    /// It passes the restricted Pod Security level, and keeps a Guaranteed Pod so.
+    fn container(&self, arguments: &[&str], user: i64, mounts: Vec<Value>) -> Value {
+        let resources = json!({"cpu": "100m", "memory": "64Mi"});
+        json!({
+            "name": "proa-launcher",
+            "image": self.image,
+            "imagePullPolicy": self.pull_policy,
+            "command": [IN_IMAGE],
+            "args": arguments,
+            "volumeMounts": mounts,
+            "resources": {"requests": resources, "limits": resources},
+            "securityContext": {
+                "runAsNonRoot": true,
+                "runAsUser": user,
+                "allowPrivilegeEscalation": false,
+                "readOnlyRootFilesystem": true,
+                "capabilities": {"drop": ["ALL"]},
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+        })
+    }
+
+    /// The plan comes by reference, as Kubernetes would expand a `$(…)` in a value.
+    fn variables(&self) -> [Value; 6] {
+        let field = |name, path: &str| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
+        [
+            field(
+                "PROA_COLLECT",
+                &format!("metadata.annotations['{}']", keys::COLLECT),
+            ),
+            field("PROA_POD_NAMESPACE", "metadata.namespace"),
+            field("PROA_POD_NAME", "metadata.name"),
+            field("PROA_POD_UID", "metadata.uid"),
+            json!({"name": "PROA_REPORT_URL", "value": self.report_url}),
+            json!({"name": "PROA_STATE", "value": FOLDER}),
+        ]
+    }
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn prepend(list: &mut Value, first: impl IntoIterator<Item = Value>) {
+    *list = first.into_iter().chain(items(list).cloned()).collect();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn admitted(source: Value, command: Value, host_network: bool) -> (Value, Problems) {
+        let plan =
+            json!({"trialUid": "u", "container": "main", "metrics": ["loss"], "source": source});
+        let mounts =
+            json!([{"name": "data", "mountPath": "/data"}, {"name": "metrics", "mountPath": "/m"}]);
+        let mut pod = json!({
+            "metadata": {"annotations": {keys::COLLECT: plan.to_string()}},
+            "spec": {"hostNetwork": host_network, "containers": [{"name": "main", "command": command, "volumeMounts": mounts}]},
+        });
+        let launcher = Launcher {
+            image: "proa:1".into(),
+            pull_policy: "Never".into(),
+            report_url: "http://10.0.0.1:8080".into(),
+        };
+        let problems = launcher.add_to(&mut pod);
+        (pod["spec"].take(), problems)
+    }
+
+    #[test]
+    fn each_source_gets_its_way_to_proa() {
+        let stdout = || json!({"kind": "StdOut", "filters": []});
+        let file = || json!({"kind": "File", "path": "/m/log", "format": "Text", "filters": []});
+
+        let (wrapped, _) = admitted(stdout(), json!(["train"]), false);
+        assert_eq!(
+            wrapped["containers"][0]["command"],
+            json!([IN_POD, "run", "--", "train"])
+        );
+        assert_eq!(
+            wrapped["initContainers"][0]["args"],
+            json!(["install", FOLDER])
+        );
+
+        let (followed, _) = admitted(file(), Value::Null, false);
+        let sidecar = &followed["initContainers"][0];
+        assert_eq!(sidecar["restartPolicy"], "Always");
+        let mounts: Vec<_> = items(&sidecar["volumeMounts"])
+            .map(|mount| &mount["name"])
+            .collect();
+        assert_eq!(mounts, ["metrics", VOLUME]);
+
+        for (command, host_network) in [(Value::Null, false), (json!(["train"]), true)] {
+            let (logged, problems) = admitted(stdout(), command, host_network);
+            assert!(logged["initContainers"].is_null() && problems.is_empty());
+        }
+        assert!(admitted(file(), json!(["train"]), true).1.has_errors());
+    }
+}

@@ -1,0 +1,157 @@
+//! The admission webhooks: an `AdmissionReview` in, a patch or a refusal out.
+//!
+//! The API server does not prove itself to a webhook, so anything that reaches the port can
+//! send a review in any user's name. Hence a review changes nothing, and an answer tells a
+//! stranger nothing that it could not have known.
+
+mod launcher;
+mod pod;
+mod work;
+
+use std::sync::Arc;
+
+use axum::extract::{DefaultBodyLimit, State};
+use axum::routing::post;
+use axum::{Extension, Json, Router};
+use k8s_openapi::ByteString;
+use k8s_openapi::api::authentication::v1::UserInfo;
+use kube::Client;
+use proa_api::Problems;
+use proa_tuning::Unfinished;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::kinds::Kinds;
+use crate::listen::Peer;
+use crate::telemetry::Telemetry;
+pub use launcher::{Delivery, Launcher};
+
+/// An object and its old self, at the API server's own limit.
+const MOST_BYTES: usize = 7 << 20;
+
+pub struct Webhooks {
+    pub client: Client,
+    pub kinds: Arc<Kinds>,
+    pub unfinished: Unfinished,
+    pub launcher: Launcher,
+    pub has_db_manager: bool,
+    pub telemetry: Arc<Telemetry>,
+}
+
+#[derive(Deserialize)]
+struct Review {
+    request: Request,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Request {
+    uid: String,
+    namespace: String,
+    user_info: UserInfo,
+    object: Value,
+    /// Null on creation.
+    old_object: Value,
+    options: Value,
+}
+
+enum Refusal {
+    Invalid(Problems),
+    Forbidden(String),
+    /// Asking again may succeed.
+    Unavailable(kube::Error),
+}
+
+impl From<kube::Error> for Refusal {
+    fn from(error: kube::Error) -> Self {
+        Self::Unavailable(error)
+    }
+}
+
+/// The object to store, and the warnings.
+type Verdict = Result<(Value, Problems), Refusal>;
+
+fn verdict(object: Value, problems: Problems) -> Verdict {
+    match problems.has_errors() {
+        true => Err(Refusal::Invalid(problems)),
+        false => Ok((object, problems)),
+    }
+}
+
+impl Webhooks {
+    pub fn routes(self) -> Router {
+        let work = |State(this): State<Arc<Self>>,
+                    Extension(Peer(peer)),
+                    Json(Review { request })| async move {
+            this.answer("work", &request, this.admit_work(&request, peer).await)
+        };
+        let pod = |State(this): State<Arc<Self>>, Json(Review { request })| async move {
+            this.answer("pod", &request, this.admit_pod(&request).await)
+        };
+        Router::new()
+            .route("/admit/work", post(work))
+            .route("/admit/pod", post(pod))
+            .layer(DefaultBodyLimit::max(MOST_BYTES))
+            .with_state(Arc::new(self))
+    }
+
+    fn answer(&self, subject: &'static str, request: &Request, verdict: Verdict) -> Json<Value> {
+        let word = if verdict.is_ok() {
+            "allowed"
+        } else {
+            "refused"
+        };
+        self.telemetry
+            .admissions
+            .get_or_create(&[("subject", subject), ("verdict", word)])
+            .inc();
+        let mut response = match verdict {
+            Ok((object, problems)) => {
+                let patch = json!(json_patch::diff(&request.object, &object)).to_string();
+                // A warning with a control character would be dropped.
+                let warnings = problems
+                    .warnings()
+                    .map(|problem| problem.to_string().replace(char::is_control, " "));
+                json!({"allowed": true, "patchType": "JSONPatch", "patch": ByteString(patch.into()), "warnings": warnings.collect::<Value>()})
+            }
+            Err(refusal) => json!({"allowed": false, "status": status(&request.object, refusal)}),
+        };
+        response["uid"] = request.uid.as_str().into();
+        Json(
+            json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}),
+        )
+    }
+}
+
+fn status(object: &Value, refusal: Refusal) -> Value {
+    match refusal {
+        Refusal::Invalid(problems) => {
+            let causes = problems.errors().map(|problem| {
+                json!({
+                    "reason": "FieldValueInvalid",
+                    "field": problem.field.to_string(),
+                    "message": format!("{}; {}", problem.message, problem.help),
+                })
+            });
+            let details = json!({"kind": object["kind"], "name": object["metadata"]["name"], "causes": causes.collect::<Value>()});
+            json!({"code": 422, "reason": "Invalid", "message": problems.to_string(), "details": details})
+        }
+        Refusal::Forbidden(message) => {
+            json!({"code": 403, "reason": "Forbidden", "message": message})
+        }
+        Refusal::Unavailable(error) => {
+            let message = format!(
+                "proa could not ask the API server ({}); try again",
+                proa_control::error_text(&error)
+            );
+            json!({"code": 503, "reason": "ServiceUnavailable", "message": message})
+        }
+    }
+}
+
+/// Removes an annotation, if the object has it.
+fn remove_annotation(object: &mut Value, key: &str) {
+    if let Some(Value::Object(annotations)) = object.pointer_mut("/metadata/annotations") {
+        annotations.remove(key);
+    }
+}

@@ -1,0 +1,351 @@
+//! Admits Experiments and Trials: the checks of `proa check`, then the submitter's rights.
+//!
+//! Invariants:
+//! - proa reads a ConfigMap only for a submitter who may.
+//! - The kind of job that the submitter may create is pinned in an annotation that nobody
+//!   else can set, change or remove. No trial runs another.
+
+use std::net::IpAddr;
+
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::Api;
+use kube::api::{GroupVersionKind, ListParams};
+use proa_api::katib::{self, ConfigMapSource};
+use proa_api::schema::Schema;
+use proa_api::{FieldPath, Problem, Problems, Severity, keys, metadata};
+use proa_tuning::{
+    Checker, StoredTemplate, admit_edit, job_kind, read_template, stored_template, unfilled_job,
+};
+use serde_json::Value;
+
+use super::{Refusal, Request, Verdict, Webhooks, remove_annotation, verdict};
+use crate::access::{may, right};
+use crate::kinds::{ADMITTED_KIND, pin, unpin};
+
+const OWN_KINDS: [&str; 3] = ["Experiment", "Trial", "Suggestion"];
+
+impl Webhooks {
+    pub(super) async fn admit_work(&self, request: &Request, peer: IpAddr) -> Verdict {
+        let (mut object, mut problems) = (request.object.clone(), Problems::new());
+        let kind = request.object["kind"].as_str().unwrap_or_default();
+        let Some(schema) =
+            Schema::of(katib::API_VERSION, kind).filter(|_| object["metadata"].is_object())
+        else {
+            return Err(Refusal::Forbidden(
+                "this webhook admits only Experiments and Trials".into(),
+            ));
+        };
+        problems.extend(conform(schema, &mut object, request));
+        if !request.old_object.is_null() {
+            return self.admit_edited(request, object, problems).await;
+        }
+        if kind == "Suggestion" {
+            problems.error(
+                FieldPath::of("kind"),
+                "a Suggestion is made by its Experiment",
+                "create an Experiment",
+            );
+            return verdict(object, problems);
+        }
+        let source = stored_template(&object);
+        let stored = match &source {
+            Some(source) => {
+                self.check_reader(request, source).await?;
+                read_template(&self.client, source).await?
+            }
+            None => StoredTemplate::Missing,
+        };
+        let checking = tokio::task::spawn_blocking(move || (check(&mut object, stored), object));
+        let ((job, mut found), mut object) = checking.await.expect("a check does not panic");
+        if source.is_some() && !found.is_empty() && !self.is_control_plane(peer).await? {
+            found = unquoted(found);
+        }
+        problems.extend_new(found);
+        self.check_collector(&object, &mut problems);
+        let Some(job) = job.filter(|_| !problems.has_errors()) else {
+            return Err(Refusal::Invalid(problems));
+        };
+        if !self.check_creator(request, &job).await? {
+            let message = format!(
+                "the cluster has no kind {} in {}",
+                job.kind,
+                job.api_version()
+            );
+            problems.warn(
+                FieldPath::root(),
+                message,
+                "trials wait until its CRD is installed",
+            );
+        }
+        object["metadata"]["annotations"][ADMITTED_KIND] = pin(&job).into();
+        verdict(object, problems)
+    }
+
+    async fn admit_edited(
+        &self,
+        request: &Request,
+        mut object: Value,
+        mut problems: Problems,
+    ) -> Verdict {
+        let old = &request.old_object;
+        let admitted = old["metadata"]["annotations"][ADMITTED_KIND].as_str();
+        match admitted {
+            Some(admitted) => object["metadata"]["annotations"][ADMITTED_KIND] = admitted.into(),
+            None => remove_annotation(&mut object, ADMITTED_KIND),
+        }
+        problems.extend_new(admit_edit(
+            old["kind"].as_str().unwrap_or_default(),
+            old,
+            &mut object,
+        ));
+        // A larger budget starts more jobs, so it needs the rights that starting did.
+        if old["spec"] != object["spec"] && !problems.has_errors() {
+            if let Some(source) = stored_template(&object) {
+                self.check_reader(request, &source).await?;
+            }
+            if let Some(job) = admitted.and_then(unpin) {
+                self.check_creator(request, &job).await?;
+            }
+        }
+        verdict(object, problems)
+    }
+
+    async fn check_reader(
+        &self,
+        request: &Request,
+        source: &ConfigMapSource,
+    ) -> Result<(), Refusal> {
+        let (namespace, name) = (&source.config_map_namespace, &source.config_map_name);
+        if may(
+            &self.client,
+            &request.user_info,
+            right("get", "", "configmaps", namespace, name),
+        )
+        .await?
+        {
+            return Ok(());
+        }
+        Err(forbidden(
+            request,
+            format!(
+                "get ConfigMap `{name}` in namespace `{namespace}`; ask for that right, or write the template as `trialSpec`"
+            ),
+        ))
+    }
+
+    /// Says whether the cluster has the kind.
+    async fn check_creator(
+        &self,
+        request: &Request,
+        job: &GroupVersionKind,
+    ) -> Result<bool, Refusal> {
+        let resource = self.kinds.discover(job).await?;
+        // Whatever an unknown kind turns out to be, it is in its group.
+        let plural = resource.as_ref().map_or("*", |resource| &resource.plural);
+        let namespace = &request.namespace;
+        if may(
+            &self.client,
+            &request.user_info,
+            right("create", &job.group, plural, namespace, ""),
+        )
+        .await?
+        {
+            return Ok(resource.is_some());
+        }
+        let (kind, api_version) = (&job.kind, job.api_version());
+        Err(match resource {
+            Some(_) => forbidden(
+                request,
+                format!(
+                    "create {plural} of {api_version} in namespace `{namespace}`, so proa will not either; ask for that right"
+                ),
+            ),
+            None => Refusal::Forbidden(format!(
+                "the cluster has no namespaced kind {kind} in {api_version}, so your right to create one cannot be checked; install its CRD first"
+            )),
+        })
+    }
+
+    fn check_collector(&self, object: &Value, problems: &mut Problems) {
+        for field in ["metricsCollectorSpec", "metricsCollector"] {
+            let kind = object["spec"][field]["collector"]["kind"].as_str();
+            if !self.has_db_manager && matches!(kind, Some("Push" | "None" | "Custom")) {
+                problems.error(
+                    FieldPath::of("spec").child(field).join("collector.kind"),
+                    "this collector reports over gRPC, which is switched off",
+                    "use `StdOut` or `File`, or set the chart's value `dbManager.enabled`",
+                );
+            }
+        }
+    }
+
+    /// Whether `peer` is an API server, or a Pod of `kube-system`, through which some call.
+    async fn is_control_plane(&self, peer: IpAddr) -> kube::Result<bool> {
+        let servers = Api::<EndpointSlice>::namespaced(self.client.clone(), "default")
+            .get_opt("kubernetes")
+            .await?;
+        let mut addresses = servers
+            .iter()
+            .flat_map(|slice| &slice.endpoints)
+            .flat_map(|endpoint| &endpoint.addresses);
+        if addresses.any(|address| address.parse() == Ok(peer)) {
+            return Ok(true);
+        }
+        let at_peer =
+            ListParams::default().fields(&format!("status.podIP={peer},status.phase=Running"));
+        let pods = Api::<Pod>::namespaced(self.client.clone(), "kube-system")
+            .list_metadata(&at_peer)
+            .await?;
+        Ok(!pods.items.is_empty())
+    }
+}
+
+fn forbidden(request: &Request, what: String) -> Refusal {
+    Refusal::Forbidden(format!(
+        "`{}` may not {what}",
+        request.user_info.username.as_deref().unwrap_or_default()
+    ))
+}
+
+/// Treats unknown fields as the request's `fieldValidation` asks, unless they are stored already.
+fn conform(schema: &Schema, object: &mut Value, request: &Request) -> Problems {
+    let known = schema.conform_leniently(&mut request.old_object.clone());
+    let judge = |problem: Problem| match (
+        problem.severity,
+        request.options["fieldValidation"].as_str(),
+    ) {
+        (Severity::Error, _) => Some(problem),
+        _ if known.iter().any(|known| *known == problem) => None,
+        (_, Some("Ignore")) => None,
+        (_, Some("Strict")) => Some(Problem {
+            severity: Severity::Error,
+            ..problem
+        }),
+        _ => Some(problem),
+    };
+    schema
+        .conform_leniently(object)
+        .into_iter()
+        .filter_map(judge)
+        .collect()
+}
+
+/// Stores the defaults. Gives the kind of job, or at least one error.
+fn check(object: &mut Value, stored: StoredTemplate) -> (Option<GroupVersionKind>, Problems) {
+    // The API server makes up the name only after this webhook.
+    let metadata = object["metadata"].clone();
+    if let (None, Some(prefix)) = (metadata.get("name"), metadata["generateName"].as_str()) {
+        object["metadata"]["name"] = format!("{prefix}xxxxx").into();
+    }
+    let mut problems = metadata::check(&object["metadata"], &FieldPath::of("metadata"));
+    let is_trial = object["kind"] == "Trial";
+    let (job, at) = match is_trial {
+        true => (Some(object["spec"]["runSpec"].clone()), "spec.runSpec"),
+        false => (unfilled_job(object, &stored), "spec.trialTemplate"),
+    };
+    let checker = Checker {
+        source: None,
+        stored,
+        job: &|job, at| match (job["apiVersion"].as_str(), job["kind"].as_str()) {
+            (Some("batch/v1"), Some("Job")) | (Some("v1"), Some("Pod")) => {
+                proa_node::preflight(job, at, None)
+            }
+            _ => Problems::new(),
+        },
+    };
+    problems.extend(if is_trial {
+        checker.trial(object)
+    } else {
+        checker.experiment(object)
+    });
+    for key in [keys::PIP, keys::FIT]
+        .into_iter()
+        .filter(|key| metadata["annotations"].get(key).is_some())
+    {
+        problems.warn(
+            FieldPath::of("metadata.annotations").child(key),
+            "this has no effect on a cluster",
+            "it applies only on one machine",
+        );
+    }
+    object["metadata"] = metadata;
+    let kind = fixed_kind(&job.unwrap_or_default());
+    if let Err((message, help)) = kind
+        && !problems.has_errors()
+    {
+        problems.error(FieldPath::of(at), message, help);
+    }
+    (kind.ok(), problems)
+}
+
+fn fixed_kind(job: &Value) -> Result<GroupVersionKind, (&'static str, &'static str)> {
+    let [api_version, kind] =
+        ["apiVersion", "kind"].map(|field| job[field].as_str().unwrap_or_default());
+    match job_kind(api_version, kind).filter(|_| metadata::is_dns_label(&kind.to_lowercase())) {
+        None => Err((
+            "the job's `apiVersion` and `kind` are not plain names",
+            "write them out, without placeholders",
+        )),
+        // proa's own writes skip this webhook, so the inner one would go unchecked.
+        Some(found) if found.group == "kubeflow.org" && OWN_KINDS.contains(&kind) => Err((
+            "a trial's job cannot be one of Katib's own kinds",
+            "use a `Job` of `batch/v1`",
+        )),
+        Some(found) => Ok(found),
+    }
+}
+
+/// The same verdict, without a word of the ConfigMap.
+fn unquoted(problems: Problems) -> Problems {
+    let at = FieldPath::of("spec.trialTemplate.configMap");
+    let mut plain = Problems::new();
+    for problem in problems {
+        let message = "the Experiment or its template has a mistake, which proa tells only to the API server's addresses";
+        plain.add(
+            problem.severity,
+            at.clone(),
+            message,
+            "run `proa check` on both files",
+        );
+    }
+    plain
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_kind_is_fixed_and_not_katibs() {
+        for (api_version, kind, expected) in [
+            ("batch/v1", "Job", Some("batch/v1/Job")),
+            ("v1", "Pod", Some("v1/Pod")),
+            ("batch/v1", "${trialParameters.kind}", None),
+            ("${trialParameters.group}/v1", "Job", None),
+            ("kubeflow.org/v1beta1", "Experiment", None),
+            ("", "", None),
+        ] {
+            let found = fixed_kind(&json!({"apiVersion": api_version, "kind": kind}));
+            assert_eq!(
+                found.ok().map(|kind| pin(&kind)).as_deref(),
+                expected,
+                "{kind}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_stranger_is_told_nothing_of_a_config_map() {
+        let mut problems = Problems::new();
+        problems.error(
+            FieldPath::of("spec.trialTemplate.configMap.private"),
+            "private",
+            "private",
+        );
+        let plain = unquoted(problems);
+        assert!(plain.has_errors() && !plain.to_string().contains("private"));
+    }
+}

@@ -1,0 +1,30 @@
+{{/* A cluster has one proa, so every name is fixed. */}}
+
+{{- define "proa.labels" -}}
+app.kubernetes.io/name: proa
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- end }}
+
+{{- define "proa.image" -}}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end }}
+
+{{- define "proa.components" -}}
+{{- if and .Values.dbManager.enabled (not .Values.tuning.enabled) }}
+{{- fail "dbManager.enabled needs tuning.enabled; set both, or neither" }}
+{{- end }}
+{{- $on := list }}
+{{- range $value, $name := dict "tuning" "tuning" "dbManager" "db-manager" "api" "api" "metrics" "metrics" }}
+{{- if (index $.Values $value).enabled }}{{ $on = append $on $name }}{{ end }}
+{{- end }}
+{{- join "," $on | required "every component is off; set tuning.enabled, api.enabled or metrics.enabled" }}
+{{- end }}
+
+{{/* proa fills in the caBundle. */}}
+{{- define "proa.webhook" -}}
+admissionReviewVersions: [v1]
+sideEffects: None
+clientConfig:
+  service: {namespace: {{ .namespace | quote }}, name: proa, port: 443, path: {{ .path }}}
+{{- end }}

@@ -1,0 +1,90 @@
+# What proa itself may do.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: proa
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "proa.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: proa
+  labels: {{- include "proa.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+  {{- if .Values.api.enabled }}
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  - {apiGroups: [kubeflow.org], resources: [trials], verbs: [get]}
+  {{- end }}
+  {{- if .Values.tuning.enabled }}
+  - {apiGroups: [kubeflow.org], resources: [experiments], verbs: [get, list, watch]}
+  - {apiGroups: [kubeflow.org], resources: [trials], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [kubeflow.org], resources: [suggestions], verbs: [get, create, patch]}
+  - {apiGroups: [kubeflow.org], resources: [experiments/status, trials/status, suggestions/status], verbs: [patch]}
+  # For blockOwnerDeletion, where the API server checks it.
+  - {apiGroups: [kubeflow.org], resources: [experiments/finalizers, trials/finalizers], verbs: [update]}
+
+  # Trials' jobs.
+  - {apiGroups: [batch], resources: [jobs], verbs: [create, get, list, watch, delete]}
+  - apiGroups: [kubeflow.org]
+    resources: [tfjobs, pytorchjobs, xgboostjobs, mpijobs]
+    verbs: [create, get, list, watch, delete]
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [create, get, list, watch, delete]}
+  {{- range .Values.tuning.extraJobKinds }}
+  - {apiGroups: [{{ quote .group }}], resources: [{{ quote .resource }}], verbs: [create, get, list, watch, delete]}
+  {{- end }}
+
+  # What stands between a job and its Pods.
+  - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [get]}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get]}
+  {{- range .Values.tuning.extraOwnerKinds }}
+  - {apiGroups: [{{ quote .group }}], resources: [{{ quote .resource }}], verbs: [get]}
+  {{- end }}
+
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods/log, configmaps], verbs: [get]}
+  - {apiGroups: [""], resources: [events], verbs: [list, watch]}
+  {{- if .Values.dbManager.enabled }}
+  # For a Pod whose training has failed and whose Custom collector will not exit.
+  - {apiGroups: [""], resources: [pods], verbs: [delete]}
+  {{- end }}
+  # The API servers' addresses.
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], resourceNames: [kubernetes], verbs: [get]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [proa]
+    verbs: [get, list, watch, patch]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: proa
+  labels: {{- include "proa.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: proa}
+subjects:
+  - {kind: ServiceAccount, name: proa, namespace: {{ .Release.Namespace | quote }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: proa
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "proa.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [secrets], resourceNames: [proa], verbs: [get, update]}
+  - {apiGroups: [""], resources: [services], resourceNames: [proa], verbs: [get]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [proa], verbs: [get, update]}
+  # For a Lease that was deleted. RBAC cannot limit creation to a name.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: proa
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "proa.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: proa}
+subjects:
+  - {kind: ServiceAccount, name: proa, namespace: {{ .Release.Namespace | quote }}}

@@ -1,0 +1,88 @@
+# What users may do. Kubernetes adds these to its roles view, edit and admin.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: proa-view
+  labels:
+    {{- include "proa.labels" . | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - {apiGroups: [kubeflow.org], resources: [experiments, trials, suggestions], verbs: [get, list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: proa-edit
+  labels:
+    {{- include "proa.labels" . | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - {apiGroups: [kubeflow.org], resources: [experiments, trials, suggestions], verbs: [get, list, watch]}
+  - {apiGroups: [kubeflow.org], resources: [experiments, trials], verbs: [create, update, patch, delete, deletecollection]}
+{{- if or .Values.api.enabled .Values.metrics.enabled }}
+---
+# Where the command line finds proa.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: proa
+  namespace: kube-public
+  labels: {{- include "proa.labels" . | nindent 4 }}
+data:
+  namespace: {{ .Release.Namespace | quote }}
+  service: proa
+  port: "443"
+  viewer: proa-viewer
+{{- $address := dict "namespace" "kube-public" "resource" "configmaps" "name" "proa" }}
+{{- $proxy := dict "namespace" .Release.Namespace "resource" "services/proxy" "name" "https:proa:443" }}
+{{- range list $address $proxy }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: proa-clients
+  namespace: {{ quote .namespace }}
+  labels: {{- include "proa.labels" $ | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [{{ .resource }}], resourceNames: [{{ quote .name }}], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: proa-clients
+  namespace: {{ quote .namespace }}
+  labels: {{- include "proa.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: proa-clients}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
+{{- end }}
+{{- end }}
+{{- if .Values.api.enabled }}
+---
+# For an administrator who has a client certificate, and so no token.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: proa-viewer
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "proa.labels" . | nindent 4 }}
+automountServiceAccountToken: false
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: proa-viewer
+  labels: {{- include "proa.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [kubeflow.org], resources: [trials], verbs: [get]}
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: proa-viewer
+  labels: {{- include "proa.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: proa-viewer}
+subjects:
+  - {kind: ServiceAccount, name: proa-viewer, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}

@@ -1,0 +1,58 @@
+{{- if .Values.tuning.enabled }}
+{{- $work := dict "namespace" .Release.Namespace "path" "/admit/work" }}
+{{- $pod := dict "namespace" .Release.Namespace "path" "/admit/pod" }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: proa
+  labels: {{- include "proa.labels" . | nindent 4 }}
+webhooks:
+  - name: work.proa.dev
+    {{- include "proa.webhook" $work | nindent 4 }}
+    failurePolicy: Fail
+    rules:
+      - apiGroups: [kubeflow.org]
+        apiVersions: [v1beta1]
+        resources: [experiments, trials, suggestions]
+        operations: [CREATE, UPDATE]
+    # What proa writes follows from what was admitted, and must not wait for proa to be ready.
+    matchConditions:
+      - name: not-proa
+        expression: request.userInfo.username != "system:serviceaccount:{{ .Release.Namespace }}:proa"
+
+  # A trial's Pod must not run without its collector, so it waits out an outage.
+  - name: trial-pods.proa.dev
+    {{- include "proa.webhook" $pod | nindent 4 }}
+    failurePolicy: Fail
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE, UPDATE]}
+    objectSelector:
+      matchExpressions:
+        - {key: katib.kubeflow.org/trial, operator: Exists}
+    matchConditions:
+      - name: new-or-relabelled
+        expression: >-
+          request.operation == "CREATE"
+          || object.metadata.?labels[?"katib.kubeflow.org/trial"].orValue("-")
+          != oldObject.metadata.?labels[?"katib.kubeflow.org/trial"].orValue("-")
+          || object.metadata.?annotations[?"proa.dev/collect"].orValue("")
+          != oldObject.metadata.?annotations[?"proa.dev/collect"].orValue("")
+
+  # A job may make Pods from no template. An outage must not block the Pods that look the same.
+  - name: other-pods.proa.dev
+    {{- include "proa.webhook" $pod | nindent 4 }}
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}
+    objectSelector:
+      matchExpressions:
+        - {key: katib.kubeflow.org/trial, operator: DoesNotExist}
+        - {key: app.kubernetes.io/name, operator: NotIn, values: [proa]}
+    matchConditions:
+      - name: has-an-owner
+        expression: has(object.metadata.ownerReferences)
+{{- end }}
