@@ -10,5 +10,5 @@ pub use watches::{Change, Watches, changes};
 pub use workers::Workers;
 pub use writes::{
     Created, child_meta, controller_uid, create_child, delete, error_text, is_refusal, is_status,
-    now, patch_status, replacing, retrying,
+    now, patch_status, replacing, retrying, set_status,
 };

@@ -5,6 +5,8 @@
 use std::fmt::Display;
 use std::time::Duration;
 
+use json_patch::jsonptr::PointerBuf;
+use json_patch::{AddOperation, PatchOperation, TestOperation};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::{PartialObjectMeta, Request};
@@ -130,22 +132,60 @@ pub async fn create_child<K: Resource + Serialize>(
 }
 
 /// Merges `status` into the status of this very object. Says whether it still exists.
+///
+/// For a custom kind Kubernetes ignores the UID in such a patch: use [`set_status`].
 pub async fn patch_status<K: Resource<DynamicType = ()>>(
     client: &Client,
     object: &K,
     status: &impl Serialize,
 ) -> kube::Result<bool> {
+    let patch = json!({"metadata": {"uid": object.meta().uid}, "status": status});
+    write_status(client, object, Patch::Merge(patch)).await
+}
+
+/// Replaces the status of this very object. Says whether it still exists.
+pub async fn set_status<K: Resource<DynamicType = ()>>(
+    client: &Client,
+    object: &K,
+    status: &impl Serialize,
+) -> kube::Result<bool> {
+    let operations = vec![
+        PatchOperation::Test(TestOperation {
+            path: PointerBuf::from_tokens(["metadata", "uid"]),
+            value: json!(object.meta().uid),
+        }),
+        PatchOperation::Add(AddOperation {
+            path: PointerBuf::from_tokens(["status"]),
+            value: json!(status),
+        }),
+    ];
+    write_status(client, object, Patch::Json(json_patch::Patch(operations))).await
+}
+
+async fn write_status<K: Resource<DynamicType = ()>>(
+    client: &Client,
+    object: &K,
+    patch: Patch<Value>,
+) -> kube::Result<bool> {
     let meta = object.meta();
-    let patch = Patch::Merge(json!({"metadata": {"uid": meta.uid}, "status": status}));
-    let request = Request::new(K::url_path(&(), meta.namespace.as_deref()))
-        .patch_subresource(
-            "status",
-            meta.name.as_deref().unwrap_or_default(),
-            &PatchParams::default(),
-            &patch,
-        )
+    let name = meta.name.as_deref().unwrap_or_default();
+    let request = Request::new(K::url_path(&(), meta.namespace.as_deref()));
+    let write = request
+        .patch_subresource("status", name, &PatchParams::default(), &patch)
         .map_err(kube::Error::BuildRequest)?;
-    still_there(client.request_text(request).await)
+    match client.request_text(write).await {
+        // Another UID is refused as a faulty status is.
+        Err(invalid) if is_status(&invalid, 422) => {
+            let get = request
+                .get(name, &Default::default())
+                .map_err(kube::Error::BuildRequest)?;
+            match client.request::<PartialObjectMeta>(get).await {
+                Ok(found) if found.metadata.uid == meta.uid => Err(invalid),
+                found => still_there(found).map(|_| false),
+            }
+        }
+        reply => still_there(reply),
+    }
 }
 
 /// Deletes this very object from `collection`. Says whether it still existed.
@@ -166,7 +206,7 @@ pub async fn delete(
 }
 
 /// The only precondition sent is the UID, so a conflict means that the name has a new object.
-fn still_there(reply: kube::Result<String>) -> kube::Result<bool> {
+fn still_there<T>(reply: kube::Result<T>) -> kube::Result<bool> {
     match reply {
         Ok(_) => Ok(true),
         Err(error) if is_status(&error, 404) || is_status(&error, 409) => Ok(false),

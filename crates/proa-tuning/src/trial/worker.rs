@@ -14,7 +14,7 @@ use proa_api::katib::{Phase, Trial};
 use proa_api::keys;
 use proa_api::metadata::is_on;
 use proa_control::{
-    Created, controller_uid, create_child, error_text, is_refusal, now, patch_status, retrying,
+    Created, controller_uid, create_child, error_text, is_refusal, now, set_status, retrying,
 };
 use tokio::sync::watch::Receiver;
 use tokio::time::{Instant, sleep_until};
@@ -292,6 +292,6 @@ impl<'a> Job<'a> {
 }
 
 pub async fn write(cx: &Context, trial: &Trial, outcome: &Outcome) -> Result<(), Error> {
-    patch_status(&cx.client, trial, &outcome.status(trial, &now())).await?;
+    set_status(&cx.client, trial, &outcome.status(trial, &now())).await?;
     Ok(())
 }
