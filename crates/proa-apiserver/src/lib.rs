@@ -54,8 +54,12 @@ impl ApiServer {
     }
 
     /// Carries on the deletions that were too large for their request, or that
-    /// a crash interrupted. Runs until it is dropped.
+    /// a crash interrupted, and flushes the controllers' steps. Runs until it is dropped.
     pub async fn run(&self) {
+        tokio::join!(self.sweep(), self.store.keep_flushing());
+    }
+
+    async fn sweep(&self) {
         const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
         loop {
             if let Err(failure) = self.store.sweep_when_needed().await {

@@ -1,7 +1,8 @@
 //! One SQLite file behind an asynchronous interface. Internal to proa.
 //!
 //! Invariants:
-//! - A write resolves only after its commit has reached the disk.
+//! - A write resolves only after its commit, which reaches the disk first unless [`Flush::Later`].
+//! - Commits reach the disk in order: a power cut loses none before one that it spares.
 //! - Each write is atomic, although writes queued together share a commit.
 //! - A read sees one snapshot, which holds every write that has resolved.
 //! - A file from a newer schema is refused before anything is written to it.
@@ -58,6 +59,16 @@ impl Error {
     }
 }
 
+/// When a commit must be on the disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flush {
+    /// Before the write resolves.
+    Now,
+    /// With the next commit that is flushed, or at [`Database::flush`]. Until then it survives
+    /// the death of this process, and not a power cut.
+    Later,
+}
+
 /// A handle to the file. Dropping the last one waits for the queued writes.
 #[derive(Clone)]
 pub struct Database(Arc<Shared>);
@@ -93,24 +104,33 @@ impl Database {
         &self,
         change: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, Error> {
-        let result = self.write_then(change, |value| value).await?;
+        let result = self.write_then(Flush::Now, change, |value| value).await?;
         result.map_err(|cause| Error::sqlite(&self.0.path, cause))
     }
 
     /// Like [`write`](Self::write), with the caller's own error type, and passes
     /// the value through `committed`.
     ///
-    /// `committed` runs on the writer thread once the change is durable, in
+    /// `committed` runs once the change is committed, in
     /// commit order, even if this future was dropped after it was queued.
     pub async fn write_then<T: Send + 'static, U: Send + 'static, E: Send + 'static>(
         &self,
+        flush: Flush,
         change: impl FnOnce(&Connection) -> Result<T, E> + Send + 'static,
         committed: impl FnOnce(T) -> U + Send + 'static,
     ) -> Result<Result<U, E>, Error> {
-        match self.0.writer.submit(change, committed).await {
+        match self.0.writer.submit(flush, change, committed).await {
             Some(result) => result.map_err(|cause| Error::sqlite(&self.0.path, cause)),
             None => Err(self.interrupted()),
         }
+    }
+
+    /// Brings every commit so far to the disk.
+    pub async fn flush(&self) -> std::io::Result<()> {
+        let mut log = self.0.path.clone().into_os_string();
+        log.push("-wal");
+        // SQLite holds no lock on its log, so closing a second handle to it releases none.
+        tokio::task::spawn_blocking(move || std::fs::File::open(log)?.sync_data()).await?
     }
 
     /// Runs `query` on one snapshot, off the asynchronous threads.

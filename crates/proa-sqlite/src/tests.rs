@@ -64,6 +64,7 @@ fn abandoned_writes_are_announced_in_order_after_their_commit() {
     for n in 0..20 {
         let (announce, reader) = (announce.clone(), database.clone());
         abandon(database.write_then(
+            crate::Flush::Now,
             move |c| insert(c, n),
             move |n| announce.send((n, reader.read_blocking(numbers).unwrap().contains(&n))),
         ));
@@ -84,7 +85,11 @@ async fn a_read_sees_one_snapshot() {
         .read_blocking(|c| {
             let before = numbers(c)?;
             let (done, committed) = mpsc::channel();
-            abandon(database.write_then(|c| insert(c, 1), move |n| done.send(n)));
+            abandon(database.write_then(
+                crate::Flush::Now,
+                |c| insert(c, 1),
+                move |n| done.send(n),
+            ));
             committed.recv_timeout(Duration::from_secs(30)).unwrap();
             Ok((before, numbers(c)?))
         })

@@ -1,4 +1,4 @@
-//! The thread that owns the only writing connection.
+//! The only writing connection, and the thread that waits for the disk.
 //!
 //! Invariants:
 //! - Whatever is queued shares one commit, so one disk flush serves many writes.
@@ -6,13 +6,13 @@
 //! - Jobs are settled in the order in which they ran, after the commit.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 
 use rusqlite::Connection;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::execute;
+use crate::{Flush, execute};
 
 /// The most jobs that wait, and the most in one commit.
 const QUEUE: usize = 256;
@@ -21,12 +21,14 @@ type Cause = Arc<rusqlite::Error>;
 type Queue = mpsc::Sender<Box<dyn Job>>;
 
 trait Job: Send {
+    fn flush(&self) -> Flush;
     /// Makes the change, and says whether to keep it.
     fn apply(&mut self, connection: &Connection) -> bool;
     fn settle(self: Box<Self>, commit: Result<(), Cause>);
 }
 
 struct Request<F, G, T, U, E> {
+    flush: Flush,
     change: Option<F>,
     outcome: Option<Result<T, E>>,
     committed: G,
@@ -38,6 +40,10 @@ where
     F: FnOnce(&Connection) -> Result<T, E> + Send,
     G: FnOnce(T) -> U + Send,
 {
+    fn flush(&self) -> Flush {
+        self.flush
+    }
+
     fn apply(&mut self, connection: &Connection) -> bool {
         self.outcome = self.change.take().map(|change| change(connection));
         matches!(self.outcome, Some(Ok(_)))
@@ -58,16 +64,29 @@ where
 }
 
 pub(crate) struct Writer {
+    desk: Arc<Mutex<Desk>>,
     running: Option<(Queue, JoinHandle<()>)>,
+}
+
+/// Whoever holds it may write, and settles its jobs before letting go.
+struct Desk {
+    connection: Connection,
+    flush: Flush,
 }
 
 impl Writer {
     pub(crate) fn start(connection: Connection) -> std::io::Result<Self> {
         let (queue, jobs) = mpsc::channel(QUEUE);
+        let desk = Arc::new(Mutex::new(Desk {
+            connection,
+            flush: Flush::Now,
+        }));
+        let shared = desk.clone();
         let thread = thread::Builder::new()
             .name("sqlite-writer".into())
-            .spawn(move || serve(&connection, jobs))?;
+            .spawn(move || serve(&shared, jobs))?;
         Ok(Self {
+            desk,
             running: Some((queue, thread)),
         })
     }
@@ -75,18 +94,30 @@ impl Writer {
     /// Returns `None` if either closure panicked.
     pub(crate) async fn submit<T: Send + 'static, U: Send + 'static, E: Send + 'static>(
         &self,
+        flush: Flush,
         change: impl FnOnce(&Connection) -> Result<T, E> + Send + 'static,
         committed: impl FnOnce(T) -> U + Send + 'static,
     ) -> Option<Result<Result<U, E>, Cause>> {
         let (reply, result) = oneshot::channel();
         let request = Request {
+            flush,
             change: Some(change),
             outcome: None,
             committed,
             reply,
         };
         let (queue, _) = self.running.as_ref()?;
-        queue.send(Box::new(request)).await.ok()?;
+        let mut jobs: Vec<Box<dyn Job>> = vec![Box::new(request)];
+        // With no disk to wait for, the work costs less than handing it to the thread.
+        if flush == Flush::Later
+            && queue.capacity() == QUEUE
+            && let Ok(mut desk) = self.desk.try_lock()
+        {
+            desk.commit(&mut jobs);
+        }
+        if let Some(job) = jobs.pop() {
+            queue.send(job).await.ok()?;
+        }
         result.await.ok()
     }
 }
@@ -104,17 +135,44 @@ impl Drop for Writer {
     }
 }
 
-fn serve(connection: &Connection, mut jobs: mpsc::Receiver<Box<dyn Job>>) {
+fn serve(desk: &Mutex<Desk>, mut jobs: mpsc::Receiver<Box<dyn Job>>) {
     let mut batch = Vec::new();
     while jobs.blocking_recv_many(&mut batch, QUEUE) > 0 {
-        let commit = transact(connection, &mut batch).map_err(Arc::new);
-        if !connection.is_autocommit() {
+        desk.lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .commit(&mut batch);
+    }
+}
+
+impl Desk {
+    fn commit(&mut self, batch: &mut Vec<Box<dyn Job>>) {
+        let flush = if batch.iter().all(|job| job.flush() == Flush::Later) {
+            Flush::Later
+        } else {
+            Flush::Now
+        };
+        let commit = self
+            .set_flush(flush)
+            .and_then(|()| transact(&self.connection, batch))
+            .map_err(Arc::new);
+        if !self.connection.is_autocommit() {
             // If this fails, the next BEGIN reports it.
-            let _ = execute(connection, "ROLLBACK");
+            let _ = execute(&self.connection, "ROLLBACK");
         }
         for job in batch.drain(..) {
             let _ = catch_unwind(AssertUnwindSafe(|| job.settle(commit.clone())));
         }
+    }
+
+    fn set_flush(&mut self, flush: Flush) -> rusqlite::Result<()> {
+        if self.flush != flush {
+            self.connection.execute_batch(match flush {
+                Flush::Now => "PRAGMA synchronous = FULL",
+                Flush::Later => "PRAGMA synchronous = NORMAL",
+            })?;
+            self.flush = flush;
+        }
+        Ok(())
     }
 }
 

@@ -34,6 +34,10 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+/// Objects are trees of small strings, and the system allocator took an eighth of a trial's time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     proa_shim::dispatch();
     cluster::install_tls_provider();

@@ -69,6 +69,16 @@ pub(crate) fn router(store: Store, hooks: Hooks) -> Router {
     Router::new().fallback(answer).with_state(())
 }
 
+/// A controller's steps between a Trial's creation and its outcome. A power cut that takes them
+/// ends their process too, and they are made again. Outcomes and deletions are never among them.
+fn is_repeated_if_lost(method: &Method, kind: &crate::Kind) -> bool {
+    match kind.kind {
+        "Job" | "Pod" => method != Method::DELETE,
+        "Trial" => method == Method::POST,
+        _ => false,
+    }
+}
+
 async fn dispatch(store: Store, hooks: Arc<Hooks>, request: Request) -> Result<Response> {
     let (parts, body) = request.into_parts();
     let (method, path) = (&parts.method, parts.uri.path());
@@ -89,6 +99,12 @@ async fn dispatch(store: Store, hooks: Arc<Hooks>, request: Request) -> Result<R
     };
     let options = Options::parse(&parts.uri)?;
     let subresource = target.subresource;
+    let in_process = parts.extensions.get::<InProcess>().is_some();
+    let store = if in_process && is_repeated_if_lost(method, target.kind) {
+        store.flushing_later()
+    } else {
+        store
+    };
     let call = Call {
         view: match subresource {
             Some(Subresource::Log) => View::Object,
@@ -100,7 +116,7 @@ async fn dispatch(store: Store, hooks: Arc<Hooks>, request: Request) -> Result<R
             .unwrap_or_default()
             .trim()
             .to_ascii_lowercase(),
-        in_process: parts.extensions.get::<InProcess>().is_some(),
+        in_process,
         body: read_body(body).await?,
         store,
         hooks,

@@ -14,7 +14,7 @@ use crate::kinds::{Kind, kinds};
 use crate::status::{Failure, Result};
 
 /// A version is counted by both changes that share it, so about half as much is held.
-const MOST_BYTES: usize = 12 << 20;
+const MOST_BYTES: usize = 8 << 20;
 /// Handed to a watcher at once.
 const BATCH_BYTES: usize = 256 << 10;
 

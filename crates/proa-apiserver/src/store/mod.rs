@@ -15,15 +15,16 @@ mod transaction;
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
-use proa_sqlite::{Database, Error};
+use proa_sqlite::{Database, Error, Flush};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::Registry;
 use rusqlite::{Connection, OptionalExtension, Row};
 use serde_json::Value;
-use tokio::sync::{OnceCell, watch};
+use tokio::sync::{Notify, OnceCell, watch};
 
 pub(crate) use self::deletion::{Deleted, Deletion, Propagation};
 pub(crate) use self::history::{Change, History, Verb};
@@ -115,11 +116,13 @@ impl Stored {
 pub(crate) struct Store {
     database: Database,
     shared: Arc<Shared>,
+    flush: Flush,
 }
 
 struct Shared {
     ready: OnceCell<()>,
     history: History,
+    unflushed: Notify,
     has_sweeps: watch::Sender<bool>,
     writes: HashMap<(&'static str, Verb), Counter>,
 }
@@ -133,12 +136,14 @@ impl Store {
         let shared = Shared {
             ready: OnceCell::new(),
             history: History::new(revision),
+            unflushed: Notify::new(),
             has_sweeps: watch::Sender::new(has_sweeps),
             writes: write_counters(registry),
         };
         Ok(Self {
             database,
             shared: Arc::new(shared),
+            flush: Flush::Now,
         })
     }
 
@@ -150,6 +155,26 @@ impl Store {
             })
         };
         self.shared.ready.get_or_try_init(create).await.copied()
+    }
+
+    /// A handle whose writes are answered before they reach the disk.
+    pub fn flushing_later(self) -> Self {
+        Self {
+            flush: Flush::Later,
+            ..self
+        }
+    }
+
+    /// Bounds what a power cut can take. Runs until it is dropped.
+    pub async fn keep_flushing(&self) {
+        const MOST_DELAY: Duration = Duration::from_millis(100);
+        loop {
+            self.shared.unflushed.notified().await;
+            tokio::time::sleep(MOST_DELAY).await;
+            if let Err(error) = self.database.flush().await {
+                tracing::warn!("could not flush the objects to disk: {error}");
+            }
+        }
     }
 
     pub fn history(&self) -> &History {
@@ -234,7 +259,11 @@ impl Store {
             shared.history.append(changes);
             value
         };
-        self.database.write_then(apply, announce).await?
+        let result = self.database.write_then(self.flush, apply, announce).await;
+        if self.flush == Flush::Later {
+            self.shared.unflushed.notify_one();
+        }
+        result?
     }
 }
 

@@ -7,7 +7,7 @@ use proa_api::katib::{
     Experiment, NameValue, ResumePolicy, Suggestion, SuggestionSpec, TrialAssignment,
 };
 use proa_api::keys;
-use proa_control::{Created, child_meta, create_child, is_status, now, patch_status, replacing};
+use proa_control::{Created, child_meta, create_child, is_status, now, set_status};
 use serde_json::json;
 
 use super::plan::Ending;
@@ -77,12 +77,7 @@ impl Unpublished {
         }
         status.completion_time = (!is_up).then(|| now.clone());
         status.last_reconcile_time = Some(now);
-        patch_status(
-            client,
-            &suggestion,
-            &replacing(&json!(suggestion.status), json!(status)),
-        )
-        .await?;
+        set_status(client, &suggestion, &status).await?;
         self.0.clear();
         Ok(())
     }

@@ -15,7 +15,7 @@ use proa_api::metadata::is_on;
 use proa_api::{Problems, keys};
 use proa_control::{
     Change, Created, controller_uid, create_child, error_text, is_refusal, is_status, now,
-    patch_status, retrying,
+    retrying, set_status,
 };
 use proa_search::Search;
 use serde_json::json;
@@ -381,12 +381,7 @@ impl<'a> Worker<'a> {
             );
             if next != self.status {
                 next.last_reconcile_time = Some(now);
-                patch_status(
-                    client,
-                    &*self.experiment,
-                    &proa_control::replacing(&json!(self.status), json!(next)),
-                )
-                .await?;
+                set_status(client, &*self.experiment, &next).await?;
                 (self.status, self.status_due) = (next, moment + STATUS_PERIOD);
             }
             self.is_status_stale = false;

@@ -25,12 +25,14 @@ pub async fn run(place: &Place, target: &Target) -> anyhow::Result<()> {
 
 /// Asks for the work to stop, and does not wait.
 pub async fn cancel(engine: &Engine, object: &Object) -> kube::Result<()> {
-    let mut patch = match object.kind.kind {
+    let patch = match object.kind.kind {
         // Kubernetes' own way to stop one and keep it.
         "Job" | "Pod" => json!({"spec": {"activeDeadlineSeconds": 1}}),
         _ => json!({"metadata": {"annotations": {keys::CANCEL: "true"}}}),
     };
-    patch["metadata"]["uid"] = object.stored.uid().into();
+    if object.read_again(engine).await?.is_none() {
+        return Ok(());
+    }
     let (api, name, patch, params) = (
         object.api(engine),
         object.stored.name_any(),
@@ -38,7 +40,7 @@ pub async fn cancel(engine: &Engine, object: &Object) -> kube::Result<()> {
         PatchParams::default(),
     );
     match again_if_cut(|| api.patch(&name, &params, &patch)).await {
-        Err(error) if !is_status(&error, 404) && !is_status(&error, 409) => Err(error),
+        Err(error) if !is_status(&error, 404) => Err(error),
         _ => Ok(()),
     }
 }

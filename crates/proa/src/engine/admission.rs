@@ -7,7 +7,7 @@ use std::time::Duration;
 use proa_api::{FieldPath, Problems, Severity, keys, metadata};
 use proa_apiserver::{Admitted, ApiServer, Hooks, LogRequest, Review};
 use proa_node::{Node, preflight, refusals};
-use proa_tuning::{Checker, StoredTemplate, Tuning, check_edit, read_template, stored_template};
+use proa_tuning::{Checker, StoredTemplate, Tuning, admit_edit, read_template, stored_template};
 use serde_json::Value;
 
 use crate::manifests::check_job;
@@ -154,41 +154,7 @@ fn edit(kind: &str, old: &Value, new: &mut Value) -> Problems {
     if let Some(caller) = old["metadata"]["annotations"].get(keys::CALLER) {
         new["metadata"]["annotations"][keys::CALLER] = caller.clone();
     }
-    let mut problems = Problems::new();
-    // The job passed when it was created, and cannot change.
-    let checker = Checker {
-        source: None,
-        stored: StoredTemplate::Unknown,
-        job: &|_, _| Problems::new(),
-    };
-    match kind {
-        _ if old["spec"] == new["spec"] => {}
-        "Experiment" => {
-            // Defaults that came from a ConfigMap's template are not worked out again.
-            for field in ["successCondition", "failureCondition", "primaryPodLabels"] {
-                if let (Some(known), Some(Value::Object(template))) = (
-                    old["spec"]["trialTemplate"].get(field),
-                    new.pointer_mut("/spec/trialTemplate"),
-                ) {
-                    template.entry(field).or_insert_with(|| known.clone());
-                }
-            }
-            problems.extend(checker.experiment(new).errors().cloned());
-            problems.extend_new(check_edit(old, new));
-        }
-        "Trial" => {
-            problems = checker.trial(new);
-            if old["spec"] != new["spec"] {
-                problems.error(
-                    FieldPath::of("spec"),
-                    "a Trial's spec cannot change",
-                    "create another Trial",
-                );
-            }
-        }
-        _ => {}
-    }
-    problems
+    admit_edit(kind, old, new)
 }
 
 /// Removes the stored environment of work that was deleted, or whose creation was refused.
