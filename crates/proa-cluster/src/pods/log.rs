@@ -18,7 +18,7 @@ use proa_control::{is_status, retrying};
 use proa_records::{AttemptEnd, Notes, Report, Sample};
 use proa_shim::collect::{Collector, Grammar, Plan};
 use tokio::sync::watch::Receiver;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::attempts::{self, Channel};
 use super::facts::{Facts, Primary};
@@ -27,7 +27,7 @@ use crate::webhook::Delivery;
 
 const BATCH_SAMPLES: usize = 10_000;
 /// Samples wait this long for others to be stored with.
-const LULL: Duration = Duration::from_secs(1);
+const INTERVAL: Duration = Duration::from_secs(1);
 /// How long after a container's exit the kubelet may take to tell it.
 const STATUS_LAG: Duration = Duration::from_secs(20);
 /// A time in RFC 3339, with nanoseconds and an offset, and a space.
@@ -156,19 +156,23 @@ impl Log<'_> {
             Collector::new(self.grammar.clone(), &self.plan.metrics),
             Vec::new(),
         );
+        let mut due = Instant::now() + INTERVAL;
         loop {
-            let is_lull = match timeout(LULL, stream.fill_buf()).await {
+            match timeout_at(due, stream.fill_buf()).await {
                 Ok(Ok([])) => break,
                 Ok(chunk) => {
                     let chunk = chunk?;
                     let length = chunk.len();
                     collector.feed(chunk, Timestamp::now(), &mut samples);
                     stream.consume_unpin(length);
-                    false
                 }
-                Err(_) => true,
-            };
-            if samples.len() >= BATCH_SAMPLES || is_lull && !samples.is_empty() {
+                Err(_) => {}
+            }
+            let is_due = Instant::now() >= due;
+            if is_due {
+                due = Instant::now() + INTERVAL;
+            }
+            if samples.len() >= BATCH_SAMPLES || is_due && !samples.is_empty() {
                 self.store(&mut position, std::mem::take(&mut samples), None)
                     .await?;
             }

@@ -26,15 +26,18 @@ impl Webhooks {
         if !request.old_object.is_null() {
             return verdict(pod, check_edit(&request.old_object, &request.object));
         }
+        let is_labelled = pod["metadata"]["labels"].get(keys::TRIAL_LABEL).is_some();
         // What follows indexes into the Pod, which only a Pod's shape makes safe.
         let typed = Pod::deserialize(&pod)
             .ok()
             .filter(|typed| typed.spec.is_some() && is_dns_label(&request.namespace));
         let Some(Pod { metadata, .. }) = typed.filter(|_| pod["metadata"].is_object()) else {
-            return Err(Refusal::Forbidden("this webhook admits only Pods".into()));
+            return match is_labelled {
+                true => Err(Refusal::Forbidden("proa cannot read this Pod".into())),
+                false => Ok((pod, Problems::new())),
+            };
         };
         remove_annotation(&mut pod, keys::COLLECT);
-        let is_labelled = pod["metadata"]["labels"].get(keys::TRIAL_LABEL).is_some();
         let trial = match is_labelled {
             true => self.trial_above(&request.namespace, metadata).await?,
             // Nothing may stand in the way of a Pod that is most likely unrelated.

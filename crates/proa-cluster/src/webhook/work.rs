@@ -37,6 +37,7 @@ impl Webhooks {
             ));
         };
         problems.extend(conform(schema, &mut object, request));
+        remove_annotation(&mut object, ADMITTED_KIND);
         if !request.old_object.is_null() {
             return self.admit_edited(request, object, problems).await;
         }
@@ -90,9 +91,12 @@ impl Webhooks {
     ) -> Verdict {
         let old = &request.old_object;
         let admitted = old["metadata"]["annotations"][ADMITTED_KIND].as_str();
-        match admitted {
-            Some(admitted) => object["metadata"]["annotations"][ADMITTED_KIND] = admitted.into(),
-            None => remove_annotation(&mut object, ADMITTED_KIND),
+        problems.extend(metadata::check(
+            &object["metadata"],
+            &FieldPath::of("metadata"),
+        ));
+        if let Some(admitted) = admitted {
+            object["metadata"]["annotations"][ADMITTED_KIND] = admitted.into();
         }
         problems.extend_new(admit_edit(
             old["kind"].as_str().unwrap_or_default(),

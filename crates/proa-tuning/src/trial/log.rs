@@ -35,6 +35,27 @@ pub async fn primary_pods(client: &Client, trial: &Trial) -> kube::Result<Vec<Po
     Ok(pods)
 }
 
+/// The containers whose logs say what happened: `primary`, then any other that failed.
+pub fn telling_containers(pod: &Pod, primary: &str) -> Vec<String> {
+    let status = pod.status.iter();
+    let init = status
+        .clone()
+        .flat_map(|status| status.init_container_statuses.iter().flatten());
+    let all = init.chain(status.flat_map(|status| status.container_statuses.iter().flatten()));
+    let failed = all.filter(|container| {
+        let end = container
+            .state
+            .as_ref()
+            .and_then(|state| state.terminated.as_ref());
+        // A sidecar ends by SIGTERM in the best of cases.
+        container.name != primary && end.is_some_and(|end| ![0, 143].contains(&end.exit_code))
+    });
+    std::iter::once(primary)
+        .chain(failed.map(|container| container.name.as_str()))
+        .map(str::to_owned)
+        .collect()
+}
+
 /// Stores the end of the trial's log, before its Pods go.
 pub async fn keep_log(client: &Client, records: &Records, trial: &Trial) -> Result<(), Error> {
     let tail = tail(client, trial).await?;
@@ -50,19 +71,10 @@ pub async fn keep_log(client: &Client, records: &Records, trial: &Trial) -> Resu
 async fn tail(client: &Client, trial: &Trial) -> kube::Result<Vec<u8>> {
     let api = Api::<Pod>::namespaced(client.clone(), &trial.namespace().unwrap_or_default());
     let pods = primary_pods(client, trial).await?;
-    let collector = trial
-        .spec
-        .metrics_collector
-        .collector
-        .custom_collector
-        .as_ref()
-        .map(|container| &container.name);
     let mut tail = VecDeque::new();
     for pod in &pods[pods.len().saturating_sub(MOST_PODS)..] {
-        for container in collector
-            .into_iter()
-            .chain([&trial.spec.primary_container_name])
-        {
+        let containers = telling_containers(pod, &trial.spec.primary_container_name);
+        for container in &containers {
             let params = LogParams {
                 container: Some(container.clone()),
                 tail_lines: Some(MOST_LINES),
@@ -72,7 +84,7 @@ async fn tail(client: &Client, trial: &Trial) -> kube::Result<Vec<u8>> {
             let Ok(stream) = api.log_stream(&pod.name_any(), &params).await else {
                 continue;
             };
-            if pods.len() > 1 || collector.is_some() {
+            if pods.len() > 1 || containers.len() > 1 {
                 let gap = if tail.back().is_none_or(|last| *last == b'\n') {
                     ""
                 } else {

@@ -24,7 +24,7 @@ use tokio::sync::mpsc::Receiver;
 use crate::Context;
 use job::Kinds;
 pub use job::job_kind;
-pub use log::{keep_log, primary_pods};
+pub use log::{keep_log, primary_pods, telling_containers};
 pub use unfinished::Unfinished;
 
 /// The most deleted Trials whose records are removed in one transaction.
@@ -186,8 +186,12 @@ impl Controller {
             return;
         };
         let has_worker = self.workers.update(&owner, |view| {
-            view.job = Some(job.clone());
-            view.doubts += u64::from(matches!(change, Change::Deleted(_)));
+            // Anyone can name an owner, from any namespace.
+            let trial = &view.trial.metadata;
+            if job.metadata.namespace == trial.namespace && job.metadata.name == trial.name {
+                view.job = Some(job.clone());
+                view.doubts += u64::from(matches!(change, Change::Deleted(_)));
+            }
         });
         if !has_worker
             && matches!(change, Change::Listed(_))

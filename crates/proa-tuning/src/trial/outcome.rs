@@ -110,6 +110,14 @@ impl Summary {
             .as_ref()
             .map_or("", |file| &file.path);
         match collector.collector.kind {
+            _ if !notes.near_misses.is_empty()
+                && collector.source.filter.metrics_format.is_empty() =>
+            {
+                format!(
+                    "no `{name}`; saw {}; print it as `{name}=0.5`",
+                    seen.join(", ")
+                )
+            }
             _ if !seen.is_empty() => format!("no `{name}`; saw {}", seen.join(", ")),
             Some(CollectorKind::Push | CollectorKind::Custom) => {
                 format!("no `{name}`; nothing was reported over gRPC")

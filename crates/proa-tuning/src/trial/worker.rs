@@ -14,7 +14,7 @@ use proa_api::katib::{Phase, Trial};
 use proa_api::keys;
 use proa_api::metadata::is_on;
 use proa_control::{
-    Created, controller_uid, create_child, error_text, is_refusal, now, set_status, retrying,
+    Created, controller_uid, create_child, error_text, is_refusal, now, retrying, set_status,
 };
 use tokio::sync::watch::Receiver;
 use tokio::time::{Instant, sleep_until};
