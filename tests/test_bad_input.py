@@ -168,3 +168,15 @@ def test_katibs_examples_pass_or_name_what_is_missing(proa, corpus):
     assert refused_for == algorithms | {"medianstop", "TensorFlowEvent"}
     assert "only a cluster can run a `PyTorchJob`" in warnings["pytorchjob-mnist"]
     assert "above `maxTrialCount`" in warnings["simple-pbt"]
+
+
+def test_what_would_be_ignored_or_lose_files_is_refused(proa):
+    source = {"fileSystemPath": {"path": str(proa.work / "metrics.log")}}
+    collector = {"collector": {"kind": "File"}, "source": source}
+    manifest = experiment("echo ${trialParameter.x}", metricsCollectorSpec=collector)
+    annotated = {"annotations": {"proa.dev/shell": "true"}}
+    manifest["spec"]["trialTemplate"]["trialSpec"]["metadata"] = annotated
+    refusal = proa("run", proa.write(manifest), code=2).stderr
+
+    for words in "is not a placeholder", "would hide the files", "no effect on a job":
+        assert words in refusal

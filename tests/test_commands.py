@@ -21,6 +21,7 @@ from harness import (
     last_condition,
     named,
     observed,
+    pod_of,
 )
 
 SLEEPER = "echo $$$$ >>pids; exec sleep 600"
@@ -170,3 +171,44 @@ def test_a_saved_experiment_runs_again(proa):
     (proa.work / "saved.yaml").write_text(proa("get", "experiment/e", "-o", "yaml").stdout)
     assert "best loss=1" in proa("run", "saved.yaml").stdout
     assert len(proa.get("trials")) == 2
+
+
+@pytest.mark.parametrize("retain", [False, True])
+def test_a_failed_init_container_shows_its_log(proa, retain):
+    manifest = experiment("echo loss=1")
+    manifest["spec"]["trialTemplate"]["retain"] = retain
+    fetch = {"name": "fetch", "image": "busybox:1", "command": ["sh", "-c", "echo no data; exit 4"]}
+    pod_of(manifest)["initContainers"] = [fetch]
+    assert "  | no data\n" in proa("run", proa.write(manifest), code=1).stderr
+    assert proa("logs", "e").stdout.endswith("/fetch <==\nno data\n")
+
+
+def test_retries_are_announced(proa):
+    manifest = experiment("echo broken; exit 1", job_spec={"backoffLimit": 6})
+    running = proa.start("run", proa.write(manifest))
+    assert any(line.endswith("of 7 (`backoffLimit`): broken\n") for line in running.stderr)
+
+
+def test_a_closed_pipe_does_not_hide_a_failure(proa):
+    running = proa.start("run", proa.write(named(job("seq 100000; exit 3"), "j")))
+    running.stdout.close()
+    assert running.wait(timeout=60) == 1
+
+
+def test_a_run_does_not_change_a_config_map_that_another_uses(proa):
+    def files(value):
+        manifest = experiment(SLEEPER)
+        pod_of(manifest)["containers"][0]["envFrom"] = [{"configMapRef": {"name": "settings"}}]
+        settings = {"apiVersion": "v1", "kind": "ConfigMap", "data": {"A": value}}
+        return proa.write(named(settings, "settings"), manifest)
+
+    proa("run", "--detach", files("1"))
+    proa("run", "--detach", files("1"))
+    assert "while experiment/e uses it" in proa("run", files("2"), code=2).stderr
+    assert proa.get("configmap", "settings")["data"] == {"A": "1"}
+
+
+def test_apply_starts_nothing_from_a_refused_file(proa):
+    proa("apply", proa.write(experiment(SLEEPER)))
+    proa("apply", proa.write(experiment("true", name="new"), experiment("edited")), code=2)
+    assert [found["metadata"]["name"] for found in proa.get("experiments")] == ["e"]

@@ -230,3 +230,10 @@ def test_a_trial_costs_at_most_twelve_writes(proa, script):
     parents = {"Experiment", "Suggestion", "Node", "Namespace"}
     own = sum(count for (kind, _), count in writes.items() if kind not in parents)
     assert 6 * 6 <= own <= 6 * 12, writes
+
+
+def test_a_job_that_ends_with_no_condition_holding_fails_its_trial(proa):
+    manifest = experiment("echo loss=1")
+    manifest["spec"]["trialTemplate"]["successCondition"] = "status.succeeded"
+    proa.run(manifest, code=1)
+    assert "neither `status.succeeded` nor" in last_condition(proa.get("trials")[0])["message"]

@@ -22,7 +22,7 @@ def test_a_trial_without_its_metric_says_what_it_printed(proa):
         "loss=nan": "`loss` is nan, which is not a finite number",
         "val_loss=0.3": "no `loss`; saw `val_loss`",
         "val/loss=0.3": "no `loss`; saw `val/loss`",
-        "loss=1,234.5": "no `loss`; saw `loss=1,234.5`",
+        "loss=1,234.5": "no `loss`; saw `loss=1,234.5`; print it as `loss=0.5`",
         "done": "no `loss`; print it as `loss=0.5`",
     }
     final = proa.run(experiment("echo '{x}'", choices(*printed)))

@@ -18,26 +18,42 @@ pub struct JobEnd {
 
 /// Failure is tested first. `job` is the whole object, as JSON.
 pub fn judge(job: &str, trial: &TrialSpec) -> Option<JobEnd> {
-    [
-        (false, &trial.failure_condition),
-        (true, &trial.success_condition),
-    ]
-    .into_iter()
-    .find_map(|(succeeded, path)| {
-        let found = gjson::get(job, path);
-        let items = found.array();
-        let first = match found.kind() {
-            Kind::Object => &found,
-            Kind::Array => items.first()?,
-            _ => return None,
-        };
-        let text = |field| first.get(field).str().to_owned();
-        Some(JobEnd {
-            succeeded,
-            reason: text("reason"),
-            message: text("message"),
+    let (failure, success) = (&trial.failure_condition, &trial.success_condition);
+    holds(job, failure, false).or_else(|| holds(job, success, true)).or_else(|| {
+        has_stopped(job).then(|| JobEnd {
+            succeeded: false,
+            reason: "NoConditionHolds".into(),
+            message: format!("it has ended, and neither `{success}` nor `{failure}` yields an object or a list"),
         })
     })
+}
+
+fn holds(job: &str, path: &str, succeeded: bool) -> Option<JobEnd> {
+    let found = gjson::get(job, path);
+    let items = found.array();
+    let first = match found.kind() {
+        Kind::Object => &found,
+        Kind::Array => items.first()?,
+        _ => return None,
+    };
+    let text = |field| first.get(field).str().to_owned();
+    Some(JobEnd {
+        succeeded,
+        reason: text("reason"),
+        message: text("message"),
+    })
+}
+
+/// Whether a Job or a Pod will never change again, so that waiting for a condition is useless.
+fn has_stopped(job: &str) -> bool {
+    let text = |path| gjson::get(job, path).str().to_owned();
+    match (text("apiVersion").as_str(), text("kind").as_str()) {
+        ("batch/v1", "Job") => ["Complete", "Failed"]
+            .iter()
+            .any(|kind| holds(job, &of_type(kind), false).is_some()),
+        ("v1", "Pod") => ["Succeeded", "Failed"].contains(&text("status.phase").as_str()),
+        _ => false,
+    }
 }
 
 /// The path for a standard condition of type `kind`.

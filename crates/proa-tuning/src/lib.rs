@@ -31,7 +31,7 @@ pub use check::{Checker, StoredTemplate, check_edit, stored_template};
 pub use instrument::instrument;
 pub use kubelets::{Kubelets, Standing};
 pub use routes::{routes, trial_path};
-pub use trial::{Unfinished, job_kind, keep_log, primary_pods};
+pub use trial::{Unfinished, job_kind, keep_log, primary_pods, telling_containers};
 
 #[derive(Clone)]
 pub struct Tuning(Arc<Context>);

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use k8s_openapi::api::core::v1::{Affinity, Container, PodSpec};
-use proa_api::{FieldPath, Problems};
+use proa_api::{FieldPath, Problems, Severity};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -51,6 +51,7 @@ impl Site {
             }
         }
         for container in spec.containers() {
+            self.check_hidden_files(spec, &container, problems);
             self.check_container(&container, has_packages, problems);
         }
         let mounting = spec
@@ -62,6 +63,32 @@ impl Site {
             let help =
                 "mount paths are rewritten in arguments and variables, so pass each path that way";
             problems.warn(mounts.path, "this system refuses mount namespaces", help);
+        }
+    }
+
+    /// What is written to an `emptyDir` goes with the Pod, which nobody expects of their own folder.
+    fn check_hidden_files(&self, spec: &At, container: &At, problems: &mut Problems) {
+        let volumes = spec.get("volumes").items();
+        for mount in container.get("volumeMounts").items() {
+            let is_scratch = |volume: &At| {
+                volume.get("name").text() == mount.get("name").text()
+                    && volume.get("emptyDir").is_set()
+            };
+            let path = Path::new(mount.get("mountPath").text());
+            if !volumes.iter().any(is_scratch) || !path.starts_with(&self.caller.folder) {
+                continue;
+            }
+            let severity = match path.read_dir().map(|mut entries| entries.next()) {
+                _ if path == self.caller.folder => Severity::Error,
+                Ok(Some(_)) => Severity::Warning,
+                _ => continue,
+            };
+            problems.add(
+                severity,
+                mount.path,
+                format!("an empty volume would hide the files in {}, and what is written there would be lost", path.display()),
+                "give the volume, or the metrics file, a folder of its own, such as /var/log/katib",
+            );
         }
     }
 

@@ -3,11 +3,10 @@
 use std::sync::LazyLock;
 
 use kube::ResourceExt;
-use proa_api::katib::{Experiment, NameValue, Trial};
+use proa_api::katib::{Experiment, NameValue, Parameter, Trial, finite};
 use proa_api::metadata::is_on;
 use proa_api::schema::{Reading, Schema};
 use proa_api::{FieldPath, Problems, keys};
-use proa_search::Search;
 use regex::Regex;
 use serde_json::{Value, json};
 
@@ -21,28 +20,27 @@ type CheckJob<'a> = &'a dyn Fn(&Value, &FieldPath) -> Problems;
 pub fn check_first(
     experiment: &Experiment,
     template: &Template,
-    search: Option<Search>,
     check_job: CheckJob<'_>,
     problems: &mut Problems,
 ) {
     let Some(settings) = &experiment.spec.trial_template else {
         return;
     };
-    // Where the space is faulty, any value lets the rest be checked.
-    let assignments = search.map_or_else(
-        || {
-            experiment
-                .spec
-                .parameters
-                .iter()
-                .map(|found| NameValue {
-                    name: found.name.clone(),
-                    value: "1".into(),
-                })
-                .collect()
-        },
-        |mut search| search.ask(0),
-    );
+    // Each parameter's first value, so that the verdict does not depend on a seed.
+    let first = |parameter: &Parameter| {
+        let space = &parameter.feasible_space;
+        let least = Some(&space.min).filter(|min| finite(min).is_some());
+        NameValue {
+            name: parameter.name.clone(),
+            value: space
+                .list
+                .first()
+                .or(least)
+                .map_or("1", String::as_str)
+                .into(),
+        }
+    };
+    let assignments = experiment.spec.parameters.iter().map(first).collect();
     let mut owner = experiment.clone();
     owner.metadata.name = Some("example".into());
     owner.metadata.uid = Some(String::new());
@@ -78,6 +76,17 @@ pub fn check(
             "write `batch/v1` and `Job`",
         );
     };
+    for path in ["metadata", "spec.template.metadata"] {
+        let metadata = path.split('.').fold(&job, |parent, key| &parent[key]);
+        if metadata["annotations"].get(keys::SHELL).is_some() {
+            let at = at.join(path).child("annotations").child(keys::SHELL);
+            problems.error(
+                at,
+                "this has no effect on a job",
+                "move it to the Experiment's own `metadata`",
+            );
+        }
+    }
     let is_batch_job = (api_version, kind) == ("batch/v1", "Job");
     if let Some(schema) = Schema::of(api_version, kind) {
         problems.extend(schema.conform_with(

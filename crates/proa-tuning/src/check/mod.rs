@@ -64,9 +64,9 @@ impl Checker<'_> {
             &FieldPath::of("spec.metricsCollectorSpec"),
             &mut found,
         );
-        let search = search(&experiment, 0, &mut found);
+        search(&experiment, 0, &mut found);
         if let Some(template) = template::check(&mut experiment.spec, &self.stored, &mut found) {
-            job::check_first(&experiment, &template, search, self.job, &mut found);
+            job::check_first(&experiment, &template, self.job, &mut found);
         }
         overlay(&mut object["spec"], json!(experiment.spec));
         problems.extend_new(found);

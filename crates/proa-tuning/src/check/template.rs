@@ -1,15 +1,20 @@
 //! A trial template: its source, its placeholders and how its outcome is told.
 
 use std::collections::{BTreeSet, HashSet};
+use std::sync::LazyLock;
 
 use proa_api::katib::{ExperimentSpec, TrialParameter, TrialTemplate};
 use proa_api::{FieldPath, Problems, choices};
+use regex::Regex;
 
 use super::StoredTemplate;
 use crate::condition;
 use crate::template::{PLACEHOLDER, Reference, Template, visit};
 
 const MOST_PARAMETERS: usize = 2000;
+
+static MISSPELT: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"(?i)\$?\{\s*trial_?param[^\s}]*\}?").expect("a fixed pattern"));
 
 fn at() -> FieldPath {
     FieldPath::of("spec.trialTemplate")
@@ -244,6 +249,10 @@ fn placeholders(template: &mut Template, settings: &TrialTemplate, problems: &mu
                     };
                     problems.error(at.clone(), format!("`{}` is not declared", &found[0]), help);
                 }
+            }
+            if let Some(found) = MISSPELT.find(&PLACEHOLDER.replace_all(text, "")) {
+                let message = format!("`{}` is not a placeholder", found.as_str());
+                problems.error(at.clone(), message, "write `${trialParameters.NAME}`");
             }
             if text.contains("${trialSpec.") {
                 let help = "declare a trial parameter with it as the `reference`, and use that placeholder here";

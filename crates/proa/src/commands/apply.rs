@@ -31,10 +31,17 @@ const SERVER_FIELDS: [&str; 7] = [
 pub async fn run(place: &Place, files: &[PathBuf]) -> anyhow::Result<()> {
     let manifests = prepare(place, files, false).await?;
     let engine = Engine::start(place).await?;
-    for manifest in manifests {
-        let (object, verb) = apply(&engine, &manifest).await?;
-        outln!("{} {verb}", object.title())?;
+    let (work, support): (Vec<_>, Vec<_>) =
+        manifests.iter().partition(|manifest| is_work(manifest));
+    let mut done = Vec::new();
+    // Work needs its ConfigMaps to be tried out, and if the server refuses one, none may have started.
+    for (manifests, dry_run) in [(&support, false), (&work, true), (&work, false)] {
+        for manifest in manifests.iter().skip(usize::from(dry_run)) {
+            let (object, verb) = apply(&engine, manifest, dry_run).await?;
+            done.extend((!dry_run).then(|| format!("{} {verb}", object.title())));
+        }
     }
+    outln!("{}", done.join("\n"))?;
     Ok(())
 }
 
@@ -87,7 +94,11 @@ pub async fn create(
 }
 
 /// Creates or updates the object, and says which.
-pub async fn apply(engine: &Engine, manifest: &Manifest) -> anyhow::Result<(Object, &'static str)> {
+pub async fn apply(
+    engine: &Engine,
+    manifest: &Manifest,
+    dry_run: bool,
+) -> anyhow::Result<(Object, &'static str)> {
     let mut object = fresh(manifest)?;
     let written = serde_json::to_string(&object)?;
     object
@@ -103,7 +114,16 @@ pub async fn apply(engine: &Engine, manifest: &Manifest) -> anyhow::Result<(Obje
         };
         let Some(stored) = stored else {
             return Ok((
-                create(engine, manifest, object.clone(), &PostParams::default()).await?,
+                create(
+                    engine,
+                    manifest,
+                    object.clone(),
+                    &PostParams {
+                        dry_run,
+                        ..PostParams::default()
+                    },
+                )
+                .await?,
                 "created",
             ));
         };
@@ -121,7 +141,10 @@ pub async fn apply(engine: &Engine, manifest: &Manifest) -> anyhow::Result<(Obje
         let patched = api
             .patch(
                 manifest.name(),
-                &PatchParams::default(),
+                &PatchParams {
+                    dry_run,
+                    ..PatchParams::default()
+                },
                 &Patch::Merge(patch),
             )
             .await?;

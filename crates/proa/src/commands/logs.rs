@@ -163,25 +163,31 @@ pub async fn copy(
             .filter(has_started)
             .filter(|pod| shown.insert(pod.uid()))
         {
-            if pods.len() > 1 || has_printed {
-                writeln!(out, "==> {} <==", pod.name_any())?;
-            }
-            let first = || Some(pod.spec.as_ref()?.containers.first()?.name.clone());
-            let container = container.cloned().or_else(first);
-            let params = LogParams {
-                container,
-                follow: reading.follow,
-                tail_lines: reading.tail.map(i64::from),
-                ..LogParams::default()
+            let first = || Some(&pod.spec.as_ref()?.containers.first()?.name);
+            let main = container.or_else(first).map_or("", String::as_str);
+            let containers = match reading.container {
+                Some(_) => vec![main.to_owned()],
+                None => proa_tuning::telling_containers(pod, main),
             };
-            match copy_pod(&api, &pod.name_any(), params, out).await? {
-                Ok(()) => has_printed = true,
-                Err(error) if reading.container.is_some() && is_status(&error, 400) => {
-                    return Err(error.into());
+            for name in &containers {
+                if pods.len() > 1 || containers.len() > 1 || has_printed {
+                    writeln!(out, "==> {}/{name} <==", pod.name_any())?;
                 }
-                // It has gone, or never started.
-                Err(error) if is_status(&error, 400) || is_status(&error, 404) => {}
-                Err(error) => return Err(error.into()),
+                let params = LogParams {
+                    container: Some(name.clone()),
+                    follow: reading.follow,
+                    tail_lines: reading.tail.map(i64::from),
+                    ..LogParams::default()
+                };
+                match copy_pod(&api, &pod.name_any(), params, out).await? {
+                    Ok(()) => has_printed = true,
+                    Err(error) if reading.container.is_some() && is_status(&error, 400) => {
+                        return Err(error.into());
+                    }
+                    // It has gone, or never started.
+                    Err(error) if is_status(&error, 400) || is_status(&error, 404) => {}
+                    Err(error) => return Err(error.into()),
+                }
             }
         }
         if has_ended || !reading.follow {
@@ -273,7 +279,7 @@ async fn copy_kept(
             .is_some_and(|name| *name != trial.spec.primary_container_name)
     {
         return Err(bad_input(
-            "the trial's Pods have gone, and only one log was kept",
+            "the trial's Pods have gone, and their logs were kept as one",
             "drop `-c`, or set `retain: true` in the template",
         ));
     }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::pin::pin;
 
 use kube::ResourceExt;
-use kube::api::PostParams;
+use kube::api::{ListParams, PostParams};
 use proa_api::keys;
 use proa_control::is_status;
 use tokio::signal::unix::{SignalKind, signal};
@@ -14,7 +14,7 @@ use super::cancel::cancel;
 use crate::cli::{Format, Start, Target};
 use crate::client::{Engine, again_if_cut};
 use crate::exit::{Exit, bad_input};
-use crate::follow::follow;
+use crate::follow::{ending, follow};
 use crate::manifests::Manifest;
 use crate::objects::{self, Object};
 use crate::output;
@@ -40,8 +40,11 @@ pub async fn files(place: &Place, files: &[PathBuf], start: &Start) -> anyhow::R
 pub async fn run(engine: &Engine, manifests: &[Manifest], start: &Start) -> anyhow::Result<()> {
     let (work, support): (Vec<_>, Vec<_>) =
         manifests.iter().partition(|manifest| is_work(manifest));
+    for manifest in &support {
+        require_unused(engine, manifest).await?;
+    }
     for manifest in support {
-        apply::apply(engine, manifest).await?;
+        apply::apply(engine, manifest, false).await?;
     }
     // If the server refuses one, none may have started.
     for manifest in work.iter().skip(1) {
@@ -79,6 +82,51 @@ pub async fn run(engine: &Engine, manifests: &[Manifest], start: &Start) -> anyh
 pub async fn watch(place: &Place, target: &Target, format: Option<Format>) -> anyhow::Result<()> {
     let engine = Engine::start(place).await?;
     follow_all(&engine, &[target.find_work(&engine, place).await?], format).await
+}
+
+/// A new run must not change what the later trials of an earlier one will do.
+async fn require_unused(engine: &Engine, manifest: &Manifest) -> anyhow::Result<()> {
+    if !manifest.kind.namespaced || manifest.name().is_empty() {
+        return Ok(());
+    }
+    let api = objects::api(engine, manifest.kind, Some(manifest.namespace()));
+    let Some(stored) = again_if_cut(|| api.get_opt(manifest.name())).await? else {
+        return Ok(());
+    };
+    let (changed, _) = apply::apply(engine, manifest, true).await?;
+    if changed.stored.data == stored.data {
+        return Ok(());
+    }
+    let (kind, mention) = (
+        objects::kind("experiment")?,
+        format!("\"{}\"", manifest.name()),
+    );
+    // On a cluster, other namespaces may be closed to this user.
+    let experiments = objects::api(
+        engine,
+        kind,
+        (!engine.is_local()).then(|| manifest.namespace()),
+    );
+    objects::list(&experiments, ListParams::default(), |stored| {
+        let user = Object { kind, stored };
+        if ending(&user).is_some()
+            || !user.stored.data["spec"]["trialTemplate"]
+                .to_string()
+                .contains(&mention)
+        {
+            return Ok(());
+        }
+        let message = format!(
+            "{} would change while {} uses it",
+            changed.title(),
+            user.title()
+        );
+        Err(bad_input(
+            message,
+            "give it another name, or change it for both with `proa apply`",
+        ))
+    })
+    .await
 }
 
 /// Creates a new object, under a suffixed name if its own is taken.
@@ -146,11 +194,9 @@ async fn follow_all(
         all_succeeded &= succeeded;
         ended.push(last);
     }
-    if let Some(format) = format {
-        print(&ended, format)?;
-    }
+    let printed = format.map_or(Ok(()), |format| print(&ended, format));
     if all_succeeded {
-        Ok(())
+        printed
     } else {
         Err(Exit::Failed.into())
     }

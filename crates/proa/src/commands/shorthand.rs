@@ -20,6 +20,7 @@ pub fn parameter(text: &str) -> Result<Parameter, &'static str> {
     });
     static LIKE_A_RANGE: LazyLock<Regex> =
         LazyLock::new(|| pattern(r"^(?i)log:|\d\s*\.\.|\.\.\s*[-+]?\d"));
+    static DASHED: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[\d.]+[-:][\d.]+$"));
 
     let (name, values) = text.split_once('=').ok_or("there is no `=`")?;
     let (name, values) = (name.trim(), values.trim());
@@ -56,6 +57,13 @@ pub fn parameter(text: &str) -> Result<Parameter, &'static str> {
                 list: Vec::new(),
             },
         )
+    } else if DASHED.is_match(values) {
+        return Err("a range is `MIN..MAX`");
+    } else if values
+        .split(',')
+        .any(|value| value.matches(['[', '(']).count() != value.matches([']', ')']).count())
+    {
+        return Err("every comma starts another value, also inside brackets");
     } else {
         let list = values
             .split(',')
@@ -142,6 +150,11 @@ mod tests {
             ("x=1...5", Err("a range is `MIN..MAX`")),
             ("x=1..", Err("a range is `MIN..MAX`")),
             ("x=log:1,2", Err("a range is `MIN..MAX`")),
+            ("x=1-10", Err("a range is `MIN..MAX`")),
+            (
+                "x=[64,32],[8]",
+                Err("every comma starts another value, also inside brackets"),
+            ),
             ("x", Err("there is no `=`")),
         ] {
             assert_eq!(

@@ -12,7 +12,7 @@ use proa_api::keys;
 use proa_control::{Change, changes, controller_uid};
 
 use super::progress::{Progress, fraction};
-use super::{pulse, require_watch, versions, waiting_reason};
+use super::{pulse, require_watch, unless_closed, versions, waiting_reason};
 use crate::client::Engine;
 use crate::commands::logs;
 use crate::objects::{self, Object};
@@ -81,7 +81,7 @@ pub async fn follow(
     drop(progress);
     let succeeded = conclude(&last, &experiment);
     if prints {
-        print_results(&experiment, &leaders)?;
+        unless_closed(print_results(&experiment, &leaders))?;
     }
     Ok((last, succeeded))
 }
@@ -165,6 +165,7 @@ impl Board {
                     lines.next().unwrap_or_default()
                 );
                 self.failures += 1;
+                self.progress.failures(self.failures);
                 if self.failures > MOST_LOGS {
                     self.progress.log(&headline);
                     return Ok(());

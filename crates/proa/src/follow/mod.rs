@@ -2,6 +2,7 @@
 
 mod experiment;
 mod progress;
+mod waiting;
 
 use std::fmt::Debug;
 use std::io;
@@ -10,19 +11,18 @@ use std::time::Duration;
 
 use anyhow::bail;
 use futures::{Stream, StreamExt};
-use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ListParams, WatchParams};
 use kube::runtime::watcher;
 use kube::{Api, ResourceExt};
-use proa_api::katib::{Experiment, Trial};
+use proa_api::katib::Experiment;
 use proa_api::keys;
 use proa_control::{Change, changes, is_status};
 use serde::de::DeserializeOwned;
 
-use crate::client::{Engine, again_if_cut};
+use crate::client::Engine;
 use crate::commands::logs::{self, Reading};
 use crate::objects::Object;
-use crate::output;
+pub use waiting::waiting_reason;
 
 /// How often a follower asks why work waits, which also brings back an engine that died.
 const PULSE: Duration = Duration::from_millis(500);
@@ -46,9 +46,9 @@ pub async fn follow(
         ..Reading::default()
     };
     let mut out: Box<dyn io::Write> = if prints {
-        Box::new(io::stdout())
+        Box::new(Optional(io::stdout()))
     } else {
-        Box::new(io::stderr())
+        Box::new(Optional(io::stderr()))
     };
     let (last, ()) = tokio::try_join!(
         until_ended(engine, object),
@@ -60,6 +60,29 @@ pub async fn follow(
         false => note!("{} failed: {}", last.title(), message.trim_end()),
     }
     Ok((last, succeeded))
+}
+
+/// Output that nobody need read: after `proa run … | head`, the exit status still tells the end.
+struct Optional<W>(W);
+
+impl<W: io::Write> io::Write for Optional<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        unless_closed(self.0.write_all(bytes)).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        unless_closed(self.0.flush())
+    }
+}
+
+fn unless_closed(written: io::Result<()>) -> io::Result<()> {
+    written.or_else(|error| {
+        if error.kind() == io::ErrorKind::BrokenPipe {
+            Ok(())
+        } else {
+            Err(error)
+        }
+    })
 }
 
 /// Waits for the end, and says why whenever the work cannot start.
@@ -162,77 +185,6 @@ pub fn pod_selector(object: &Object) -> Option<ListParams> {
         "Pod" => all.fields(&format!("metadata.name={name}")),
         _ => return None,
     })
-}
-
-/// Why the work does not run. Of an Experiment, its newest active trial is asked.
-pub async fn waiting_reason(engine: &Engine, object: &Object) -> kube::Result<Option<String>> {
-    let reason = match ask_why(engine, object).await {
-        Err(error) if is_status(&error, 401) => return Err(error),
-        Err(kube::Error::Api(_)) => None,
-        // The work goes on without its follower, so an outage is waited out.
-        Err(_) if !engine.is_local() => Some("the API server does not answer".into()),
-        reason => reason?,
-    };
-    Ok(reason.map(|reason| output::plain(&reason)))
-}
-
-async fn ask_why(engine: &Engine, object: &Object) -> kube::Result<Option<String>> {
-    let namespace = object.stored.namespace().unwrap_or_default();
-    let (trial, selector) = match object.kind.kind {
-        "Experiment" => {
-            let lists = ["pendingTrialList", "runningTrialList"]
-                .map(|list| object.stored.data["status"][list].as_array());
-            let newest = lists
-                .into_iter()
-                .flatten()
-                .flatten()
-                .filter_map(|name| name.as_str())
-                .max()
-                .unwrap_or("none");
-            (
-                Some(newest.to_owned()),
-                Some(ListParams::default().labels(&format!("{}={newest}", keys::TRIAL_LABEL))),
-            )
-        }
-        kind => (
-            (kind == "Trial").then(|| object.stored.name_any()),
-            pod_selector(object),
-        ),
-    };
-    if let Some(name) = trial.filter(|_| !engine.is_local()) {
-        let trial = Api::<Trial>::namespaced(engine.kube.clone(), &namespace)
-            .get(&name)
-            .await?;
-        return Ok(trial.message().strip_prefix("Waiting: ").map(str::to_owned));
-    }
-    let Some(selector) = selector else {
-        return Ok(None);
-    };
-    let api = Api::<Pod>::namespaced(engine.kube.clone(), &namespace);
-    Ok(again_if_cut(|| api.list(&selector))
-        .await?
-        .into_iter()
-        .find_map(why_pending))
-}
-
-fn why_pending(pod: Pod) -> Option<String> {
-    let status = pod
-        .status
-        .filter(|status| status.phase.as_deref() == Some("Pending"))?;
-    let unscheduled = status
-        .conditions
-        .into_iter()
-        .flatten()
-        .find(|found| found.type_ == "PodScheduled" && found.status == "False");
-    let containers = status
-        .init_container_statuses
-        .into_iter()
-        .chain(status.container_statuses)
-        .flatten();
-    let mut waits = containers.filter_map(|container| container.state?.waiting?.message);
-    unscheduled
-        .and_then(|condition| condition.message)
-        .or_else(|| waits.next())
 }
 
 /// A watch retries for ever, so a lack of the right to it is found out first.

@@ -7,6 +7,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 pub struct Progress {
     bar: ProgressBar,
     best: String,
+    failures: usize,
     waiting: Option<String>,
     /// The last reason that a pipe was told, which is not worth repeating.
     said: Option<String>,
@@ -27,6 +28,7 @@ impl Progress {
         Self {
             bar,
             best: String::new(),
+            failures: 0,
             waiting: None,
             said: None,
         }
@@ -57,6 +59,11 @@ impl Progress {
         self.show();
     }
 
+    pub fn failures(&mut self, count: usize) {
+        self.failures = count;
+        self.show();
+    }
+
     pub fn waiting(&mut self, reason: Option<String>) {
         if let Some(reason) = reason.as_ref().filter(|_| reason != self.said) {
             self.log(&format!("waiting: {reason}"));
@@ -67,12 +74,20 @@ impl Progress {
     }
 
     fn show(&self) {
+        let failures = if self.failures > 0 {
+            format!("{} failed  ", self.failures)
+        } else {
+            String::new()
+        };
         let waiting = self
             .waiting
             .as_ref()
             .map_or(String::new(), |reason| format!("  waiting: {reason}"));
-        self.bar
-            .set_message(format!("{}{waiting}", self.best).trim_start().to_owned());
+        self.bar.set_message(
+            format!("{failures}{}{waiting}", self.best)
+                .trim_start()
+                .to_owned(),
+        );
     }
 }
 
