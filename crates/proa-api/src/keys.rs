@@ -3,6 +3,8 @@
 /// Annotations with this prefix pass from an object to its children.
 pub const PREFIX: &str = "proa.dev/";
 
+/// Annotation on a cluster: the kind of job that the submitter was found to have a right to.
+pub const ADMITTED_KIND: &str = "proa.dev/admitted-kind";
 /// Annotation: whose folder and environment local work runs in.
 pub const CALLER: &str = "proa.dev/caller";
 /// Annotation: `"true"` ends an Experiment or a Trial.

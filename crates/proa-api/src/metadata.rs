@@ -68,7 +68,7 @@ pub fn check(metadata: &Value, at: &FieldPath) -> Problems {
 
 fn check_annotation(key: &str, value: &str, at: FieldPath, problems: &mut Problems) {
     const SWITCHES: [&str; 3] = [keys::SHELL, keys::FIT, keys::CANCEL];
-    const TEXTS: [&str; 3] = [keys::PIP, keys::CALLER, keys::COLLECT];
+    const TEXTS: [&str; 4] = [keys::PIP, keys::CALLER, keys::COLLECT, keys::ADMITTED_KIND];
     if SWITCHES.contains(&key) {
         if !["true", "false"].contains(&value.to_ascii_lowercase().as_str()) {
             problems.error(

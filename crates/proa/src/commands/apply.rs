@@ -65,7 +65,10 @@ pub fn fresh(manifest: &Manifest) -> serde_json::Result<DynamicObject> {
     remove(&mut object, &["status"]);
     remove(&mut object["metadata"], &SERVER_FIELDS);
     if let Some(annotations) = object["metadata"].get_mut("annotations") {
-        remove(annotations, &[keys::CALLER, LAST_APPLIED]);
+        remove(
+            annotations,
+            &[keys::CALLER, keys::ADMITTED_KIND, LAST_APPLIED],
+        );
     }
     serde_json::from_value(object)
 }
