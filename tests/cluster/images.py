@@ -41,10 +41,14 @@ def build(cluster_folder, work):
         f"proa-test/proa:{uuid.uuid4().hex[:8]}", "proa-test/busybox:1", "proa-test/python:1"
     )
     subprocess.run([PROJECT / "scripts/build-image", cluster_folder, images.proa], check=True)
-    lay_out_python(work)
-    config = json.dumps({"Env": [f"PYTHONPATH={sysconfig.get_path('purelib')}"]})
-    subprocess.run([TEST_CLUSTER, "image", cluster_folder, images.python, work, config], check=True)
-    shutil.rmtree(work)
+    imported = cluster_folder / "node/has-python"
+    if not imported.exists():
+        lay_out_python(work)
+        config = json.dumps({"Env": [f"PYTHONPATH={sysconfig.get_path('purelib')}"]})
+        command = [TEST_CLUSTER, "image", cluster_folder, images.python, work, config]
+        subprocess.run(command, check=True)
+        shutil.rmtree(work)
+        imported.touch()
     return images
 
 

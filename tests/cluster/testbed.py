@@ -58,14 +58,14 @@ class Cluster:
         assert result.returncode == 0, result.stdout + result.stderr + self.report()
         return result.stdout
 
-    def install(self):
+    def install(self, *flags):
         self.system.apply(manifest("Namespace", SYSTEM))
         repository, _, tag = self.images.proa.rpartition(":")
         values = f"image.repository={repository},image.tag={tag}"
         if self.folder:
             self.make_volume()
             values += f",persistence.existingClaim={RECORDS}"
-        self.helm("upgrade", "--install", RELEASE, CHART, "--set-string", values, "--wait")
+        self.helm("upgrade", "--install", RELEASE, CHART, "--set-string", values, *flags, "--wait")
 
     def make_volume(self):
         """The test cluster has no provisioner, and `fsGroup` does not apply to a hostPath."""
