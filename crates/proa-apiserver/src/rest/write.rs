@@ -214,9 +214,32 @@ impl Edit {
             Self::Patch(_) => conformed?,
         };
         identify(target, &mut new)?;
+        if matches!(self, Self::Patch(_)) {
+            keep_uid(target, old, &mut new)?;
+        }
         target.check_preconditions(&new["metadata"], old)?;
         Ok((new, problems))
     }
+}
+
+/// To Kubernetes a UID in a patch is no precondition, but a change: one that it refuses, or
+/// drops with all other metadata when the patch is for a custom kind's status.
+fn keep_uid(target: &Target, old: &Value, new: &mut Value) -> Result<()> {
+    if new.uid().is_empty() || new.uid() == old.uid() {
+        return Ok(());
+    }
+    new.child("metadata").set("uid", old.uid());
+    if target.kind.custom && target.subresource.is_some() {
+        return Ok(());
+    }
+    target.check_preconditions(&new["metadata"], old)?;
+    let mut problems = Problems::new();
+    problems.error(
+        FieldPath::of("metadata.uid"),
+        "this field is immutable",
+        "the name may now be another object's; read it again",
+    );
+    Err(Failure::invalid(target.kind, &target.name, &problems))
 }
 
 fn options(call: &Call) -> Result<(Validation, bool)> {

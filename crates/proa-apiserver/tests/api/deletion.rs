@@ -30,7 +30,7 @@ async fn becomes_terminating(api: &Objects, name: &str) {
 
 #[tokio::test]
 async fn preconditions_dry_runs_and_finalizers_keep_an_object() {
-    let subject = Subject::start();
+    let subject = Subject::start().await;
     let maps = subject.api("ConfigMap");
     let made = create(&maps, held(named("a"))).await;
     let other = Preconditions {
@@ -67,7 +67,7 @@ async fn preconditions_dry_runs_and_finalizers_keep_an_object() {
 
 #[tokio::test]
 async fn only_a_bound_unfinished_pod_gets_a_grace_period() {
-    let subject = Subject::start();
+    let subject = Subject::start().await;
     let pods = subject.api("Pod");
     for name in ["unbound", "finished", "running"] {
         create(&pods, pod(name)).await;
@@ -98,7 +98,7 @@ async fn only_a_bound_unfinished_pod_gets_a_grace_period() {
 
 #[tokio::test]
 async fn background_deletion_reaches_every_descendant_without_another_owner() {
-    let subject = Subject::start();
+    let subject = Subject::start().await;
     let maps = subject.api("ConfigMap");
     let (root, other) = (
         create(&maps, named("root")).await,
@@ -126,7 +126,7 @@ async fn background_deletion_reaches_every_descendant_without_another_owner() {
 
 #[tokio::test]
 async fn foreground_deletion_waits_for_descendants() {
-    let subject = Subject::start();
+    let subject = Subject::start().await;
     let maps = subject.api("ConfigMap");
     let root = create(&maps, named("root")).await;
     let child = create(&maps, owned(named("child"), &[&root])).await;
@@ -135,21 +135,21 @@ async fn foreground_deletion_waits_for_descendants() {
         .await
         .unwrap();
     becomes_terminating(&maps, "grandchild").await;
-    create(&maps, owned(named("late"), &[&root])).await;
-    gone(&maps, "late").await;
     assert_eq!(
         names(&maps, &Default::default()).await,
         ["child", "grandchild", "root"]
     );
 
+    create(&maps, owned(named("late"), &[&root])).await;
     release(&maps, "grandchild").await;
     gone(&maps, "root").await;
+    gone(&maps, "late").await;
     assert!(names(&maps, &Default::default()).await.is_empty());
 }
 
 #[tokio::test]
 async fn owners_in_a_circle_do_not_wait_for_ever() {
-    let subject = Subject::start();
+    let subject = Subject::start().await;
     let maps = subject.api("ConfigMap");
     let a = create(&maps, named("a")).await;
     let b = create(&maps, owned(named("b"), &[&a])).await;
@@ -161,7 +161,7 @@ async fn owners_in_a_circle_do_not_wait_for_ever() {
 
 #[tokio::test]
 async fn orphans_stay_and_a_job_orphans_by_default() {
-    let subject = Subject::start();
+    let subject = Subject::start().await;
     let maps = subject.api("ConfigMap");
     for (kind, body, params) in [
         ("Secret", named("owner"), DeleteParams::orphan()),
@@ -184,7 +184,7 @@ async fn orphans_stay_and_a_job_orphans_by_default() {
 
 #[tokio::test]
 async fn a_collection_is_deleted_by_selector() {
-    let subject = Subject::start();
+    let subject = Subject::start().await;
     let maps = subject.api("ConfigMap");
     join_all((0..150).map(|n| {
         create(
@@ -205,7 +205,7 @@ async fn a_collection_is_deleted_by_selector() {
 
 #[tokio::test]
 async fn a_namespace_goes_after_what_it_holds() {
-    let subject = Subject::start();
+    let subject = Subject::start().await;
     let (maps, pods, namespaces) = (
         subject.api("ConfigMap"),
         subject.api("Pod"),
@@ -214,7 +214,7 @@ async fn a_namespace_goes_after_what_it_holds() {
     create(&maps, held(named("held"))).await;
     join_all((0..20).map(|n| create(&pods, pod(&format!("p{n}"))))).await;
     namespaces
-        .delete(subject.namespace, &Default::default())
+        .delete(&subject.namespace, &Default::default())
         .await
         .unwrap();
     becomes_terminating(&maps, "held").await;
@@ -224,14 +224,15 @@ async fn a_namespace_goes_after_what_it_holds() {
     .await;
     assert_eq!(refusal(try_create(&maps, named("late")).await).code, 403);
     assert_eq!(
-        namespaces.get(subject.namespace).await.unwrap().data["status"]["phase"],
+        namespaces.get(&subject.namespace).await.unwrap().data["status"]["phase"],
         "Terminating"
     );
 
     release(&maps, "held").await;
-    gone(&namespaces, subject.namespace).await;
+    gone(&namespaces, &subject.namespace).await;
+    let dry_run = DeleteParams::default().dry_run();
     assert_eq!(
-        refusal(namespaces.delete("default", &Default::default()).await).code,
+        refusal(namespaces.delete("default", &dry_run).await).code,
         403
     );
 }

@@ -17,7 +17,7 @@ async fn the_hook_sees_main_writes_and_can_change_warn_or_refuse() {
     let seen = Arc::new(Mutex::new(Vec::new()));
     let log = Arc::clone(&seen);
     let admit = move |mut review: Review| {
-        assert_eq!(review.object["spec"]["schedulerName"], "default-scheduler");
+        assert_eq!(review.object["spec"]["terminationGracePeriodSeconds"], 30);
         assert!(review.object["metadata"]["uid"].is_string());
         log.lock()
             .unwrap()
@@ -120,7 +120,7 @@ async fn logs_come_from_the_hook() {
 
 #[tokio::test]
 async fn what_is_outside_the_subset_is_refused_by_name() {
-    let subject = Subject::start();
+    let subject = Subject::embedded();
     create(&subject.api("Pod"), pod("p")).await;
     let media = |name| ("content-type", name);
     let nested = |depth| format!(r#"{{"x":{}{}}}"#, "[".repeat(depth), "]".repeat(depth));
@@ -238,7 +238,7 @@ async fn what_is_outside_the_subset_is_refused_by_name() {
 
 #[tokio::test]
 async fn namespaces_appear_on_first_use_and_unknown_fields_survive() {
-    let subject = Subject::start();
+    let subject = Subject::embedded();
     let namespaces = subject.api("Namespace");
     assert_eq!(names(&namespaces, &Default::default()).await, ["default"]);
     create(
@@ -264,20 +264,11 @@ async fn namespaces_appear_on_first_use_and_unknown_fields_survive() {
         (reply.json()["extra"].as_i64(), reply.warnings.len()),
         (Some(1), 0)
     );
-    let reply = subject
-        .send(
-            "PATCH",
-            "configmaps/a",
-            header,
-            json!({"metadata": {"uid": "another"}}),
-        )
-        .await;
-    assert_eq!(reply.code, 409);
 }
 
 #[tokio::test]
 async fn a_slow_watcher_expires_without_holding_up_writers_or_other_kinds() {
-    let subject = Subject::start();
+    let subject = Subject::embedded();
     let (maps, secrets) = (subject.api("ConfigMap"), subject.api("Secret"));
     let from = create(&maps, named("a")).await.resource_version().unwrap();
     let mut slow = Events::watch(&maps, WatchParams::default(), &from).await;
@@ -298,7 +289,7 @@ async fn a_slow_watcher_expires_without_holding_up_writers_or_other_kinds() {
 
 #[tokio::test]
 async fn a_watch_times_out_with_a_bookmark() {
-    let subject = Subject::start();
+    let subject = Subject::embedded();
     let latest = create(&subject.api("Secret"), named("s"))
         .await
         .resource_version()

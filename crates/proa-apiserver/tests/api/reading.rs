@@ -6,11 +6,8 @@ use crate::support::*;
 
 #[tokio::test]
 async fn discovery_lists_the_kinds_and_openapi_offers_validation() {
-    let subject = Subject::start();
-    assert_eq!(
-        subject.client.apiserver_version().await.unwrap().minor,
-        "34"
-    );
+    let subject = Subject::start().await;
+    assert_eq!(subject.client.apiserver_version().await.unwrap().major, "1");
     let discovery = Discovery::new(subject.client.clone()).run().await.unwrap();
     let index = subject.send("GET", "/openapi/v3", JSON, "").await.json();
     for kind in proa_apiserver::kinds() {
@@ -51,7 +48,7 @@ async fn discovery_lists_the_kinds_and_openapi_offers_validation() {
 
 #[tokio::test]
 async fn lists_select_by_label_and_field() {
-    let subject = Subject::start();
+    let subject = Subject::start().await;
     let pods = subject.api("Pod");
     for (name, labels) in [
         ("c", json!({"x": "1", "y": "2"})),
@@ -98,7 +95,7 @@ async fn lists_select_by_label_and_field() {
 
 #[tokio::test]
 async fn pages_show_the_moment_of_the_first() {
-    let subject = Subject::start();
+    let subject = Subject::start().await;
     let maps = subject.api("ConfigMap");
     let mut expected = Vec::new();
     for name in ["a", "b", "c", "d", "f", "g"] {
@@ -139,7 +136,7 @@ async fn pages_show_the_moment_of_the_first() {
 
 #[tokio::test]
 async fn a_list_larger_than_a_page_arrives_whole() {
-    let subject = Subject::start();
+    let subject = Subject::start().await;
     let maps = subject.api("ConfigMap");
     let expected: Vec<String> = (0..7).map(|n| format!("m{n}")).collect();
     for name in &expected {
@@ -151,14 +148,17 @@ async fn a_list_larger_than_a_page_arrives_whole() {
     }
     assert_eq!(names(&maps, &Default::default()).await, expected);
     let mut events = Events::watch(&maps, WatchParams::default(), "0").await;
-    for name in expected {
-        assert_eq!(events.next().await, format!("ADDED {name}"));
-    }
+    let added: Vec<_> = expected
+        .iter()
+        .map(|name| format!("ADDED {name}"))
+        .collect();
+    let added: Vec<_> = added.iter().map(String::as_str).collect();
+    events.expect_in_any_order(&added).await;
 }
 
 #[tokio::test]
 async fn a_watch_starts_from_a_version_or_from_what_exists() {
-    let subject = Subject::start();
+    let subject = Subject::start().await;
     let maps = subject.api("ConfigMap");
     let first = create(&maps, named("a")).await;
     create(&maps, named("b")).await;
@@ -169,6 +169,9 @@ async fn a_watch_starts_from_a_version_or_from_what_exists() {
     )
     .await;
     let mut from_nothing = Events::watch(&maps, WatchParams::default(), "0").await;
+    from_nothing
+        .expect_in_any_order(&["ADDED a", "ADDED b"])
+        .await;
     merge(&maps, "a", json!({"data": {"k": "v"}}))
         .await
         .unwrap();
@@ -176,14 +179,45 @@ async fn a_watch_starts_from_a_version_or_from_what_exists() {
     from_version
         .expect(&["ADDED b", "MODIFIED a", "DELETED b"])
         .await;
-    from_nothing
-        .expect(&["ADDED a", "ADDED b", "MODIFIED a", "DELETED b"])
-        .await;
+    from_nothing.expect(&["MODIFIED a", "DELETED b"]).await;
+}
+
+#[tokio::test]
+async fn a_watch_resumes_where_it_stopped_and_after_expiry_from_a_new_list() {
+    let subject = Subject::start().await;
+    let suggestions = subject.api("Suggestion");
+    create(&suggestions, suggestion("a")).await;
+    // A cluster's history of a kind begins with its CRD. The embedded server's has to be filled.
+    for n in 0..30 {
+        let annotations = json!({"filler": format!("{n:02}").repeat(125_000)});
+        merge(
+            &suggestions,
+            "a",
+            json!({"metadata": {"annotations": annotations}}),
+        )
+        .await
+        .unwrap();
+    }
+    let mut expired = Events::watch(&suggestions, WatchParams::default(), "1").await;
+    expired.expect(&["ERROR 410", "END"]).await;
+
+    let listed = suggestions.list(&Default::default()).await.unwrap();
+    let from = listed.metadata.resource_version.unwrap();
+    let seen = create(&suggestions, suggestion("b")).await;
+    let mut events = Events::watch(&suggestions, WatchParams::default(), &from).await;
+    events.expect(&["ADDED b"]).await;
+    drop(events);
+
+    suggestions.delete("a", &Default::default()).await.unwrap();
+    create(&suggestions, suggestion("c")).await;
+    let from = seen.resource_version().unwrap();
+    let mut resumed = Events::watch(&suggestions, WatchParams::default(), &from).await;
+    resumed.expect(&["DELETED a", "ADDED c"]).await;
 }
 
 #[tokio::test]
 async fn objects_enter_and_leave_a_selected_watch() {
-    let subject = Subject::start();
+    let subject = Subject::start().await;
     let maps = subject.api("ConfigMap");
     let mut events = Events::watch(&maps, WatchParams::default().labels("in=yes"), "0").await;
     create(&maps, named("a")).await;
@@ -203,7 +237,7 @@ async fn objects_enter_and_leave_a_selected_watch() {
 
 #[tokio::test]
 async fn tables_serve_gets_lists_and_watches() {
-    let subject = Subject::start();
+    let subject = Subject::start().await;
     create(&subject.api("Pod"), pod("p")).await;
     let accept = (
         "accept",

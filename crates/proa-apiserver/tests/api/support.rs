@@ -3,25 +3,59 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, WatchEvent, WatchParams};
-use kube::{Api, Client, ResourceExt};
+use kube::config::KubeConfigOptions;
+use kube::{Api, Client, Config, ResourceExt};
 use proa_apiserver::{ApiServer, Hooks};
 use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
 const DEADLINE: Duration = Duration::from_secs(120);
+const CONTEXT_VARIABLE: &str = "PROA_CONTRACT_CONTEXT";
+/// Marks the namespaces made on a cluster, for whoever cleans up.
+const CONTRACT_LABEL: &str = "proa.dev/contract";
+/// A cluster puts this ConfigMap in every namespace.
+const ROOT_CA: &str = "kube-root-ca.crt";
 
 pub type Objects = Api<DynamicObject>;
 
 /// A server to test, and a namespace in it that is the test's own.
 pub struct Subject {
     pub client: Client,
-    pub namespace: &'static str,
+    pub namespace: String,
     _embedded: Option<(JoinSet<()>, tempfile::TempDir)>,
 }
 
 impl Subject {
-    pub fn start() -> Self {
+    /// The server that the contract is run against.
+    pub async fn start() -> Self {
+        match std::env::var(CONTEXT_VARIABLE) {
+            Ok(context) => Self::on_cluster(context).await,
+            Err(_) => Self::embedded(),
+        }
+    }
+
+    async fn on_cluster(context: String) -> Self {
+        let options = KubeConfigOptions {
+            context: Some(context),
+            ..Default::default()
+        };
+        let config = Config::from_kubeconfig(&options).await.unwrap();
+        let subject = Self {
+            client: Client::try_from(config).unwrap(),
+            namespace: format!("proa-test-{}", uuid::Uuid::new_v4()),
+            _embedded: None,
+        };
+        let namespace = labelled(&subject.namespace, json!({CONTRACT_LABEL: "true"}));
+        create(&subject.api("Namespace"), namespace).await;
+        for path in ["serviceaccounts/default", &format!("configmaps/{ROOT_CA}")] {
+            let exists = async || subject.send("GET", path, JSON, "").await.code == 200;
+            eventually(&format!("{path} exists"), exists).await;
+        }
+        subject
+    }
+
+    pub fn embedded() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let server = open(&folder);
         let subject = Self::of(&server, Hooks::default());
@@ -37,7 +71,7 @@ impl Subject {
     pub fn of(server: &ApiServer, hooks: Hooks) -> Self {
         Self {
             client: Client::new(server.router(hooks), "default"),
-            namespace: "test",
+            namespace: "test".into(),
             _embedded: None,
         }
     }
@@ -49,7 +83,7 @@ impl Subject {
         let gvk = GroupVersionKind::gvk(known.group, known.version, kind);
         let resource = ApiResource::from_gvk_with_plural(&gvk, known.plural);
         match known.namespaced {
-            true => Api::namespaced_with(self.client.clone(), self.namespace, &resource),
+            true => Api::namespaced_with(self.client.clone(), &self.namespace, &resource),
             false => Api::all_with(self.client.clone(), &resource),
         }
     }
@@ -121,14 +155,25 @@ pub fn labelled(name: &str, labels: Value) -> Value {
     json!({"metadata": {"name": name, "labels": labels}})
 }
 
+/// No scheduler takes it, so it changes only as the test says.
 pub fn pod(name: &str) -> Value {
     let container =
         json!({"name": "main", "image": "image", "resources": {"limits": {"cpu": "1"}}});
-    json!({"metadata": {"name": name}, "spec": {"restartPolicy": "Never", "containers": [container]}})
+    let spec =
+        json!({"restartPolicy": "Never", "schedulerName": "none", "containers": [container]});
+    json!({"metadata": {"name": name}, "spec": spec})
 }
 
 pub fn job(name: &str) -> Value {
     json!({"metadata": {"name": name}, "spec": {"template": {"spec": pod("")["spec"]}}})
+}
+
+/// The simplest of the custom kinds.
+pub fn suggestion(name: &str) -> Value {
+    json!({
+        "apiVersion": "kubeflow.org/v1beta1", "kind": "Suggestion",
+        "metadata": {"name": name}, "spec": {"requests": 1},
+    })
 }
 
 pub fn owned(mut child: Value, owners: &[&DynamicObject]) -> Value {
@@ -179,6 +224,7 @@ pub async fn names(api: &Objects, params: &kube::api::ListParams) -> Vec<String>
         .unwrap()
         .iter()
         .map(ResourceExt::name_any)
+        .filter(|name| name != ROOT_CA)
         .collect()
 }
 
@@ -213,7 +259,18 @@ pub struct Events(BoxStream<'static, kube::Result<WatchEvent<DynamicObject>>>);
 
 impl Events {
     pub async fn watch(api: &Objects, params: WatchParams, from: &str) -> Self {
+        let params = params.fields(&format!("metadata.name!={ROOT_CA}"));
         Self(api.watch(&params, from).await.unwrap().boxed())
+    }
+
+    /// The objects that existed before a watch come in no particular order.
+    pub async fn expect_in_any_order(&mut self, lines: &[&str]) {
+        let mut seen = Vec::new();
+        for _ in lines {
+            seen.push(self.next().await);
+        }
+        seen.sort();
+        assert_eq!(seen, lines);
     }
 
     pub async fn next(&mut self) -> String {

@@ -7,7 +7,7 @@ use crate::support::*;
 
 #[tokio::test]
 async fn creation_fills_metadata_and_refuses_a_taken_name() {
-    let subject = Subject::start();
+    let subject = Subject::start().await;
     let maps = subject.api("ConfigMap");
     let made = create(&maps, named("a")).await;
     assert!(
@@ -34,7 +34,7 @@ async fn creation_fills_metadata_and_refuses_a_taken_name() {
 
 #[tokio::test]
 async fn invalid_objects_are_refused_with_their_field() {
-    let subject = Subject::start();
+    let subject = Subject::start().await;
     let mut restarting = job("j");
     restarting["spec"]["template"]["spec"]["restartPolicy"] = "Always".into();
     for (kind, body, field) in [
@@ -69,7 +69,7 @@ async fn invalid_objects_are_refused_with_their_field() {
 
 #[tokio::test]
 async fn unknown_fields_warn_unless_strict_and_wrong_types_never_pass() {
-    let subject = Subject::start();
+    let subject = Subject::start().await;
     let misspelt = json!({"metadata": {"name": "a"}, "dta": {}});
     let strict = subject
         .send("POST", "configmaps?fieldValidation=Strict", JSON, &misspelt)
@@ -103,7 +103,7 @@ async fn unknown_fields_warn_unless_strict_and_wrong_types_never_pass() {
 
 #[tokio::test]
 async fn updates_conflict_when_stale_and_are_free_when_empty() {
-    let subject = Subject::start();
+    let subject = Subject::start().await;
     let maps = subject.api("ConfigMap");
     let mut first = create(&maps, named("a")).await;
     assert_eq!(
@@ -144,7 +144,7 @@ async fn updates_conflict_when_stale_and_are_free_when_empty() {
 
 #[tokio::test]
 async fn patches_at_once_all_take_effect() {
-    let subject = Subject::start();
+    let subject = Subject::start().await;
     let maps = subject.api("ConfigMap");
     create(&maps, named("a")).await;
     let patches = (0..20).map(|n| merge(&maps, "a", json!({"data": {format!("k{n}"): "v"}})));
@@ -160,7 +160,7 @@ async fn patches_at_once_all_take_effect() {
 
 #[tokio::test]
 async fn json_and_strategic_patches_apply_whole_or_not_at_all() {
-    let subject = Subject::start();
+    let subject = Subject::start().await;
     let pods = subject.api("Pod");
     create(&pods, pod("p")).await;
     let strategic =
@@ -200,33 +200,31 @@ async fn json_and_strategic_patches_apply_whole_or_not_at_all() {
 
 #[tokio::test]
 async fn status_and_spec_are_written_apart_and_only_spec_counts_as_a_generation() {
-    let subject = Subject::start();
-    let trials = subject.api("Trial");
+    let subject = Subject::start().await;
+    let suggestions = subject.api("Suggestion");
     let time = json!({"startTime": "2026-01-01T00:00:00Z"});
-    let made = create(
-        &trials,
-        json!({"metadata": {"name": "t"}, "spec": {}, "status": time}),
-    )
-    .await;
+    let mut body = suggestion("t");
+    body["status"] = time.clone();
+    let made = create(&suggestions, body).await;
     assert!(made.data["status"].is_null());
 
-    let both = json!({"spec": {"retainRun": true}, "status": time});
-    let after = trials
+    let both = json!({"spec": {"requests": 2}, "status": time});
+    let after = suggestions
         .patch_status("t", &Default::default(), &Patch::Merge(both))
         .await
         .unwrap();
     assert_eq!(
         (after.metadata.generation, after.data),
-        (Some(1), json!({"spec": {}, "status": time}))
+        (Some(1), json!({"spec": {"requests": 1}, "status": time}))
     );
-    let labelled = merge(&trials, "t", labelled("t", json!({"a": "b"})))
+    let labelled = merge(&suggestions, "t", labelled("t", json!({"a": "b"})))
         .await
         .unwrap();
     assert_eq!(labelled.metadata.generation, Some(1));
     let after = merge(
-        &trials,
+        &suggestions,
         "t",
-        json!({"spec": {"retainRun": true}, "status": null}),
+        json!({"spec": {"requests": 2}, "status": null}),
     )
     .await
     .unwrap();
@@ -238,9 +236,16 @@ async fn status_and_spec_are_written_apart_and_only_spec_counts_as_a_generation(
 
 #[tokio::test]
 async fn pods_get_defaults_bind_once_and_keep_their_spec() {
-    let subject = Subject::start();
+    let subject = Subject::start().await;
     let pods = subject.api("Pod");
-    let made = create(&pods, pod("p")).await.data;
+    create(&pods, pod("p")).await;
+    let mut plain = object(pod("plain"));
+    plain.data["spec"]["schedulerName"].take();
+    let dry_run = PostParams {
+        dry_run: true,
+        ..Default::default()
+    };
+    let made = pods.create(&dry_run, &plain).await.unwrap().data;
     assert_eq!(made["status"]["phase"], "Pending");
     assert_eq!(made["spec"]["schedulerName"], "default-scheduler");
     assert_eq!(made["spec"]["terminationGracePeriodSeconds"], 30);
@@ -275,7 +280,7 @@ async fn pods_get_defaults_bind_once_and_keep_their_spec() {
 
 #[tokio::test]
 async fn jobs_get_a_selector_and_keep_their_template() {
-    let subject = Subject::start();
+    let subject = Subject::start().await;
     let jobs = subject.api("Job");
     let made = create(&jobs, job("j")).await;
     let (spec, uid) = (&made.data["spec"], made.uid());
@@ -311,7 +316,7 @@ async fn jobs_get_a_selector_and_keep_their_template() {
 
 #[tokio::test]
 async fn secrets_encode_string_data_and_can_be_immutable() {
-    let subject = Subject::start();
+    let subject = Subject::start().await;
     let secrets = subject.api("Secret");
     let made = create(
         &secrets,
