@@ -11,14 +11,12 @@ use kube::api::{ApiResource, GroupVersionKind, PostParams};
 use kube::discovery::{Scope, pinned_kind};
 use kube::{Api, Client, ResourceExt};
 use proa_api::katib::Trial;
+use proa_api::keys::ADMITTED_KIND;
 use proa_control::is_status;
 use proa_tuning::{Standing, job_kind};
 use tokio::time::Instant;
 
 use crate::access::right;
-
-/// Annotation that only the webhook sets: the kind of job that the submitter may create.
-pub const ADMITTED_KIND: &str = "proa.dev/admitted-kind";
 
 const VERBS: [&str; 5] = ["create", "get", "list", "watch", "delete"];
 const TRUST_CLEAR: Duration = Duration::from_secs(60);

@@ -12,6 +12,7 @@ use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::Api;
 use kube::api::{GroupVersionKind, ListParams};
 use proa_api::katib::{self, ConfigMapSource};
+use proa_api::keys::ADMITTED_KIND;
 use proa_api::schema::Schema;
 use proa_api::{FieldPath, Problem, Problems, Severity, keys, metadata};
 use proa_tuning::{
@@ -21,7 +22,7 @@ use serde_json::Value;
 
 use super::{Refusal, Request, Verdict, Webhooks, remove_annotation, verdict};
 use crate::access::{may, right};
-use crate::kinds::{ADMITTED_KIND, pin, unpin};
+use crate::kinds::{pin, unpin};
 
 const OWN_KINDS: [&str; 3] = ["Experiment", "Trial", "Suggestion"];
 
