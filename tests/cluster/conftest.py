@@ -4,6 +4,7 @@ PROA_TEST_CLUSTER is the folder of a cluster from scripts/test-cluster, inside w
 PROA_TEST_CONTEXT is a context of the kubeconfig instead, with the images of `images.VARIABLES`.
 """
 
+import fcntl
 import os
 import uuid
 from pathlib import Path
@@ -20,19 +21,25 @@ def cluster(tmp_path_factory):
     """The cluster, with the chart installed."""
     if context := os.environ.get("PROA_TEST_CONTEXT"):
         found = Cluster(context, images.named(), None)
-    else:
-        folder = os.environ.get("PROA_TEST_CLUSTER")
-        require(folder, "no cluster is named; scripts/test starts one")
-        folder = Path(folder).resolve()
-        is_inside = os.environ.get("KUBECONFIG") == str(folder / "admin.kubeconfig")
-        assert is_inside, f"run pytest through `scripts/test-cluster exec {folder} --`"
-        found = Cluster("test", images.build(folder, tmp_path_factory.mktemp("python")), folder)
-    try:
-        found.install()
-        yield found
-    finally:
-        if not found.folder:
+        try:
+            found.install()
+            yield found
+        finally:
             found.uninstall()
+        return
+
+    folder = os.environ.get("PROA_TEST_CLUSTER")
+    require(folder, "no cluster is named; scripts/test starts one")
+    folder = Path(folder).resolve()
+    is_inside = os.environ.get("KUBECONFIG") == str(folder / "admin.kubeconfig")
+    assert is_inside, f"run pytest through `scripts/test-cluster exec {folder} --`"
+    found = Cluster("test", images.to_build(), folder)
+    # Several runs of pytest share the cluster. For all but the first, this changes nothing.
+    with open(folder / "node/install.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        images.build(found.images, folder, tmp_path_factory.mktemp("python"))
+        found.install()
+    yield found
 
 
 @pytest.fixture
@@ -44,7 +51,7 @@ def new_namespace(cluster):
         kubectl = Kubectl(cluster.context, f"proa-test-{uuid.uuid4().hex[:8]}")
         kubectl.apply(manifest("Namespace", kubectl.namespace))
         made.append(kubectl)
-        until(lambda: kubectl.get("serviceaccounts"))
+        until(lambda: len(kubectl.get("serviceaccounts,configmaps")) > 1)
         return kubectl
 
     yield make

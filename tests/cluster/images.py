@@ -1,5 +1,6 @@
 """The images that the cluster tests run, built from this machine's files or named by variables."""
 
+import hashlib
 import json
 import os
 import re
@@ -7,7 +8,6 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,21 +35,29 @@ def named():
     return Images(*(os.environ[name] for name in VARIABLES))
 
 
-def build(cluster_folder, work):
-    # A new tag makes a cluster that is kept between runs take the new binaries.
-    images = Images(
-        f"proa-test/proa:{uuid.uuid4().hex[:8]}", "proa-test/busybox:1", "proa-test/python:1"
-    )
-    subprocess.run([PROJECT / "scripts/build-image", cluster_folder, images.proa], check=True)
-    imported = cluster_folder / "node/has-python"
-    if not imported.exists():
+def to_build():
+    """proa's tag follows its binaries, so a cluster that is kept between runs takes new ones."""
+    digest = hashlib.sha256()
+    for name in "PROA", "PROA_LAUNCHER":
+        assert name in os.environ, f"set {name} to the binary that scripts/build-root makes"
+        digest.update(Path(os.environ[name]).read_bytes())
+    tag = digest.hexdigest()[:12]
+    return Images(f"proa-test/proa:{tag}", "proa-test/busybox:1", "proa-test/python:1")
+
+
+def build(images, cluster_folder, work):
+    """Builds into the test cluster what it does not have yet."""
+    built = cluster_folder / "node/built-images"
+    known = built.read_text().split() if built.exists() else []
+    if images.proa not in known:
+        subprocess.run([PROJECT / "scripts/build-image", cluster_folder, images.proa], check=True)
+    if images.python not in known:
         lay_out_python(work)
         config = json.dumps({"Env": [f"PYTHONPATH={sysconfig.get_path('purelib')}"]})
         command = [TEST_CLUSTER, "image", cluster_folder, images.python, work, config]
         subprocess.run(command, check=True)
         shutil.rmtree(work)
-        imported.touch()
-    return images
+    built.write_text(f"{images.proa} {images.python}")
 
 
 def lay_out_python(root):
