@@ -200,6 +200,10 @@ pub async fn copy(
         }))
         .await;
     }
+    let was_retained = |trial: &Trial| trial.spec.retain_run && trial.observation().is_some();
+    if shown.is_empty() && trial.as_ref().is_some_and(was_retained) {
+        note!("the trial's Pods were retained with their logs, and have since been deleted");
+    }
     match trial.filter(|_| !has_printed) {
         Some(trial) => copy_kept(engine, &trial, reading, out).await,
         None => Ok(()),

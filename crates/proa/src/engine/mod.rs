@@ -70,7 +70,8 @@ impl Parts {
 
 pub fn runtime() -> tokio::runtime::Builder {
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    runtime.worker_threads(std::env::var("TMP_W").map_or(2, |n| n.parse().unwrap()));
+    // The engine mostly waits, and each thread holds memory of its own.
+    runtime.worker_threads(2);
     runtime
 }
 
