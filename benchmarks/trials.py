@@ -54,13 +54,12 @@ class Engine:
 
 
 @contextmanager
-def fresh_engine(binary: Path, parent: Path | None) -> Iterator[Engine]:
-    with tempfile.TemporaryDirectory(dir=parent) as home:
-        engine = Engine(binary.resolve(), Path(home))
-        try:
-            yield engine
-        finally:
-            engine.output("stop")
+def fresh_engine(binary: Path, parent: Path) -> Iterator[Engine]:
+    engine = Engine(binary.resolve(), Path(tempfile.mkdtemp(dir=parent)))
+    try:
+        yield engine
+    finally:
+        engine.output("stop")
 
 
 def tune(trials: int, jobs: int, algorithm: str, *flags: str) -> list[str]:
@@ -163,10 +162,13 @@ def main() -> None:
     args = parser.parse_args()
 
     peer.optuna.logging.set_verbosity(peer.optuna.logging.WARNING)
-    throughput(args)
-    if args.history:
-        print()
-        peer.print_table([growth(args, algorithm) for algorithm in ("random", "multivariate-tpe")])
+    # Removed only at the end: deleting thousands of files slows whichever run comes next.
+    with tempfile.TemporaryDirectory(dir=args.dir) as scratch:
+        args.dir = Path(scratch)
+        throughput(args)
+        if args.history:
+            print()
+            peer.print_table([growth(args, name) for name in ("random", "multivariate-tpe")])
     print("\n" + ", ".join(f"{key} {value}" for key, value in peer.environment().items()))
 
 

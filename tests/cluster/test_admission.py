@@ -259,6 +259,31 @@ def test_a_run_that_failed_before_a_restart_does_not_count(experiment, kubectl, 
     assert observed(ended(kubectl))["min"] == "5"
 
 
+def test_a_restarted_container_starts_its_metrics_file_afresh(experiment, kubectl):
+    script = """
+        cd /var/log/katib
+        if [ -e ran ]; then echo loss=5 >>metrics.log; exit; fi
+        touch ran; echo loss=1 >>metrics.log; exit 1"""
+    collector = {"collector": {"kind": "File"}}
+    made = experiment(script, job_spec={"backoffLimit": 3}, metricsCollectorSpec=collector)
+    pod_of(made)["restartPolicy"] = "OnFailure"
+    kubectl.apply(made)
+    assert observed(ended(kubectl))["min"] == "5"
+
+
+def test_a_missing_crd_shows_in_proa_run(experiment, remote):
+    made = experiment("")
+    made["spec"]["trialTemplate"] |= {
+        "successCondition": "status.done",
+        "failureCondition": "status.broken",
+        "trialSpec": {"apiVersion": "no.proa.dev/v1", "kind": "No", "x": "${trialParameters.x}"},
+    }
+    log = remote.work / "progress"
+    with log.open("w") as progress:
+        remote.start("run", remote.write(made), stderr=progress)
+    until(lambda: "waiting: the cluster has no kind No" in log.read_text())
+
+
 def test_a_switch_is_applied_or_refused_by_name(cluster, experiment, kubectl):
     for setting, words in ("tuning.enabled=false", "dbManager.enabled"), ("replicas=2", "replicas"):
         command = ["helm", "template", CHART, "--kube-version=1.34.0", "--set", setting]

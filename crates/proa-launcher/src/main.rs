@@ -94,6 +94,10 @@ fn run(program: &OsString, arguments: &[OsString]) -> Result<u8> {
     let feed: Box<dyn Feed> = match (grammar(&settings)?, &settings.plan.source) {
         (None, _) => Box::new(Nothing),
         (Some(grammar), Source::File { path, .. }) => {
+            // A program that appends would report its failed run again. It may have made no file.
+            if restarts > 0 && std::env::var_os("PROA_FILE_IS_SCRATCH").is_some() {
+                let _ = std::fs::remove_file(path);
+            }
             Box::new(MetricsFile::new(path.into(), grammar, metrics))
         }
         (Some(grammar), _) => {

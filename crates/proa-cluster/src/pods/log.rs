@@ -1,7 +1,7 @@
 //! Reads metrics from a container's log, where no launcher can wrap its command.
 //!
 //! Invariants:
-//! - Reading a log again stores nothing twice.
+//! - Reading a log again stores nothing twice, unless it was rotated while being followed.
 //! - The kubelet serves only a log's newest file, so positions start from the time of that
 //!   file's first line: what was read before a rotation is never overwritten.
 

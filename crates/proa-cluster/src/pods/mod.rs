@@ -37,6 +37,8 @@ use facts::Facts;
 const SWEEP_PERIOD: Duration = Duration::from_secs(30);
 /// The most batches held in memory at once.
 const MOST_BATCHES: usize = 8;
+/// How many of those may come from addresses that no trial's Pod is known to have.
+const MOST_STRANGERS: usize = 2;
 /// The most questions to the API server at once for callers that gave no token.
 const MOST_LOOKUPS: usize = 4;
 
@@ -53,6 +55,7 @@ pub struct Pods {
     /// Whether the Pods have been listed.
     is_synced: watch::Sender<bool>,
     batches: Arc<Semaphore>,
+    strangers: Arc<Semaphore>,
     lookups: Arc<Semaphore>,
 }
 
@@ -123,6 +126,7 @@ impl Pods {
             index: Arc::default(),
             is_synced: watch::Sender::new(false),
             batches: Arc::new(Semaphore::new(MOST_BATCHES)),
+            strangers: Arc::new(Semaphore::new(MOST_STRANGERS)),
             lookups: Arc::new(Semaphore::new(MOST_LOOKUPS)),
         }
     }
@@ -261,6 +265,18 @@ impl Pods {
         let family = self.index().by_pod.get(uid)?.clone();
         let facts = family.facts(uid)?;
         Some((family, facts))
+    }
+
+    fn has_pod_at(&self, peer: std::net::IpAddr) -> bool {
+        let families: Vec<_> = self.index().by_trial.values().cloned().collect();
+        families.iter().any(|family| {
+            family
+                .state
+                .borrow()
+                .pods
+                .values()
+                .any(|member| member.facts.is_at(peer))
+        })
     }
 
     fn index(&self) -> MutexGuard<'_, Index> {

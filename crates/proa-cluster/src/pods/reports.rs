@@ -48,6 +48,10 @@ impl Pods {
 
     async fn take_batch(&self, peer: IpAddr, body: Body) -> Answer {
         let bad = |why: String| (StatusCode::BAD_REQUEST, why);
+        let _turn = match self.has_pod_at(peer) {
+            true => None,
+            false => Some(self.strangers.acquire().await),
+        };
         let _room = self.batches.acquire().await;
         let bytes = timeout(BODY_PATIENCE, to_bytes(body, MOST_BATCH_BYTES)).await;
         let bytes = bytes

@@ -44,6 +44,20 @@ impl Delivery {
     }
 }
 
+/// Whether the metrics file goes with the Pod, so that the launcher may remove it.
+fn is_in_empty_dir(source: &Source, container: &Value, spec: &Value) -> bool {
+    let Source::File { path, .. } = source else {
+        return false;
+    };
+    let folder = |mount: &&Value| mount["mountPath"].as_str().unwrap_or_default().to_owned();
+    let holders = items(&container["volumeMounts"])
+        .filter(|mount| Path::new(path).starts_with(folder(mount)));
+    holders.max_by_key(folder).is_some_and(|mount| {
+        items(&spec["volumes"])
+            .any(|volume| volume["name"] == mount["name"] && volume["emptyDir"].is_object())
+    })
+}
+
 impl Launcher {
     /// Leaves alone a Pod that has no plan.
     pub fn add_to(&self, pod: &mut Value) -> Problems {
@@ -87,6 +101,8 @@ impl Launcher {
                 return problems;
             }
             Delivery::Wrapped => {
+                let scratch = json!({"name": "PROA_FILE_IS_SCRATCH", "value": "true"});
+                let scratch = is_in_empty_dir(&plan.source, &primary, spec).then_some(scratch);
                 let container = &mut spec["containers"][index];
                 prepend(
                     &mut container["command"],
@@ -95,6 +111,7 @@ impl Launcher {
                 container["env"] = items(&primary["env"])
                     .cloned()
                     .chain(self.variables())
+                    .chain(scratch)
                     .collect();
                 prepend(&mut container["volumeMounts"], [mount.clone()]);
                 self.container(&["install", FOLDER], user, vec![mount])

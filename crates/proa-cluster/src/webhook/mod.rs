@@ -1,8 +1,8 @@
 //! The admission webhooks: an `AdmissionReview` in, a patch or a refusal out.
 //!
 //! The API server does not prove itself to a webhook, so anything that reaches the port can
-//! send a review in any user's name. Hence a review changes nothing, and an answer tells a
-//! stranger nothing that it could not have known.
+//! send a review in any user's name. Hence a review changes nothing, and an answer quotes no
+//! ConfigMap to a stranger. It does show the verdict, and the kind of a stored template.
 
 mod launcher;
 mod pod;

@@ -75,7 +75,11 @@ pub async fn control(
                 Some(change @ (Change::Applied(trial) | Change::Deleted(trial))) => {
                     let owner = controller_uid(&trial.metadata).unwrap_or_default().to_owned();
                     workers.update(&owner, |view| {
-                        view.news.get_mut().expect("no holder panics").insert(trial.name_any(), change.clone());
+                        // Anyone can name an owner, but only a namespace's own Trials are its Experiment's.
+                        if view.experiment.metadata.namespace == trial.metadata.namespace {
+                            let news = view.news.get_mut().expect("no holder panics");
+                            news.insert(trial.name_any(), change.clone());
+                        }
                     });
                 }
                 Some(Change::Relisting | Change::Listed(_)) => {}

@@ -29,6 +29,7 @@ use super::{View, new_trial, status};
 use crate::check::{self, StoredTemplate};
 use crate::names::{TrialNames, default_seed};
 use crate::template::Template;
+use crate::trial::may_pass;
 use crate::{Context, read_template};
 
 const STATUS_PERIOD: Duration = Duration::from_millis(250);
@@ -299,6 +300,12 @@ impl<'a> Worker<'a> {
                 // The stored one may have other values.
                 Ok(Created::Already) => self.listings = 0,
                 Ok(Created::Taken) => self.forget(index),
+                // A quota or a right may yet come: the status says why, and the worker tries again.
+                Err(error) if may_pass(&error) => {
+                    self.forget(index);
+                    (self.trouble, self.status_due) = (Some(error_text(&error)), Instant::now());
+                    return self.publish(None).await.and(Err(error));
+                }
                 Err(error) if is_refusal(&error) => {
                     self.forget(index);
                     outcome = Err(error_text(&error));

@@ -22,6 +22,7 @@ use proa_control::{Change, Workers, changes, controller_uid, retrying};
 use tokio::sync::mpsc::Receiver;
 
 use crate::Context;
+pub use clearance::may_pass;
 use job::Kinds;
 pub use job::job_kind;
 pub use log::{keep_log, primary_pods, telling_containers};

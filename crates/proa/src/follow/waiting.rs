@@ -29,6 +29,11 @@ async fn ask_why(engine: &Engine, object: &Object) -> kube::Result<Option<String
     let namespace = object.stored.namespace().unwrap_or_default();
     let (trial, selector) = match object.kind.kind {
         "Experiment" => {
+            let conditions = object.stored.data["status"]["conditions"].as_array();
+            let message = conditions.and_then(|all| all.last()?["message"].as_str());
+            if let Some(trouble) = message.filter(|text| text.starts_with("No trial can be made")) {
+                return Ok(Some(trouble.into()));
+            }
             let lists = ["pendingTrialList", "runningTrialList"]
                 .map(|list| object.stored.data["status"][list].as_array());
             let newest = lists
