@@ -132,21 +132,38 @@ impl Records {
         mut state: State,
         visit: fn(&mut State, Sample),
     ) -> Result<State, Error> {
-        self.database
-            .read(move |db| {
-                let mut attempts = db.prepare_cached("SELECT id FROM attempts WHERE trial = ? AND NOT failed ORDER BY id")?;
-                let mut samples =
-                    db.prepare_cached("SELECT name, value, microsecond FROM samples WHERE attempt = ? ORDER BY position")?;
-                for attempt in attempts.query_map([trial_uid], |row| row.get::<_, i64>(0))? {
-                    let mut rows = samples.query([attempt?])?;
-                    while let Some(row) = rows.next()? {
-                        let time = Timestamp::from_microsecond(row.get(2)?).unwrap_or_default();
-                        visit(&mut state, Sample { name: row.get(0)?, value: row.get(1)?, time });
-                    }
+        // A few samples cost less to read than to hand to another thread.
+        let is_long = self.database.read_blocking(|db| {
+            let query = "SELECT 1 FROM attempts JOIN samples ON attempt = id WHERE trial = ? LIMIT 1 OFFSET 100";
+            db.prepare_cached(query)?.exists([&trial_uid])
+        })?;
+        let read = move |db: &Connection| {
+            let mut attempts = db.prepare_cached(
+                "SELECT id FROM attempts WHERE trial = ? AND NOT failed ORDER BY id",
+            )?;
+            let mut samples = db.prepare_cached(
+                "SELECT name, value, microsecond FROM samples WHERE attempt = ? ORDER BY position",
+            )?;
+            for attempt in attempts.query_map([trial_uid], |row| row.get::<_, i64>(0))? {
+                let mut rows = samples.query([attempt?])?;
+                while let Some(row) = rows.next()? {
+                    let time = Timestamp::from_microsecond(row.get(2)?).unwrap_or_default();
+                    visit(
+                        &mut state,
+                        Sample {
+                            name: row.get(0)?,
+                            value: row.get(1)?,
+                            time,
+                        },
+                    );
                 }
-                Ok(state)
-            })
-            .await
+            }
+            Ok(state)
+        };
+        match is_long {
+            true => self.database.read(read).await,
+            false => self.database.read_blocking(read),
+        }
     }
 
     /// The notes of the last attempt that counts and has any.

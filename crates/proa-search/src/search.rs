@@ -45,6 +45,11 @@ impl Search {
         !matches!(self.sampler, Sampler::Grid)
     }
 
+    /// Whether a suggestion is more than a few random draws.
+    pub fn fits_a_model(&self) -> bool {
+        matches!(self.sampler, Sampler::Tpe(_))
+    }
+
     /// The assignments for trial `index`, which counts as running from now on.
     pub fn ask(&mut self, index: u32) -> Vec<NameValue> {
         let mut rng = Rng::seed_from_u64(self.seed);

@@ -30,7 +30,7 @@ use crate::hooks::Hooks;
 use crate::kinds::Subresource;
 use crate::object::MOST_BYTES;
 use crate::status::{Failure, Result};
-use crate::store::{Record, Store};
+use crate::store::{Durability, Record, Store};
 
 const JSON: &str = "application/json";
 /// Keeps the headers within what HTTP clients accept.
@@ -69,16 +69,6 @@ pub(crate) fn router(store: Store, hooks: Hooks) -> Router {
     Router::new().fallback(answer).with_state(())
 }
 
-/// A controller's steps between a Trial's creation and its outcome. A power cut that takes them
-/// ends their process too, and they are made again. Outcomes and deletions are never among them.
-fn is_repeated_if_lost(method: &Method, kind: &crate::Kind) -> bool {
-    match kind.kind {
-        "Job" | "Pod" => method != Method::DELETE,
-        "Trial" => method == Method::POST,
-        _ => false,
-    }
-}
-
 async fn dispatch(store: Store, hooks: Arc<Hooks>, request: Request) -> Result<Response> {
     let (parts, body) = request.into_parts();
     let (method, path) = (&parts.method, parts.uri.path());
@@ -100,10 +90,14 @@ async fn dispatch(store: Store, hooks: Arc<Hooks>, request: Request) -> Result<R
     let options = Options::parse(&parts.uri)?;
     let subresource = target.subresource;
     let in_process = parts.extensions.get::<InProcess>().is_some();
-    let store = if in_process && is_repeated_if_lost(method, target.kind) {
-        store.flushing_later()
-    } else {
-        store
+    let store = match (target.kind.kind, method) {
+        _ if !in_process || method == Method::DELETE => store,
+        // A controller's steps between a Trial's creation and its outcome. A power cut that
+        // takes them ends their process too, and they are made again.
+        ("Job" | "Pod", _) | ("Trial", &Method::POST) => store.with(Durability::Soon),
+        // The next trial can start while this one's outcome is on its way to the disk.
+        ("Trial", _) => store.with(Durability::BeforeAnswer),
+        _ => store,
     };
     let call = Call {
         view: match subresource {

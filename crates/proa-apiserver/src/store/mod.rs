@@ -116,7 +116,17 @@ impl Stored {
 pub(crate) struct Store {
     database: Database,
     shared: Arc<Shared>,
-    flush: Flush,
+    durability: Durability,
+}
+
+/// When a committed write reaches the disk.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Durability {
+    BeforeAnyoneSees,
+    /// Watchers may see it first.
+    BeforeAnswer,
+    /// With the next write that is flushed, or after a short delay.
+    Soon,
 }
 
 struct Shared {
@@ -143,7 +153,7 @@ impl Store {
         Ok(Self {
             database,
             shared: Arc::new(shared),
-            flush: Flush::Now,
+            durability: Durability::BeforeAnyoneSees,
         })
     }
 
@@ -157,12 +167,8 @@ impl Store {
         self.shared.ready.get_or_try_init(create).await.copied()
     }
 
-    /// A handle whose writes are answered before they reach the disk.
-    pub fn flushing_later(self) -> Self {
-        Self {
-            flush: Flush::Later,
-            ..self
-        }
+    pub fn with(self, durability: Durability) -> Self {
+        Self { durability, ..self }
     }
 
     /// Bounds what a power cut can take. Runs until it is dropped.
@@ -259,11 +265,17 @@ impl Store {
             shared.history.append(changes);
             value
         };
-        let result = self.database.write_then(self.flush, apply, announce).await;
-        if self.flush == Flush::Later {
-            self.shared.unflushed.notify_one();
+        let flush = match self.durability {
+            Durability::BeforeAnyoneSees => Flush::Now,
+            Durability::BeforeAnswer | Durability::Soon => Flush::Later,
+        };
+        let result = self.database.write_then(flush, apply, announce).await?;
+        match self.durability {
+            Durability::BeforeAnyoneSees => {}
+            Durability::BeforeAnswer => self.database.flush().await.map_err(Failure::internal)?,
+            Durability::Soon => self.shared.unflushed.notify_one(),
         }
-        result?
+        result
     }
 }
 

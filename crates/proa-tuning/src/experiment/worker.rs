@@ -270,7 +270,8 @@ impl<'a> Worker<'a> {
             self.names.clone(),
             std::mem::take(&mut self.ledger),
         );
-        let suggesting = tokio::task::spawn_blocking(move || {
+        let is_slow = search.fits_a_model() || count > 4;
+        let suggest = move || {
             let mut trials = Vec::new();
             while trials.len() < count as usize && !Self::is_exhausted(&search, &experiment) {
                 let index = ledger.reserve();
@@ -280,8 +281,13 @@ impl<'a> Worker<'a> {
                 ));
             }
             (search, ledger, trials)
-        });
-        let (search, ledger, trials) = suggesting.await.expect("a suggestion does not panic");
+        };
+        let (search, ledger, trials) = match is_slow {
+            true => tokio::task::spawn_blocking(suggest)
+                .await
+                .expect("a suggestion does not panic"),
+            false => suggest(),
+        };
         (self.search, self.ledger, self.is_status_stale) = (Some(search), ledger, true);
 
         let collection = Trial::url_path(&(), self.experiment.metadata.namespace.as_deref());

@@ -59,7 +59,8 @@ pub async fn kubeconfig(place: &Place) -> anyhow::Result<()> {
 pub async fn stop(home: Home) -> anyhow::Result<()> {
     let _ = std::fs::remove_file(home.keep_up_marker());
     if !home.path().exists() || home.try_lock()?.is_some() {
-        return Ok(note!("no engine is running"));
+        note!("no engine is running");
+        return Ok(());
     }
     let (deadline, mut was_busy) = (Instant::now() + Duration::from_secs(30), false);
     while home.try_lock()?.is_none() {

@@ -104,14 +104,16 @@ impl Get {
             }
             (_, Some(Shape::Csv)) => output::csv(self.rows(&engine, &api, kind, params).await?),
             _ => match self.rows(&engine, &api, kind, params).await?.as_slice() {
-                [_headings] if self.all_namespaces || !kind.namespaced => {
-                    Ok(note!("no {} found", kind.plural))
+                [_headings] => {
+                    let scope = match self.all_namespaces || !kind.namespaced {
+                        true => String::new(),
+                        false => {
+                            format!(" in namespace `{}`; `-A` looks in all", place.namespace())
+                        }
+                    };
+                    note!("no {} found{scope}", kind.plural);
+                    Ok(())
                 }
-                [_headings] => Ok(note!(
-                    "no {} found in namespace `{}`; `-A` looks in all",
-                    kind.plural,
-                    place.namespace()
-                )),
                 rows => Ok(output::table("", rows)?),
             },
         }

@@ -22,24 +22,35 @@ const GREETING: Duration = Duration::from_secs(10);
 /// The first byte of a TLS handshake, with which no HTTP request starts.
 const TLS_RECORD: u8 = 0x16;
 
-/// The commands that are connected: each holds a clone.
+/// The commands that call the engine.
 #[derive(Clone, Default)]
-pub struct Clients(Arc<Arc<AtomicU64>>);
+pub struct Clients {
+    visits: Arc<AtomicU64>,
+    departures: Arc<AtomicU64>,
+}
+
+struct Visit(Arc<AtomicU64>);
+
+impl Drop for Visit {
+    fn drop(&mut self) {
+        self.0.fetch_add(1, Ordering::Relaxed);
+    }
+}
 
 impl Clients {
     pub fn any(&self) -> bool {
-        Arc::strong_count(&*self.0) > 1
+        self.visits() > self.departures.load(Ordering::Relaxed)
     }
 
     /// How many have ever connected.
     pub fn visits(&self) -> u64 {
-        self.0.load(Ordering::Relaxed)
+        self.visits.load(Ordering::Relaxed)
     }
 
     /// Counts as connected until it is dropped.
-    fn visit(&self) -> impl Sized + use<> {
-        self.0.fetch_add(1, Ordering::Relaxed);
-        Arc::clone(&*self.0)
+    fn visit(&self) -> Visit {
+        self.visits.fetch_add(1, Ordering::Relaxed);
+        Visit(self.departures.clone())
     }
 }
 

@@ -188,6 +188,7 @@ async fn start(
     tasks.spawn(named("tuning controller", controllers));
     tasks.spawn(named("scheduler", scheduler.run()));
     tasks.spawn(named("caller sweep", callers));
+    tasks.spawn(named("memory release", release_memory(parts.clone())));
     tasks.spawn(named("API server", async move { server.run().await }));
     tasks.spawn(named(
         "socket",
@@ -253,6 +254,17 @@ async fn idle(parts: &Parts) {
             || parts.home.keep_up_marker().exists()
         {
             since = Instant::now();
+        }
+    }
+}
+
+/// The allocator gives memory back only while it is being used, which an idle engine does not do.
+async fn release_memory(parts: Arc<Parts>) {
+    loop {
+        sleep(Duration::from_secs(2)).await;
+        if !parts.is_busy() {
+            // SAFETY: it has no preconditions, and frees only pages that hold nothing.
+            unsafe { mimalloc::sys::mi_collect(true) };
         }
     }
 }
