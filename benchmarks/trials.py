@@ -138,7 +138,7 @@ def growth(args: argparse.Namespace, algorithm: str) -> dict[str, str | float]:
                 break
         require_all(process.stdout.read(), trials)
         process.wait()
-        time.sleep(5)
+        time.sleep(15)
         idle = engine.resident_mib()
     first, last = moments[tenth] - moments[0], moments[trials] - moments[trials - tenth]
     return {

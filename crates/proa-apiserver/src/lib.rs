@@ -69,6 +69,14 @@ impl ApiServer {
         }
     }
 
+    /// Waits for `quiet`, and frees the history for watches if nothing was written meanwhile.
+    /// A watcher that is up to date goes on; any other has to list again.
+    pub async fn rest(&self, quiet: Duration) {
+        let revision = self.store.history().latest();
+        tokio::time::sleep(quiet).await;
+        self.store.history().forget_if_at(revision);
+    }
+
     /// Whether [`run`](Self::run) has deletions to carry on.
     pub fn is_busy(&self) -> bool {
         self.store.has_sweeps()

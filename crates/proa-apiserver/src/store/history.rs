@@ -136,6 +136,21 @@ impl History {
         versions
     }
 
+    /// Empties the history, unless there has been a change since `revision`.
+    pub fn forget_if_at(&self, revision: u64) {
+        let mut state = self.state();
+        if state.latest == revision {
+            state.bytes = 0;
+            for ring in state.rings.values_mut() {
+                let last = ring.changes.back().map(|change| change.record.revision);
+                *ring = Ring {
+                    complete_after: last.unwrap_or(ring.complete_after),
+                    ..Ring::default()
+                };
+            }
+        }
+    }
+
     pub(super) fn append(&self, changes: Vec<Change>) {
         let mut changed_kinds = Vec::new();
         let mut state = self.state();

@@ -325,6 +325,22 @@ async fn after_a_restart_a_watch_resumes_or_expires() {
 }
 
 #[tokio::test]
+async fn a_rest_expires_only_watches_that_are_behind() {
+    let folder = tempfile::tempdir().unwrap();
+    let server = open(&folder);
+    let maps = Subject::of(&server, Hooks::default()).api("ConfigMap");
+    let early = create(&maps, named("a")).await;
+    let latest = create(&maps, named("b")).await;
+    server.rest(std::time::Duration::ZERO).await;
+    create(&maps, named("c")).await;
+    for (from, expected) in [(early, "ERROR 410"), (latest, "ADDED c")] {
+        let from = from.resource_version().unwrap();
+        let mut events = Events::watch(&maps, WatchParams::default(), &from).await;
+        events.expect(&[expected]).await;
+    }
+}
+
+#[tokio::test]
 async fn a_large_cascade_survives_a_restart_and_is_counted() {
     const CHILDREN: usize = 1000;
     let folder = tempfile::tempdir().unwrap();

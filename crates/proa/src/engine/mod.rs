@@ -260,9 +260,12 @@ async fn idle(parts: &Parts) {
 
 /// The allocator gives memory back only while it is being used, which an idle engine does not do.
 async fn release_memory(parts: Arc<Parts>) {
+    const PERIOD: Duration = Duration::from_secs(4);
     loop {
-        sleep(Duration::from_secs(2)).await;
-        if !parts.is_busy() {
+        if parts.is_busy() {
+            sleep(PERIOD).await;
+        } else {
+            parts.server.rest(PERIOD).await;
             // SAFETY: it has no preconditions, and frees only pages that hold nothing.
             unsafe { mimalloc::sys::mi_collect(true) };
         }
