@@ -170,6 +170,11 @@ async fn orphans_stay_and_a_job_orphans_by_default() {
         let owners = subject.api(kind);
         let owner = create(&owners, body).await;
         let child = create(&maps, owned(named(&kind.to_lowercase()), &[&owner])).await;
+        // Kubernetes' collector orphans only the children that it has seen, and sees them in order.
+        let mut ghost = owner.clone();
+        ghost.metadata.uid = Some("00000000-0000-0000-0000-000000000000".into());
+        create(&maps, owned(named("later"), &[&ghost])).await;
+        gone(&maps, "later").await;
         owners.delete("owner", &params).await.unwrap();
         gone(&owners, "owner").await;
         assert_eq!(
