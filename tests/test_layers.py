@@ -8,12 +8,13 @@ from harness import PROJECT
 LAYERS = [
     {"proa-api", "proa-shim", "proa-sqlite"},
     {"proa-search", "proa-placement", "proa-control", "proa-records", "proa-apiserver"}
-    | {"proa-launcher"},
-    {"proa-tuning", "proa-scheduler", "proa-node"},
+    | {"proa-launcher", "proa-dag", "proa-artifacts"},
+    {"proa-tuning", "proa-pipelines", "proa-scheduler", "proa-node"},
     {"proa-cluster"},
     {"proa"},
 ]
 WITHOUT_A_RUNTIME = {"proa-api", "proa-shim", "proa-launcher", "proa-search", "proa-placement"}
+WITHOUT_A_RUNTIME |= {"proa-dag"}
 
 
 def dependencies():

@@ -7,10 +7,14 @@ pub const PREFIX: &str = "proa.dev/";
 pub const ADMITTED_KIND: &str = "proa.dev/admitted-kind";
 /// Annotation: whose folder and environment local work runs in.
 pub const CALLER: &str = "proa.dev/caller";
-/// Annotation: `"true"` ends an Experiment or a Trial.
+/// Annotation: `"true"` ends an Experiment, a Trial or a Run.
 pub const CANCEL: &str = "proa.dev/cancel";
 /// Annotation on a Pod: how its metrics are collected, as JSON.
 pub const COLLECT: &str = "proa.dev/collect";
+/// Annotation on a step's Pod: which files it takes from the store and leaves there, as JSON.
+pub const FILES: &str = "proa.dev/files";
+/// Annotation on a local claim or snapshot: the folder that holds its data.
+pub const FOLDER: &str = "volumes.proa.dev/folder";
 /// Annotation: `"true"` shrinks requests to the machine.
 pub const FIT: &str = "proa.dev/fit";
 /// Annotation: the Python packages that local work needs.
@@ -34,3 +38,8 @@ pub const NEVER_FITS: &str = "NeverFits";
 
 /// Label on a trial's job that is kept after it ends.
 pub const RETAIN_LABEL: &str = "proa.dev/retain";
+
+/// Label on a TaskRun and its Pods: the name of their Run.
+pub const RUN_LABEL: &str = "proa.dev/run";
+/// Label on a Run: the name of the Schedule that started it.
+pub const SCHEDULE_LABEL: &str = "proa.dev/schedule";

@@ -2,10 +2,12 @@
 //!
 //! Nothing here reads a file, a clock or the network.
 
+mod declare;
 pub mod document;
 pub mod katib;
 pub mod keys;
 pub mod metadata;
+pub mod pipelines;
 mod problem;
 pub mod quantity;
 pub mod resources;

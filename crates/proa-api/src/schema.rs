@@ -14,7 +14,7 @@ use serde_json::{Map, Value};
 
 use crate::document::{Document, bare_value};
 use crate::problem::Segment;
-use crate::{FieldPath, Problems, Severity, choices, katib, quantity};
+use crate::{FieldPath, Problems, Severity, choices, katib, pipelines, quantity};
 
 pub struct Schema {
     json: Value,
@@ -48,6 +48,15 @@ impl Schema {
                 schema!(Whole<katib::SuggestionSpec, katib::SuggestionStatus>)
             }
             (katib::API_VERSION, "Trial") => schema!(Whole<katib::TrialSpec, katib::TrialStatus>),
+            (pipelines::API_VERSION, "Run") => {
+                schema!(Whole<pipelines::RunSpec, pipelines::RunStatus>)
+            }
+            (pipelines::API_VERSION, "Schedule") => {
+                schema!(Whole<pipelines::ScheduleSpec, pipelines::ScheduleStatus>)
+            }
+            (pipelines::API_VERSION, "TaskRun") => {
+                schema!(Whole<pipelines::TaskRunSpec, pipelines::TaskRunStatus>)
+            }
             _ => return None,
         })
     }

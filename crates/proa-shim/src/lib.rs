@@ -12,6 +12,7 @@
 //! Nothing here knows Tokio or Kubernetes.
 
 pub mod collect;
+pub mod files;
 mod journal;
 mod launch;
 mod life;

@@ -1,0 +1,1 @@
+//! Where artifacts are kept. Internal to proa.

@@ -1,0 +1,1 @@
+//! Both formats of pipeline as one graph. Internal to proa.

@@ -1,0 +1,5 @@
+//! Runs pipelines. Internal to proa.
+
+mod site;
+
+pub use site::{Denied, Right, Site};
