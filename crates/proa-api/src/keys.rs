@@ -43,3 +43,10 @@ pub const RETAIN_LABEL: &str = "proa.dev/retain";
 pub const RUN_LABEL: &str = "proa.dev/run";
 /// Label on a Run: the name of the Schedule that started it.
 pub const SCHEDULE_LABEL: &str = "proa.dev/schedule";
+/// Label on a TaskRun and its Pods: the UID of their Run, since a name can be used again.
+pub const RUN_UID_LABEL: &str = "proa.dev/run-uid";
+
+/// Finalizer: a claim stays while a Pod mounts it, and until its data is gone.
+pub const CLAIM_FINALIZER: &str = "kubernetes.io/pvc-protection";
+/// Finalizer: a local snapshot stays while a claim is filled from it, and until its data is gone.
+pub const SNAPSHOT_FINALIZER: &str = "volumes.proa.dev/snapshot-protection";

@@ -1,10 +1,12 @@
-//! What outlasts a job: metric series and the end of its log. Internal to proa.
+//! What outlasts a job: a trial's metrics and log, and a pipeline's [`history`]. Internal to proa.
 //!
 //! Invariants:
-//! - Everything is keyed by a Trial's UID, so a reused name inherits nothing.
-//! - A method returns only after its change is durable, and may be repeated.
+//! - Everything is keyed by a UID, so a reused name inherits nothing.
+//! - A method returns only after its change is durable, unless it says otherwise, and may be
+//!   repeated.
 //! - All SQL stays in this crate.
 
+pub mod history;
 mod logs;
 mod series;
 

@@ -104,7 +104,16 @@ impl Database {
         &self,
         change: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, Error> {
-        let result = self.write_then(Flush::Now, change, |value| value).await?;
+        self.write_with(Flush::Now, change).await
+    }
+
+    /// Like [`write`](Self::write), with a say in when the commit reaches the disk.
+    pub async fn write_with<T: Send + 'static>(
+        &self,
+        flush: Flush,
+        change: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, Error> {
+        let result = self.write_then(flush, change, |value| value).await?;
         result.map_err(|cause| Error::sqlite(&self.0.path, cause))
     }
 

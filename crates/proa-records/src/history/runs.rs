@@ -1,0 +1,155 @@
+//! Which runs exist, where their files are, and who still needs those files.
+
+use proa_api::pipelines::Values;
+use rusqlite::{Connection, OptionalExtension, Params, Row};
+
+use super::blobs::add_uses;
+use super::{History, from_json, to_json};
+use crate::Error;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RunRecord {
+    pub uid: String,
+    pub namespace: String,
+    pub name: String,
+    /// A key of the artifact store, once the run has begun.
+    pub folder: Option<String>,
+    /// The folder goes with the run. One under a root that the user chose does not.
+    pub owns_folder: bool,
+}
+
+const RECORDS: &str = "SELECT uid, namespace, name, folder, owns_folder FROM runs";
+
+impl History {
+    /// Notes a run and the blobs that it uses. Gives what was known of it before.
+    ///
+    /// A folder that is on record stays. Not flushed.
+    pub async fn note_run(
+        &self,
+        run: RunRecord,
+        blobs: Vec<String>,
+    ) -> Result<Option<RunRecord>, Error> {
+        let statement = "INSERT INTO runs (uid, namespace, name, folder, owns_folder)
+            VALUES (?, ?, ?, ?, ?)
+            ON CONFLICT DO UPDATE SET folder = excluded.folder, owns_folder = excluded.owns_folder
+            WHERE folder IS NULL";
+        self.write_unflushed(move |db| {
+            let known = records(db, "uid = ?", [&run.uid])?.pop();
+            add_uses(db, &run.uid, &blobs)?;
+            let row = (
+                run.uid,
+                run.namespace,
+                run.name,
+                run.folder,
+                run.owns_folder,
+            );
+            db.prepare_cached(statement)?.execute(row)?;
+            Ok(known)
+        })
+        .await
+    }
+
+    pub async fn run(&self, uid: String) -> Result<Option<RunRecord>, Error> {
+        let found = move |db: &Connection| records(db, "uid = ? AND NOT deleted", [uid]);
+        Ok(self.database.read(found).await?.pop())
+    }
+
+    pub async fn run_uids(&self) -> Result<Vec<String>, Error> {
+        let query = "SELECT uid FROM runs WHERE NOT deleted";
+        self.database
+            .read(move |db| {
+                db.prepare(query)?
+                    .query_map([], |row| row.get(0))?
+                    .collect()
+            })
+            .await
+    }
+
+    /// Also flushes every step before it.
+    pub async fn end_run(&self, uid: String, outputs: &Values) -> Result<(), Error> {
+        let statement = "UPDATE runs SET ended = unixepoch(), outputs = ? WHERE uid = ?";
+        let outputs = to_json(outputs);
+        self.database
+            .write(move |db| {
+                db.prepare_cached(statement)?
+                    .execute((outputs, uid))
+                    .map(drop)
+            })
+            .await
+    }
+
+    pub async fn run_outputs(&self, uid: String) -> Result<Option<Values>, Error> {
+        let query = "SELECT outputs FROM runs WHERE uid = ? AND outputs IS NOT NULL";
+        self.database
+            .read(move |db| {
+                db.query_row(query, [uid], |row| from_json(row, 0))
+                    .optional()
+            })
+            .await
+    }
+
+    /// Runs that ended over `seconds` ago, and whose TaskRuns still exist.
+    pub async fn runs_with_old_objects(&self, seconds: i64) -> Result<Vec<RunRecord>, Error> {
+        self.database
+            .read(move |db| records(db, "ended < unixepoch() - ? AND NOT deleted", [seconds]))
+            .await
+    }
+
+    pub async fn note_objects_removed(&self, uid: String) -> Result<(), Error> {
+        let statement = "UPDATE runs SET ended = NULL WHERE uid = ?";
+        self.write_unflushed(move |db| db.execute(statement, [uid]).map(drop))
+            .await
+    }
+
+    /// Removes all that is known of a deleted run, but for where its files are.
+    pub async fn forget_run(&self, uid: String) -> Result<(), Error> {
+        const STATEMENTS: [&str; 6] = [
+            "UPDATE runs SET deleted = 1, outputs = NULL WHERE uid = ?",
+            "DELETE FROM steps WHERE run = ?",
+            "DELETE FROM lineage WHERE run = ?",
+            "DELETE FROM cache WHERE run = ?",
+            "DELETE FROM holds WHERE holder = ?",
+            "DELETE FROM blob_uses WHERE owner = ?",
+        ];
+        self.write_unflushed(move |db| {
+            (STATEMENTS.iter())
+                .try_for_each(|sql| db.prepare_cached(sql)?.execute([&uid]).map(drop))
+        })
+        .await
+    }
+
+    /// Deleted runs whose files no other run has taken over.
+    pub async fn unneeded_runs(&self) -> Result<Vec<RunRecord>, Error> {
+        let condition = "deleted AND NOT EXISTS (SELECT 1 FROM holds WHERE owner = uid)";
+        (self.database.read(move |db| records(db, condition, []))).await
+    }
+
+    pub async fn note_files_removed(&self, uid: String) -> Result<(), Error> {
+        let statement = "DELETE FROM runs WHERE uid = ? AND deleted";
+        self.write_unflushed(move |db| db.execute(statement, [uid]).map(drop))
+            .await
+    }
+}
+
+/// Keeps the folder in which `key` lies for as long as `holder` exists, if it is another run's.
+pub(super) fn hold(db: &Connection, holder: &str, key: &str) -> rusqlite::Result<()> {
+    let statement = "INSERT OR IGNORE INTO holds SELECT ?1, uid FROM runs
+        WHERE folder = ?2 AND uid != ?1";
+    let mut statement = db.prepare_cached(statement)?;
+    let folders = key.match_indices('/').map(|(end, _)| &key[..end]);
+    (folders.chain([key])).try_for_each(|folder| statement.execute((holder, folder)).map(drop))
+}
+
+fn records(db: &Connection, condition: &str, of: impl Params) -> rusqlite::Result<Vec<RunRecord>> {
+    let read = |row: &Row<'_>| {
+        Ok(RunRecord {
+            uid: row.get(0)?,
+            namespace: row.get(1)?,
+            name: row.get(2)?,
+            folder: row.get(3)?,
+            owns_folder: row.get(4)?,
+        })
+    };
+    let mut query = db.prepare_cached(&format!("{RECORDS} WHERE {condition}"))?;
+    query.query_map(of, read)?.collect()
+}

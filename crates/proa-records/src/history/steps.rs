@@ -1,0 +1,219 @@
+//! One row for each step and epoch. A run's epoch is the number of its retries.
+
+use std::collections::BTreeMap;
+
+use proa_api::pipelines::{TaskRunStatus, Values};
+use rusqlite::{Connection, OptionalExtension, Row};
+use serde::{Deserialize, Serialize};
+
+use super::{Cached, History, cache, from_json, runs, to_json};
+use crate::Error;
+
+const MOST_MENTIONS: u32 = 100;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    pub summary: Summary,
+    pub detail: Detail,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Summary {
+    pub path: String,
+    /// For display.
+    pub name: String,
+    /// Absent for a step that was never taken up.
+    pub task_run: Option<String>,
+    /// The epoch in which it ran. A retry keeps steps of earlier ones.
+    pub made_in: u32,
+    pub status: TaskRunStatus,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Detail {
+    /// Long parameters are cut short.
+    pub inputs: Values,
+    pub outputs: Values,
+    /// A digest of the step's definition and inputs.
+    pub identity: String,
+    /// The store's stamp of each output artifact that has files, by key.
+    pub stamps: BTreeMap<String, String>,
+    /// The keys of its logs, oldest first.
+    pub logs: Vec<String>,
+    /// The claims that it mounted.
+    pub claims: Vec<String>,
+    pub made_claim: Option<String>,
+    /// A claim that it deleted in the ordinary course of the pipeline, not as an exit task.
+    pub removed_claim: Option<String>,
+}
+
+/// A step that made or read an artifact.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Mention {
+    pub run: String,
+    pub path: String,
+    pub is_output: bool,
+}
+
+impl History {
+    /// Writes a step with its lineage and its cache entry, as one change. Not flushed.
+    pub async fn write_step(
+        &self,
+        run: String,
+        epoch: u32,
+        step: Step,
+        entry: Option<Cached>,
+    ) -> Result<(), Error> {
+        let statement =
+            "INSERT OR REPLACE INTO steps (run, path, epoch, removed_claim, summary, detail)
+            VALUES (?, ?, ?, ?, ?, ?)";
+        let texts = (to_json(&step.summary), to_json(&step.detail));
+        self.write_unflushed(move |db| {
+            let Step { summary, detail } = &step;
+            let claim = &detail.removed_claim;
+            db.prepare_cached(statement)?.execute((
+                &run,
+                &summary.path,
+                epoch,
+                claim,
+                texts.0,
+                texts.1,
+            ))?;
+            trace(db, &run, &step)?;
+            if summary.status.cached || summary.status.pod.is_none() {
+                let mut keys = detail.stamps.keys().chain(&detail.logs);
+                keys.try_for_each(|key| runs::hold(db, &run, key))?;
+            }
+            entry.map_or(Ok(()), |entry| cache::store(db, &run, &entry))
+        })
+        .await
+    }
+
+    pub async fn step(&self, run: String, epoch: u32, path: String) -> Result<Option<Step>, Error> {
+        let query = "SELECT summary, detail FROM steps WHERE run = ? AND path = ? AND epoch = ?";
+        self.database
+            .read(move |db| {
+                let mut query = db.prepare_cached(query)?;
+                query.query_row((run, path, epoch), step).optional()
+            })
+            .await
+    }
+
+    /// The last time before `epoch` that the step was taken up.
+    pub async fn earlier_step(
+        &self,
+        run: String,
+        epoch: u32,
+        path: String,
+    ) -> Result<Option<Step>, Error> {
+        let query = "SELECT summary, detail FROM steps WHERE run = ? AND path = ? AND epoch < ?
+            AND summary ->> 'taskRun' IS NOT NULL ORDER BY epoch DESC LIMIT 1";
+        self.database
+            .read(move |db| {
+                let mut query = db.prepare_cached(query)?;
+                query.query_row((run, path, epoch), step).optional()
+            })
+            .await
+    }
+
+    /// See [`Detail::removed_claim`].
+    pub async fn has_removed_claim(&self, run: String, claim: String) -> Result<bool, Error> {
+        let query = "SELECT 1 FROM steps WHERE run = ? AND removed_claim = ?";
+        (self
+            .database
+            .read(move |db| db.prepare(query)?.exists((run, claim))))
+        .await
+    }
+
+    /// At most `most` steps that were written after the position `after`, with their positions.
+    pub async fn summaries(
+        &self,
+        run: String,
+        epoch: u32,
+        after: i64,
+        most: u32,
+    ) -> Result<Vec<(i64, Summary)>, Error> {
+        self.page("", run, epoch, after, most, |row| from_json(row, 0))
+            .await
+    }
+
+    /// As [`Self::summaries`], with the details.
+    pub async fn steps(
+        &self,
+        run: String,
+        epoch: u32,
+        after: i64,
+        most: u32,
+    ) -> Result<Vec<(i64, Step)>, Error> {
+        self.page(", detail", run, epoch, after, most, step).await
+    }
+
+    async fn page<T: Send + 'static>(
+        &self,
+        more_columns: &str,
+        run: String,
+        epoch: u32,
+        after: i64,
+        most: u32,
+        read: fn(&Row<'_>) -> rusqlite::Result<T>,
+    ) -> Result<Vec<(i64, T)>, Error> {
+        let query = format!(
+            "SELECT summary{more_columns}, position FROM steps
+            WHERE run = ? AND epoch = ? AND position > ? ORDER BY position LIMIT ?"
+        );
+        self.database
+            .read(move |db| {
+                let mut query = db.prepare_cached(&query)?;
+                let with_position = |row: &Row<'_>| Ok((row.get("position")?, read(row)?));
+                (query.query_map((run, epoch, after, most), with_position)?).collect()
+            })
+            .await
+    }
+
+    /// The first steps in `namespace` that made or read `uri`, the makers first.
+    pub async fn mentions(&self, namespace: String, uri: String) -> Result<Vec<Mention>, Error> {
+        let query = "SELECT name, path, is_output FROM lineage JOIN runs ON uid = run
+            WHERE uri = ? AND namespace = ? ORDER BY is_output DESC, runs.rowid LIMIT ?";
+        let read = |row: &Row<'_>| {
+            Ok(Mention {
+                run: row.get(0)?,
+                path: row.get(1)?,
+                is_output: row.get(2)?,
+            })
+        };
+        self.database
+            .read(move |db| {
+                let mut query = db.prepare_cached(query)?;
+                (query.query_map((uri, namespace, MOST_MENTIONS), read)?).collect()
+            })
+            .await
+    }
+
+    /// Whether a step of `run` made or read `uri`.
+    pub async fn mentions_artifact(&self, run: String, uri: String) -> Result<bool, Error> {
+        let query = "SELECT 1 FROM lineage WHERE run = ? AND uri = ?";
+        self.database
+            .read(move |db| db.prepare_cached(query)?.exists((run, uri)))
+            .await
+    }
+}
+
+fn step(row: &Row<'_>) -> rusqlite::Result<Step> {
+    Ok(Step {
+        summary: from_json(row, 0)?,
+        detail: from_json(row, 1)?,
+    })
+}
+
+fn trace(db: &Connection, run: &str, step: &Step) -> rusqlite::Result<()> {
+    for (values, is_output) in [(&step.detail.inputs, false), (&step.detail.outputs, true)] {
+        for artifact in values.artifacts.values().flatten() {
+            db.prepare_cached("INSERT OR IGNORE INTO lineage VALUES (?, ?, ?, ?)")?
+                .execute((run, &artifact.uri, &step.summary.path, is_output))?;
+        }
+    }
+    Ok(())
+}
