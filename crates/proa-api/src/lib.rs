@@ -12,5 +12,6 @@ mod problem;
 pub mod quantity;
 pub mod resources;
 pub mod schema;
+pub mod snapshot;
 
 pub use problem::{FieldPath, Problem, Problems, Severity, choices, nearest};

@@ -68,7 +68,13 @@ pub fn check(metadata: &Value, at: &FieldPath) -> Problems {
 
 fn check_annotation(key: &str, value: &str, at: FieldPath, problems: &mut Problems) {
     const SWITCHES: [&str; 3] = [keys::SHELL, keys::FIT, keys::CANCEL];
-    const TEXTS: [&str; 4] = [keys::PIP, keys::CALLER, keys::COLLECT, keys::ADMITTED_KIND];
+    const TEXTS: [&str; 5] = [
+        keys::PIP,
+        keys::CALLER,
+        keys::COLLECT,
+        keys::FILES,
+        keys::ADMITTED_KIND,
+    ];
     if SWITCHES.contains(&key) {
         if !["true", "false"].contains(&value.to_ascii_lowercase().as_str()) {
             problems.error(

@@ -8,13 +8,15 @@ use std::sync::LazyLock;
 
 use base64::Engine;
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{ConfigMap, Event, Namespace, Node, Pod, Secret};
+use k8s_openapi::api::core::v1::{
+    ConfigMap, Event, Namespace, Node, PersistentVolumeClaim, Pod, Secret,
+};
 use schemars::JsonSchema;
 use serde_json::{Map, Value};
 
 use crate::document::{Document, bare_value};
 use crate::problem::Segment;
-use crate::{FieldPath, Problems, Severity, choices, katib, pipelines, quantity};
+use crate::{FieldPath, Problems, Severity, choices, katib, pipelines, quantity, snapshot};
 
 pub struct Schema {
     json: Value,
@@ -38,6 +40,7 @@ impl Schema {
             ("v1", "Event") => schema!(Event),
             ("v1", "Namespace") => schema!(Namespace),
             ("v1", "Node") => schema!(Node),
+            ("v1", "PersistentVolumeClaim") => schema!(PersistentVolumeClaim),
             ("v1", "Pod") => schema!(Pod),
             ("v1", "Secret") => schema!(Secret),
             ("batch/v1", "Job") => schema!(Job),
@@ -56,6 +59,9 @@ impl Schema {
             }
             (pipelines::API_VERSION, "TaskRun") => {
                 schema!(Whole<pipelines::TaskRunSpec, pipelines::TaskRunStatus>)
+            }
+            (snapshot::API_VERSION, "VolumeSnapshot") => {
+                schema!(Whole<snapshot::VolumeSnapshotSpec, snapshot::VolumeSnapshotStatus>)
             }
             _ => return None,
         })

@@ -68,6 +68,13 @@ const KATIB: Kind = Kind {
     ..CORE
 };
 
+const PIPELINES: Kind = Kind {
+    group: "proa.dev",
+    version: "v1",
+    categories: &["all", "proa"],
+    ..KATIB
+};
+
 pub(crate) static NAMESPACE: Kind = Kind {
     kind: "Namespace",
     plural: "namespaces",
@@ -175,6 +182,45 @@ static KINDS: &[&Kind] = &[
         plural: "suggestions",
         columns: columns::SUGGESTION,
         ..KATIB
+    },
+    &Kind {
+        kind: "Run",
+        plural: "runs",
+        columns: columns::RUN,
+        ..PIPELINES
+    },
+    &Kind {
+        kind: "TaskRun",
+        plural: "taskruns",
+        columns: columns::TASK_RUN,
+        ..PIPELINES
+    },
+    &Kind {
+        kind: "Schedule",
+        plural: "schedules",
+        columns: columns::SCHEDULE,
+        ..PIPELINES
+    },
+    &Kind {
+        kind: "PersistentVolumeClaim",
+        plural: "persistentvolumeclaims",
+        short_names: &["pvc"],
+        subresources: &[Subresource::Status],
+        columns: columns::CLAIM,
+        rules: rules::CLAIM,
+        ..CORE
+    },
+    &Kind {
+        group: proa_api::snapshot::GROUP,
+        kind: "VolumeSnapshot",
+        plural: "volumesnapshots",
+        short_names: &["vs"],
+        subresources: &[Subresource::Status],
+        custom: true,
+        has_generation: true,
+        columns: columns::SNAPSHOT,
+        rules: rules::SNAPSHOT,
+        ..CORE
     },
 ];
 

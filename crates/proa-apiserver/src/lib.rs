@@ -91,3 +91,8 @@ pub fn client(router: Router) -> kube::Client {
     });
     kube::Client::new(service, object::DEFAULT_NAMESPACE)
 }
+
+/// As [`client`], but its requests are admitted and flushed as those from outside are.
+pub fn outside_client(router: Router) -> kube::Client {
+    kube::Client::new(router, object::DEFAULT_NAMESPACE)
+}

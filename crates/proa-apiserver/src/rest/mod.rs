@@ -90,6 +90,7 @@ async fn dispatch(store: Store, hooks: Arc<Hooks>, request: Request) -> Result<R
     let options = Options::parse(&parts.uri)?;
     let subresource = target.subresource;
     let in_process = parts.extensions.get::<InProcess>().is_some();
+    let body = read_body(body).await?;
     let store = match (target.kind.kind, method) {
         _ if !in_process || method == Method::DELETE => store,
         // A controller's steps between a Trial's creation and its outcome. A power cut that
@@ -97,6 +98,9 @@ async fn dispatch(store: Store, hooks: Arc<Hooks>, request: Request) -> Result<R
         ("Job" | "Pod", _) | ("Trial", &Method::POST) => store.with(Durability::Soon),
         // The next trial can start while this one's outcome is on its way to the disk.
         ("Trial", _) => store.with(Durability::BeforeAnswer),
+        // A run is rebuilt from the records, which have a flush of their own.
+        ("TaskRun", _) => store.with(Durability::Soon),
+        ("Run", _) if subresource.is_some() && !may_end_run(&body) => store.with(Durability::Soon),
         _ => store,
     };
     let call = Call {
@@ -111,7 +115,7 @@ async fn dispatch(store: Store, hooks: Arc<Hooks>, request: Request) -> Result<R
             .trim()
             .to_ascii_lowercase(),
         in_process,
-        body: read_body(body).await?,
+        body,
         store,
         hooks,
         target,
@@ -137,6 +141,12 @@ async fn dispatch(store: Store, hooks: Arc<Hooks>, request: Request) -> Result<R
         (Method::GET, Some(Subresource::Log)) => logs::logs(call).await,
         _ => Err(Failure::wrong_method(method, path)),
     }
+}
+
+/// Whether a status, or a patch to one, names a final phase. A false yes only costs a flush.
+fn may_end_run(body: &[u8]) -> bool {
+    let phases = ["\"Succeeded\"", "\"Failed\"", "\"Cancelled\""];
+    str::from_utf8(body).is_ok_and(|text| phases.iter().any(|phase| text.contains(phase)))
 }
 
 async fn read_body(body: Body) -> Result<Bytes> {

@@ -9,11 +9,13 @@ use super::{Rules, refuse_change};
 use crate::object::{Json, changed_fields};
 
 pub(crate) const CONFIG_MAP: Rules = Rules {
+    finalizer: None,
     default: |_| (),
     check: check_keys,
     check_update,
 };
 pub(crate) const SECRET: Rules = Rules {
+    finalizer: None,
     default: default_secret,
     check: check_keys,
     check_update,

@@ -8,6 +8,7 @@ use super::{Rules, check_choice, check_not_negative, pod, refuse_change};
 use crate::object::{Json, changed_fields, is_blank};
 
 pub(crate) const JOB: Rules = Rules {
+    finalizer: None,
     default,
     check,
     check_update,

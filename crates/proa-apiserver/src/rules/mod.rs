@@ -4,6 +4,7 @@
 //! - Defaults can be applied any number of times.
 //! - A client cannot set the fields that the server owns.
 
+mod claim;
 mod data;
 mod job;
 mod metadata;
@@ -12,6 +13,7 @@ mod pod;
 use proa_api::{FieldPath, Problems, choices};
 use serde_json::{Value, json};
 
+pub(crate) use self::claim::{CLAIM, SNAPSHOT};
 pub(crate) use self::data::{CONFIG_MAP, SECRET};
 pub(crate) use self::job::JOB;
 pub(crate) use self::metadata::{check as check_metadata, generate_name};
@@ -20,6 +22,8 @@ use crate::kinds::{self, Kind};
 use crate::object::{Json, changed_fields, now, timestamp};
 
 pub(crate) struct Rules {
+    /// Added on creation.
+    finalizer: Option<&'static str>,
     /// Fills what is absent, on creation and on every update.
     default: fn(&mut Value),
     check: fn(&Value, &mut Problems),
@@ -28,6 +32,7 @@ pub(crate) struct Rules {
 }
 
 pub(crate) const NONE: Rules = Rules {
+    finalizer: None,
     default: |_| (),
     check: |_, _| (),
     check_update: |_, _, _| (),
@@ -70,6 +75,11 @@ pub(crate) fn initialise(kind: &Kind, object: &mut Value) {
     metadata.set("uid", uuid::Uuid::new_v4().to_string());
     metadata.set("creationTimestamp", timestamp(now()));
     metadata.set("generation", kind.has_generation.then_some(1));
+    if let Some(own) = kind.rules.finalizer {
+        let others = metadata["finalizers"].items().iter();
+        let others = others.filter(|name| *name != own).cloned();
+        metadata.set("finalizers", others.chain([own.into()]).collect::<Value>());
+    }
     // A Node registers itself with its status.
     if kind.has_status() && *kind != kinds::NODE {
         object.set("status", Value::Null);

@@ -12,6 +12,7 @@ use crate::object::{Json, changed_fields, now, timestamp};
 use crate::status::{Failure, Result};
 
 pub(crate) const POD: Rules = Rules {
+    finalizer: None,
     default,
     check: |pod, problems| {
         check_spec(

@@ -60,6 +60,10 @@ async fn the_hook_sees_main_writes_and_can_change_warn_or_refuse() {
         .collect();
     assert_eq!(causes, ["spec.a: first; fix a", "spec.b: second; fix b"]);
 
+    subject.client = proa_apiserver::outside_client(server.router(hooks.clone()));
+    merge(&subject.api("Pod"), "p", labelled("p", json!({"a": "a"})))
+        .await
+        .unwrap();
     subject.client = proa_apiserver::client(server.router(hooks));
     bind(&subject, "p").await;
     set_status(&subject.api("Pod"), "p", json!({"phase": "Running"})).await;
@@ -71,6 +75,7 @@ async fn the_hook_sees_main_writes_and_can_change_warn_or_refuse() {
         [
             ("Pod", false, false),
             ("Pod", false, false),
+            ("Pod", true, false),
             ("Pod", true, true)
         ]
     );

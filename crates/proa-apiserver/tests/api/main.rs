@@ -5,6 +5,7 @@
 //! `PROA_CONTRACT_CONTEXT` set, they run against that kubeconfig context, whose cluster needs
 //! proa's CRDs and none of its webhooks. `tests/cluster/test_contract.py` runs them so.
 
+mod claims;
 mod deletion;
 mod embedded;
 mod reading;

@@ -10,7 +10,9 @@ async fn discovery_lists_the_kinds_and_openapi_offers_validation() {
     assert_eq!(subject.client.apiserver_version().await.unwrap().major, "1");
     let discovery = Discovery::new(subject.client.clone()).run().await.unwrap();
     let index = subject.send("GET", "/openapi/v3", JSON, "").await.json();
-    for kind in proa_apiserver::kinds() {
+    // A cluster serves snapshots only if its storage does.
+    let is_expected = |group| group != proa_api::snapshot::GROUP || subject.is_embedded();
+    for kind in proa_apiserver::kinds().filter(|kind| is_expected(kind.group)) {
         let (resource, _) = discovery
             .get(kind.group)
             .unwrap()

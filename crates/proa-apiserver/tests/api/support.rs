@@ -23,7 +23,7 @@ pub type Objects = Api<DynamicObject>;
 pub struct Subject {
     pub client: Client,
     pub namespace: String,
-    _embedded: Option<(JoinSet<()>, tempfile::TempDir)>,
+    tasks_and_folder: Option<(JoinSet<()>, tempfile::TempDir)>,
 }
 
 impl Subject {
@@ -44,7 +44,7 @@ impl Subject {
         let subject = Self {
             client: Client::try_from(config).unwrap(),
             namespace: format!("proa-test-{}", uuid::Uuid::new_v4()),
-            _embedded: None,
+            tasks_and_folder: None,
         };
         let namespace = labelled(&subject.namespace, json!({CONTRACT_LABEL: "true"}));
         create(&subject.api("Namespace"), namespace).await;
@@ -55,6 +55,10 @@ impl Subject {
         subject
     }
 
+    pub fn is_embedded(&self) -> bool {
+        self.tasks_and_folder.is_some()
+    }
+
     pub fn embedded() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let server = open(&folder);
@@ -62,7 +66,7 @@ impl Subject {
         let mut tasks = JoinSet::new();
         tasks.spawn(async move { server.run().await });
         Self {
-            _embedded: Some((tasks, folder)),
+            tasks_and_folder: Some((tasks, folder)),
             ..subject
         }
     }
@@ -72,7 +76,7 @@ impl Subject {
         Self {
             client: Client::new(server.router(hooks), "default"),
             namespace: "test".into(),
-            _embedded: None,
+            tasks_and_folder: None,
         }
     }
 

@@ -1,7 +1,10 @@
 //! What `kubectl get` prints for each kind.
 
+mod pipelines;
+
 use serde_json::Value;
 
+pub(crate) use self::pipelines::{CLAIM, RUN, SCHEDULE, SNAPSHOT, TASK_RUN};
 use crate::object::{Json, now, seconds_of};
 
 pub(crate) struct Column {
