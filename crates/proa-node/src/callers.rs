@@ -10,7 +10,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use proa_shim::OsText;
@@ -73,9 +73,16 @@ impl fmt::Debug for Caller {
 pub(crate) struct Origin {
     pub caller: Caller,
     pub images: Images,
+    /// Tells one submission from the next.
+    #[serde(skip, default = "new_id")]
+    pub id: u128,
     /// Saves asking the caller's Python about itself for every Pod.
     #[serde(skip)]
     pub environments: Mutex<BTreeMap<python::Request, PathBuf>>,
+}
+
+fn new_id() -> u128 {
+    uuid::Uuid::new_v4().as_u128()
 }
 
 impl Origin {
@@ -83,6 +90,7 @@ impl Origin {
         Origin {
             caller,
             images: settings.images,
+            id: new_id(),
             environments: Mutex::default(),
         }
     }
@@ -112,16 +120,12 @@ impl Callers {
         Ok(callers)
     }
 
-    pub fn stage(&self, caller: Caller, settings: Settings) -> String {
+    pub fn stage(&self, origin: Arc<Origin>) -> String {
         let id = format!("{STAGED}{}", uuid::Uuid::new_v4());
         let mut staged = lock(&self.staged);
         staged.retain(|(_, since, _)| since.elapsed() < STAGED_FOR);
         staged.truncate(MAX_STAGED - 1);
-        staged.push_front((
-            id.clone(),
-            Instant::now(),
-            Arc::new(Origin::new(caller, settings)),
-        ));
+        staged.push_front((id.clone(), Instant::now(), origin));
         id
     }
 
@@ -133,6 +137,9 @@ impl Callers {
     pub fn adopt(&self, uid: &str, named: Option<&str>) -> Result<(), Error> {
         if !is_uid(uid) {
             return Err(Error::NoUid);
+        }
+        if named == Some(uid) && self.folder.join(uid).exists() {
+            return Ok(());
         }
         let origin = match named.filter(|id| id.starts_with(STAGED)) {
             None => self.default_origin()?,
@@ -147,7 +154,9 @@ impl Callers {
                     .clone()
             }
         };
-        self.write(uid, &*origin)
+        self.write(uid, &*origin)?;
+        self.cache().insert(uid.into(), origin);
+        Ok(())
     }
 
     /// The origin that an object's annotation names, or the default one without an annotation.
@@ -160,12 +169,17 @@ impl Callers {
         }
         let stored = if is_uid(uid) { self.read(uid)? } else { None };
         let origin: Arc<Origin> = stored.ok_or(Error::UnknownCaller)?;
+        // It may have been replaced meanwhile.
+        Ok(self.cache().entry(uid.into()).or_insert(origin).clone())
+    }
+
+    /// The cache, with room for one more.
+    fn cache(&self) -> MutexGuard<'_, HashMap<String, Arc<Origin>>> {
         let mut cached = lock(&self.cached);
         if cached.len() >= MAX_CACHED {
             cached.clear();
         }
-        cached.insert(uid.into(), origin.clone());
-        Ok(origin)
+        cached
     }
 
     pub fn uids(&self) -> Vec<String> {

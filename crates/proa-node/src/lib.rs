@@ -2,10 +2,11 @@
 //!
 //! It does what the Job controller and a kubelet do on a cluster, and meets
 //! the rest of proa only through objects and records. In the state directory
-//! it owns `pods/`, `callers/` and `python/`.
+//! it owns `pods/`, `callers/`, `python/` and `volumes/`.
 
 mod admit;
 mod callers;
+mod claims;
 mod jobs;
 mod machine;
 mod node_object;
@@ -14,7 +15,9 @@ mod preflight;
 mod python;
 mod reasons;
 mod settings;
+mod surroundings;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
 use std::os::unix::fs::DirBuilderExt;
@@ -27,7 +30,9 @@ use futures::stream::BoxStream;
 use k8s_openapi::api::core::v1::Pod;
 use proa_api::keys;
 use proa_control::Watches;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 use tokio::sync::watch;
 
 pub use callers::Caller;
@@ -76,6 +81,8 @@ struct Shared {
     config: Config,
     machine: watch::Sender<Arc<Machine>>,
     callers: Callers,
+    claims: claims::Claims,
+    digests: surroundings::Digests,
     pods: pods::Services,
     jobs_busy: AtomicBool,
     pods_busy: AtomicBool,
@@ -88,7 +95,7 @@ impl Shared {
 }
 
 impl Node {
-    /// The future runs the Job controller and the Pods until it is dropped.
+    /// The future runs the Job controller, the Pods and the claims until it is dropped.
     /// Dropping it ends no workload: the next node adopts them.
     pub fn open(
         mut config: Config,
@@ -99,6 +106,8 @@ impl Node {
         let shared = Arc::new(Shared {
             machine: watch::Sender::new(Arc::new(machine)),
             callers: Callers::open(&config.home)?,
+            claims: claims::Claims::open(&config.home)?,
+            digests: Default::default(),
             pods: pods::Services::open(&config)?,
             jobs_busy: AtomicBool::new(true),
             pods_busy: AtomicBool::new(true),
@@ -106,11 +115,13 @@ impl Node {
         });
         let jobs = jobs::run(shared.clone(), watches.subscribe(), watches.subscribe());
         let pods = pods::run(shared.clone(), watches.subscribe());
+        let claims = claims::run(shared.clone(), watches.subscribe(), watches.subscribe());
         let object = node_object::run(shared.clone(), watches.subscribe());
         Ok((Node(shared), async {
             tokio::select! {
                 () = jobs => {}
                 () = pods => {}
+                () = claims => {}
                 () = object => {}
             }
         }))
@@ -122,9 +133,18 @@ impl Node {
         self.blocking(|shared| {
             let settings = Settings::load(&shared.config.home, &caller.folder)?;
             shared.reconfigure(&settings);
-            Ok(shared.callers.stage(caller, settings))
+            Ok(shared
+                .callers
+                .stage(Arc::new(callers::Origin::new(caller, settings))))
         })
         .await
+    }
+
+    /// Stages a stored caller again, for an object that its work creates.
+    pub async fn restage(&self, caller_uid: &str) -> Result<String, Error> {
+        let uid = caller_uid.to_owned();
+        self.blocking(move |shared| Ok(shared.callers.stage(shared.callers.origin(Some(&uid))?)))
+            .await
     }
 
     /// Sets the caller of work that names none.
@@ -149,6 +169,7 @@ impl Node {
     }
 
     /// Stores the caller of a new top-level object under its UID, and points its annotation there.
+    /// Called again, it replaces that caller, unless the annotation still points there.
     pub async fn adopt_caller(&self, object: &mut Value) -> Result<(), Error> {
         let uid = object["metadata"]["uid"]
             .as_str()
@@ -182,6 +203,19 @@ impl Node {
         }
     }
 
+    /// The value of [`keys::FILES`] for `pod`, whose mounts and caller must be set.
+    pub fn plan_annotation(&self, plan: proa_shim::files::Plan, pod: &Value) -> String {
+        pods::plan_annotation(&self.0, plan, pod)
+    }
+
+    /// What `pod`'s result depends on beyond its spec, as digests under readable names. An error
+    /// says why that cannot be known. It builds the Python environment that the Pod asks for.
+    pub async fn surroundings(&self, pod: &Value) -> Result<BTreeMap<String, String>, String> {
+        let pod =
+            Pod::deserialize(pod).map_err(|error| format!("its Pod is malformed: {error}"))?;
+        surroundings::of(&self.0, &pod).await
+    }
+
     /// A container's output. An empty `container` means the only one. Following
     /// waits for the container to start, and ends when it does.
     pub async fn logs(
@@ -202,9 +236,11 @@ impl Node {
         pods::logs(&self.0, pod, container, query).await
     }
 
-    /// Whether an unfinished Job or Pod exists, or may exist.
+    /// Whether an unfinished Job or Pod exists or may exist, or a volume is being copied or removed.
     pub fn is_busy(&self) -> bool {
-        self.0.jobs_busy.load(Ordering::Relaxed) || self.0.pods_busy.load(Ordering::Relaxed)
+        self.0.jobs_busy.load(Ordering::Relaxed)
+            || self.0.pods_busy.load(Ordering::Relaxed)
+            || self.0.claims.is_busy()
     }
 
     async fn blocking<T: Send + 'static>(
@@ -237,6 +273,12 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) 
 /// No lock here guards an invariant that a panic could leave broken.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A short digest of plain data.
+fn digest(data: &impl Serialize) -> String {
+    let json = serde_json::to_vec(data).expect("only plain data is digested");
+    hex::encode(&Sha256::digest(json)[..16])
 }
 
 fn create_private_folder(path: &Path) -> io::Result<()> {

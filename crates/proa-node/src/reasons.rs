@@ -19,6 +19,8 @@ pub const MISSING_PROGRAM: &str = "MissingProgram";
 pub const START_ERROR: &str = "StartError";
 pub const CONFIG_ERROR: &str = "CreateContainerConfigError";
 pub const ENVIRONMENT_FAILED: &str = "EnvironmentFailed";
+/// A step's inputs could not be placed, or its outputs stored.
+pub const FILES_FAILED: &str = "FilesFailed";
 
 /// Whether another Pod would fail in the same way.
 pub fn is_permanent(reason: &str) -> bool {

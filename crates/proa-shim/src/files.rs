@@ -3,7 +3,11 @@
 //! The local node and the launcher each carry a plan out. Every `path` is as the container
 //! sees it, and may be a file or a folder. Every `key` is a place in the store.
 
+mod copy;
+
 use serde::{Deserialize, Serialize};
+
+pub use copy::{copy_custom_paths, copy_tree, fill_once};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]

@@ -21,7 +21,19 @@ pub fn find_program(program: &OsStr, path: Option<&OsStr>, directory: &Path) -> 
     }
     std::env::split_paths(path.unwrap_or("/usr/local/bin:/usr/bin:/bin".as_ref()))
         .map(|folder| directory.join(folder).join(program))
-        .find(|file| access(file, AccessFlags::X_OK).is_ok() && file.is_file())
+        .find(|file| is_executable(file))
+}
+
+pub fn is_executable(file: &Path) -> bool {
+    access(file, AccessFlags::X_OK).is_ok() && file.is_file()
+}
+
+pub(crate) fn open_log(path: &Path) -> io::Result<File> {
+    File::options()
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .open(path)
 }
 
 pub(crate) fn start(
@@ -38,20 +50,16 @@ pub(crate) fn start(
         // The last attempt may not have made it.
         let _ = std::fs::remove_file(file.as_path());
     }
-    let (stdout, stderr) = File::options()
-        .append(true)
-        .create(true)
-        .mode(0o600)
-        .open(log_path(folder, &container.name, attempt))
+    let (stdout, stderr) = open_log(&log_path(folder, &container.name, attempt))
         .and_then(|log| Ok((log.try_clone()?, log)))
         .map_err(|error| failure("cannot create its log", error))?;
     let Some((program, arguments)) = container.argv.split_first() else {
         return Err(StartError::Invalid("it has no command".into()));
     };
-    let mut command = match container.mounts.as_slice() {
+    let mut command = match container.has_view() {
         // A whole path lets the standard library use `posix_spawn`.
-        [] => Command::new(locate(container)?),
-        _ => Command::new(&program.0),
+        false => Command::new(locate(container)?),
+        true => Command::new(&program.0),
     };
     command
         .arg0(&program.0)
@@ -67,9 +75,9 @@ pub(crate) fn start(
         .stdout(stdout)
         .stderr(stderr)
         .process_group(0);
-    let spawned = match container.mounts.as_slice() {
-        [] => command.current_dir(container.directory.as_path()).spawn(),
-        _ => spawn_in_view(command, container, folder.join("view"))?,
+    let spawned = match container.has_view() {
+        false => command.current_dir(container.directory.as_path()).spawn(),
+        true => spawn_in_view(command, container, folder.join("view"))?,
     };
     let child = spawned.map_err(|error| {
         let hint = match error.raw_os_error() {
@@ -119,7 +127,8 @@ fn spawn_in_view(
     Ok(spawned)
 }
 
-fn locate(container: &Container) -> Result<PathBuf, StartError> {
+/// The container's program, as this process sees the files.
+pub fn locate(container: &Container) -> Result<PathBuf, StartError> {
     let directory = container.directory.as_path();
     if !directory.is_dir() {
         return Err(StartError::Invalid(format!(

@@ -27,14 +27,18 @@ mod view;
 #[cfg(not(target_os = "linux"))]
 #[path = "no_view.rs"]
 mod view;
+mod warm;
 mod workload;
 
 pub use journal::{Found, Journal, log_path};
-pub use launch::find_program;
+pub use launch::{find_program, is_executable, locate};
 pub use link::{connect, line};
 pub use processes::kill_survivors;
 pub use spawner::{Spawner, dispatch};
 pub use state::{ContainerState, End, Exit, Outcome, Phase, StartError, State};
 pub use text::OsText;
 pub use view::views_work;
-pub use workload::{Container, Memo, Mount, Restart, Role, Stop, Workload};
+pub use warm::Server;
+pub use workload::{
+    Container, Layer, Memo, Mount, Restart, Role, Sight, Stop, Workload, is_mount_point,
+};

@@ -17,7 +17,7 @@ use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
 use nix::unistd::{ForkResult, fork, setsid};
 
-use crate::{Journal, processes, supervise};
+use crate::{Journal, processes, supervise, warm};
 
 const ARGUMENT: &str = "__shim";
 /// A dead spawner must not raise SIGPIPE in an engine that has stopped ignoring it.
@@ -27,14 +27,15 @@ const SEND_FLAGS: MsgFlags = MsgFlags::MSG_NOSIGNAL;
 const SEND_FLAGS: MsgFlags = MsgFlags::empty();
 
 /// Call this first in `main`, before any thread starts. It returns only if the
-/// process was not started as a spawner.
+/// process was not started as a spawner or a shim.
 pub fn dispatch() {
-    if std::env::args_os()
-        .nth(1)
-        .is_some_and(|argument| argument == ARGUMENT)
-    {
-        std::process::exit(i32::from(serve().is_err()));
-    }
+    let mut words = std::env::args_os().skip(1);
+    let result = match words.next() {
+        Some(word) if word == ARGUMENT => serve(),
+        Some(word) if word == warm::ARGUMENT => warm::serve(words),
+        _ => return,
+    };
+    std::process::exit(i32::from(result.is_err()));
 }
 
 /// The engine's handle. The process starts on first use, and again if it dies.
@@ -43,9 +44,9 @@ pub struct Spawner {
     process: Option<Process>,
 }
 
-struct Process {
-    child: Child,
-    socket: UnixStream,
+pub(crate) struct Process {
+    pub child: Child,
+    pub socket: UnixStream,
 }
 
 impl Spawner {
@@ -61,36 +62,38 @@ impl Spawner {
     /// If that closes without a word, the journal tells what happened.
     /// `WouldBlock` means that the spawner is behind: try again shortly.
     pub fn spawn(&mut self, journal: Journal) -> io::Result<UnixStream> {
-        let (ours, theirs) = UnixStream::pair()?;
-        let descriptors = [journal.0.as_raw_fd(), theirs.as_raw_fd()];
-        match self.send(&descriptors) {
+        match self.request(&journal) {
             Err(error) if error.kind() != io::ErrorKind::WouldBlock => {
                 self.process = None;
-                self.send(&descriptors)?;
+                self.request(&journal)
             }
-            sent => sent?,
+            sent => sent,
         }
-        Ok(ours)
     }
 
-    fn send(&mut self, descriptors: &[RawFd]) -> io::Result<()> {
-        let process = match &mut self.process {
+    fn request(&mut self, journal: &Journal) -> io::Result<UnixStream> {
+        match &mut self.process {
             Some(process) => process,
             none => none.insert(Process::start(&self.program)?),
-        };
-        let rights = [ControlMessage::ScmRights(descriptors)];
-        sendmsg::<()>(
-            process.socket.as_raw_fd(),
-            &[IoSlice::new(&[0])],
-            &rights,
-            SEND_FLAGS,
-            None,
-        )?;
-        Ok(())
+        }
+        .request(journal)
     }
 }
 
 impl Process {
+    pub fn request(&self, journal: &Journal) -> io::Result<UnixStream> {
+        let (ours, theirs) = UnixStream::pair()?;
+        let descriptors = [journal.0.as_raw_fd(), theirs.as_raw_fd()];
+        sendmsg::<()>(
+            self.socket.as_raw_fd(),
+            &[IoSlice::new(&[0])],
+            &[ControlMessage::ScmRights(&descriptors)],
+            SEND_FLAGS,
+            None,
+        )?;
+        Ok(ours)
+    }
+
     fn start(program: &Path) -> io::Result<Process> {
         let (socket, theirs) = UnixStream::pair()?;
         socket.set_nonblocking(true)?;
@@ -117,7 +120,8 @@ impl Drop for Process {
     }
 }
 
-fn serve() -> io::Result<()> {
+/// Leaves the engine's session and its signal settings. It may be called after a fork.
+pub(crate) fn detach() -> io::Result<()> {
     setsid()?;
     // Ignored and blocked signals are inherited, and workloads must get neither.
     SigSet::empty().thread_set_mask()?;
@@ -130,6 +134,11 @@ fn serve() -> io::Result<()> {
         // SAFETY: no handler is installed.
         unsafe { signal(inherited, SigHandler::SigDfl) }?;
     }
+    Ok(())
+}
+
+fn serve() -> io::Result<()> {
+    detach()?;
     // SAFETY: no handler is installed. The kernel now reaps the shims.
     unsafe { signal(Signal::SIGCHLD, SigHandler::SigIgn) }?;
     let boot = processes::boot_id();
@@ -142,7 +151,7 @@ fn serve() -> io::Result<()> {
         if let Ok(ForkResult::Child) = unsafe { fork() } {
             let result = nix::unistd::dup2_stdin(&nothing)
                 .map_err(io::Error::from)
-                .and_then(|()| supervise::run(journal.into(), engine.into(), boot));
+                .and_then(|()| supervise::run(journal.into(), engine.into(), boot, None));
             // SAFETY: nothing is buffered, and exit handlers belong to the parent.
             unsafe { libc::_exit(i32::from(result.is_err())) }
         }

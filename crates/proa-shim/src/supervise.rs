@@ -20,6 +20,7 @@ use nix::unistd::{Pid, setsid};
 use crate::life::{Life, Step};
 use crate::link::Link;
 use crate::processes::{self, Process, Trace};
+use crate::warm::Forked;
 use crate::{
     ContainerState, End, Exit, Outcome, Phase, State, Stop, Workload, launch, line, log_path,
 };
@@ -30,8 +31,18 @@ const WORTH_SYNCING: Duration = Duration::from_secs(1);
 /// Not every member of a group is our child, so its end may raise no signal.
 const LINGER_CHECK: Duration = Duration::from_millis(100);
 
-pub fn run(journal: File, engine: UnixStream, boot: String) -> io::Result<()> {
-    let session = setsid()?.as_raw();
+pub fn run(
+    journal: File,
+    engine: UnixStream,
+    boot: String,
+    forked: Option<Forked>,
+) -> io::Result<()> {
+    let session = match forked {
+        // Its server has made the session, so that the forked process is in it too.
+        Some(_) => Pid::this(),
+        None => setsid()?,
+    }
+    .as_raw();
     #[cfg(target_os = "linux")]
     nix::sys::prctl::set_child_subreaper(true)?;
     let mut link = Link::new(engine);
@@ -68,13 +79,16 @@ pub fn run(journal: File, engine: UnixStream, boot: String) -> io::Result<()> {
                 id: workload.id.clone(),
                 boot,
                 session,
-                leaders: Vec::new(),
+                leaders: (forked.iter().map(|forked| forked.pid.as_raw()))
+                    .filter_map(|pid| Some((pid, Process::read(pid)?.start)))
+                    .collect(),
             },
         },
         signals: catch_signals()?,
         born: Instant::now(),
         changed: false,
         synced: false,
+        forked,
         workload,
         journal,
         link,
@@ -87,6 +101,8 @@ pub fn run(journal: File, engine: UnixStream, boot: String) -> io::Result<()> {
 
 struct Shim {
     workload: Workload,
+    /// Stands in for the first container's first start.
+    forked: Option<Forked>,
     life: Life,
     groups: Vec<Option<Group>>,
     state: State,
@@ -144,11 +160,9 @@ impl Shim {
             container.attempt += 1;
         }
         self.changed = true;
-        match launch::start(
-            &self.workload,
-            &self.workload.containers[index],
-            container.attempt,
-        ) {
+        let (workload, spec) = (&self.workload, &self.workload.containers[index]);
+        let forked = (self.forked.take()).and_then(|forked| forked.start(workload, spec));
+        match forked.map_or_else(|| launch::start(workload, spec, container.attempt), Ok) {
             Ok(leader) => {
                 self.groups[index] = Some(Group {
                     leader,

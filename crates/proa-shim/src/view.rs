@@ -3,7 +3,8 @@
 //! The host's tree is bound under a scratch folder in a private mount
 //! namespace, and becomes the root once it is complete. Where a mount point
 //! is missing, the nearest folder above it is rebuilt: a tmpfs with the host's
-//! entries bound in. A new file there would vanish, so it is read-only.
+//! entries bound in. A new file there would vanish, so it is read-only. A layer
+//! is rebuilt in the same way, but on a folder of the Pod's, and stays writable.
 //!
 //! The host gains an empty mount point only inside a volume, a kept folder or
 //! a folder such as `/tmp`, all of which must stay writable.
@@ -12,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::CStr;
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{MetadataExt, symlink};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, symlink};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -25,7 +26,8 @@ use nix::sys::stat::Mode;
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{chdir, getegid, geteuid, pivot_root};
 
-use crate::Container;
+use crate::workload::MOUNT_POINT;
+use crate::{Container, Layer};
 
 /// Each entry of a rebuilt folder costs a mount.
 const MAX_ENTRIES: usize = 4096;
@@ -95,6 +97,8 @@ struct Bind {
 /// By target. Paths sort with each folder before what it holds.
 type Binds = BTreeMap<PathBuf, Bind>;
 
+type Layers<'a> = BTreeMap<&'a Path, &'a Layer>;
+
 /// Moves this process, which must have one thread, into the container's view.
 pub(crate) fn enter(container: &Container, scratch: &Path) -> io::Result<()> {
     let kept: Vec<PathBuf> = container
@@ -103,7 +107,10 @@ pub(crate) fn enter(container: &Container, scratch: &Path) -> io::Result<()> {
         .filter_map(|path| path.as_path().canonicalize().ok())
         .collect();
     let binds = binds(container, &kept);
-    let rebuilt = folders_to_rebuild(&binds, &kept);
+    let layers: Layers = (container.layers.iter())
+        .map(|layer| (layer.target.as_path(), layer))
+        .collect();
+    let rebuilt = folders_to_rebuild(&binds, &layers, &kept);
 
     fs::create_dir_all(scratch)?;
     Identity::current().unshare()?;
@@ -116,16 +123,23 @@ pub(crate) fn enter(container: &Container, scratch: &Path) -> io::Result<()> {
     if !rebuilt.contains_key(Path::new("/")) {
         bind(Path::new("/"), &root)?;
     }
-    for (folder, replaced) in &rebuilt {
-        rebuild(folder, &inside(folder), replaced).map_err(at(folder))?;
+    // A layer may lie in a kept folder, and a mount in a layer, so both go from the top down.
+    for path in binds.keys().chain(rebuilt.keys()).collect::<BTreeSet<_>>() {
+        let point = inside(path);
+        if let Some(Bind { source, .. }) = binds.get(path) {
+            make_mount_point(&point, source.is_dir())
+                .and_then(|()| bind(source, &point))
+                .map_err(at(path))?;
+        }
+        if let Some(replaced) = rebuilt.get(path) {
+            rebuild(path, &point, replaced, layers.get(path.as_path()).copied())
+                .map_err(at(path))?;
+        }
     }
-    for (target, Bind { source, .. }) in &binds {
-        let point = inside(target);
-        make_mount_point(&point, source.is_dir())
-            .and_then(|()| bind(source, &point))
-            .map_err(at(target))?;
-    }
-    for path in rebuilt.keys().chain(
+    let vanishing = rebuilt
+        .keys()
+        .filter(|folder| !layers.contains_key(folder.as_path()));
+    for path in vanishing.chain(
         binds
             .iter()
             .filter(|(_, bind)| bind.read_only)
@@ -196,8 +210,21 @@ fn follow_links(path: &Path) -> PathBuf {
 }
 
 /// Each folder to rebuild, with the entries that make way for a mount point.
-fn folders_to_rebuild(binds: &Binds, kept: &[PathBuf]) -> BTreeMap<PathBuf, BTreeSet<PathBuf>> {
-    let mut rebuilt: BTreeMap<PathBuf, BTreeSet<PathBuf>> = BTreeMap::new();
+fn folders_to_rebuild(
+    binds: &Binds,
+    layers: &Layers,
+    kept: &[PathBuf],
+) -> BTreeMap<PathBuf, BTreeSet<PathBuf>> {
+    let hidden = |layer: &Layer| {
+        layer
+            .hidden
+            .iter()
+            .map(|path| path.as_path().to_owned())
+            .collect()
+    };
+    let mut rebuilt: BTreeMap<PathBuf, BTreeSet<PathBuf>> = (layers.iter())
+        .map(|(target, layer)| (target.to_path_buf(), hidden(layer)))
+        .collect();
     for (target, Bind { source, .. }) in binds {
         let in_volume = target
             .ancestors()
@@ -221,8 +248,8 @@ fn folders_to_rebuild(binds: &Binds, kept: &[PathBuf]) -> BTreeMap<PathBuf, BTre
         let is_kept = kept
             .iter()
             .any(|kept| kept.parent().is_some() && folder.starts_with(kept));
-        if !((is_shared || is_kept) && make_mount_point(target, source.is_dir()).is_ok() && fits())
-        {
+        let stays_real = (is_shared || is_kept) && !layers.contains_key(folder);
+        if !(stays_real && make_mount_point(target, source.is_dir()).is_ok() && fits()) {
             rebuilt
                 .entry(folder.to_owned())
                 .or_default()
@@ -232,24 +259,34 @@ fn folders_to_rebuild(binds: &Binds, kept: &[PathBuf]) -> BTreeMap<PathBuf, BTre
     rebuilt
 }
 
-fn rebuild(host: &Path, copy: &Path, replaced: &BTreeSet<PathBuf>) -> io::Result<()> {
+fn rebuild(
+    host: &Path,
+    copy: &Path,
+    replaced: &BTreeSet<PathBuf>,
+    layer: Option<&Layer>,
+) -> io::Result<()> {
     let entries = fs::read_dir(host)?
         .take(MAX_ENTRIES + 1)
         .collect::<io::Result<Vec<_>>>()?;
     if entries.len() > MAX_ENTRIES {
         return Err(io::Error::other(format!(
-            "it has over {MAX_ENTRIES} entries; create the mount point in it first"
+            "it has over {MAX_ENTRIES} entries; create the mount point in it first, or use a folder below it"
         )));
     }
-    tmpfs(copy)?;
+    match layer {
+        Some(layer) => bind(layer.source.as_path(), copy)?,
+        None => tmpfs(copy)?,
+    }
     for entry in entries
         .iter()
         .filter(|entry| !replaced.contains(&entry.path()))
     {
         let (source, point) = (entry.path(), copy.join(entry.file_name()));
         let copied = entry.file_type().and_then(|kind| match kind.is_symlink() {
+            // An earlier attempt has left it in the layer.
+            true if point.is_symlink() => Ok(()),
             true => symlink(fs::read_link(&source)?, &point),
-            false => make_mount_point(&point, kind.is_dir()).and_then(|()| bind(&source, &point)),
+            false => make_marked_point(&point, kind.is_dir()).and_then(|()| bind(&source, &point)),
         });
         // An entry that has just gone, or that this user cannot reach, is no loss.
         if copied.is_err() && source.symlink_metadata().is_ok() {
@@ -257,6 +294,21 @@ fn rebuild(host: &Path, copy: &Path, replaced: &BTreeSet<PathBuf>) -> io::Result
         }
     }
     Ok(())
+}
+
+fn make_marked_point(path: &Path, is_folder: bool) -> io::Result<()> {
+    if is_folder {
+        return fs::DirBuilder::new()
+            .recursive(true)
+            .mode(MOUNT_POINT)
+            .create(path);
+    }
+    File::options()
+        .append(true)
+        .create(true)
+        .mode(MOUNT_POINT)
+        .open(path)
+        .map(drop)
 }
 
 fn make_mount_point(path: &Path, is_folder: bool) -> io::Result<()> {

@@ -1,5 +1,7 @@
 //! What the engine asks of a shim. It holds secrets, so it never touches a disk.
 
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -28,6 +30,18 @@ pub struct Memo {
     pub gpus: Vec<String>,
     /// Where the host sees the file that metrics are read from.
     pub metrics_file: Option<OsText>,
+    /// Of the container that has a file plan.
+    #[serde(default)]
+    pub sight: Option<Sight>,
+}
+
+/// Where the host sees a container's files.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sight {
+    pub directory: OsText,
+    pub mounts: Vec<Mount>,
+    /// The layers whose new files belong in the host's folder.
+    pub kept_layers: Vec<Layer>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -41,10 +55,20 @@ pub struct Container {
     pub directory: OsText,
     /// With any, the container runs in a view of its own: see [`crate::views_work`].
     pub mounts: Vec<Mount>,
+    /// These need a view too.
+    pub layers: Vec<Layer>,
     /// Host folders that stay real and visible, whatever is mounted above them.
     pub keep: Vec<OsText>,
     /// A host file to remove before a restart, so that attempts do not mix.
     pub discard: Option<OsText>,
+    /// Set if a [`Server`](crate::Server) may fork it: the part of `env` that the server lacks.
+    pub late_env: Option<Vec<(OsText, OsText)>>,
+}
+
+impl Container {
+    pub fn has_view(&self) -> bool {
+        !self.mounts.is_empty() || !self.layers.is_empty()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -76,6 +100,25 @@ pub struct Mount {
     /// Absolute, and without `..`.
     pub target: OsText,
     pub read_only: bool,
+}
+
+/// Shows the host's folder `target` with its entries, but puts new ones in `source`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Layer {
+    pub source: OsText,
+    /// Without links.
+    pub target: OsText,
+    /// The paths of the host's entries that are not shown.
+    pub hidden: Vec<OsText>,
+}
+
+/// The mode of the empty files and folders on which a layer shows the host's entries.
+pub(crate) const MOUNT_POINT: u32 = 0o1700;
+
+/// Whether an entry of a layer's source only stood for one of the host's.
+pub fn is_mount_point(path: &Path) -> bool {
+    let found = path.symlink_metadata();
+    found.is_ok_and(|found| found.mode() & 0o1777 == MOUNT_POINT)
 }
 
 /// Ends the workload. A later one can only shorten the grace period.

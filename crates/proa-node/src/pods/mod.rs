@@ -5,11 +5,15 @@
 //! - A Pod's folder goes when the Pod and its processes have both gone.
 //! - Nothing is held for a finished Pod.
 
+mod container;
 mod downward;
+mod files;
+mod interpreter;
 mod ledger;
 mod logs;
 mod metrics;
 mod prepare;
+mod projection;
 mod rewrite;
 mod shim;
 mod sources;
@@ -34,11 +38,18 @@ use proa_shim::{Journal, Spawner};
 use tokio::sync::mpsc;
 
 pub use downward::{check_field, check_resource};
+pub use files::annotation as plan_annotation;
+pub use interpreter::{Env, provide as provide_python};
 pub use logs::{LogQuery, logs, read_tail};
-pub use volumes::{is_inner_path, is_mount_path};
+pub use prepare::{Waiting, containers};
+pub use projection::read_projected;
+pub use sources::Sources;
+pub use variables::{Variables, command};
+pub use volumes::{is_inner_path, is_mount_path, on_host};
 
 use crate::callers::is_uid;
 use crate::python::Environments;
+use crate::python::warm::Servers;
 use crate::{Config, Error, Shared, blocking, create_private_folder};
 
 /// Folders that wait for removal. Any beyond these are swept at the next start.
@@ -52,7 +63,8 @@ pub struct Services {
     spawner: Mutex<Spawner>,
     ledger: ledger::Ledger,
     metrics: metrics::Metrics,
-    python: Environments,
+    pub python: Environments,
+    servers: Servers,
 }
 
 impl Services {
@@ -67,12 +79,14 @@ impl Services {
                 hard,
             );
         }
+        let python = Environments::new(&config.home);
         Ok(Services {
             folder,
             spawner: Mutex::new(Spawner::new(&config.shim)),
             ledger: ledger::Ledger::default(),
             metrics: metrics::Metrics::default(),
-            python: Environments::new(&config.home),
+            servers: Servers::new(python.folder(), &config.shim),
+            python,
         })
     }
 
@@ -131,7 +145,7 @@ struct Controller {
 pub async fn run(shared: Arc<Shared>, mut changes: mpsc::Receiver<Change<Pod>>) {
     let (doomed, folders) = mpsc::channel(MAX_DOOMED);
     let mut controller = Controller {
-        shared,
+        shared: shared.clone(),
         workers: Workers::default(),
         listing: Some(Listing::default()),
         doomed,
@@ -156,6 +170,7 @@ pub async fn run(shared: Arc<Shared>, mut changes: mpsc::Receiver<Change<Pod>>) 
     tokio::select! {
         () = control => {}
         () = remove_folders(folders) => {}
+        () = shared.pods.servers.expire() => {}
     }
 }
 
@@ -196,8 +211,9 @@ impl Controller {
 
     fn start(&mut self, uid: String, latest: Latest) {
         let shared = self.shared.clone();
+        let holds = shared.claims.hold_for(&latest.pod);
         self.workers
-            .start(uid, latest, |latest| worker::run(shared, latest));
+            .start(uid, latest, |latest| worker::run(shared, holds, latest));
     }
 
     fn synced(&mut self) {
@@ -255,6 +271,7 @@ impl Controller {
         for (uid, pod) in unfinished {
             self.observe(uid, Latest { pod, gone: false });
         }
+        self.shared.claims.pods_are_known();
     }
 }
 
@@ -266,7 +283,7 @@ async fn remove_folders(mut folders: mpsc::Receiver<PathBuf>) {
     }
 }
 
-fn discard(folder: &Path) {
+pub fn discard(folder: &Path) {
     if let Err(error) = remove_tree(folder) {
         tracing::warn!("could not remove {}: {error}", folder.display());
     }

@@ -9,6 +9,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 
 use crate::lock;
+use crate::python::warm::Ticket;
 
 pub struct Shim {
     socket: BufReader<UnixStream>,
@@ -18,6 +19,10 @@ pub struct Shim {
 impl Shim {
     pub fn spawn(spawner: &Mutex<Spawner>, journal: Journal) -> io::Result<Shim> {
         Shim::new(lock(spawner).spawn(journal)?)
+    }
+
+    pub fn fork(ticket: &Ticket, journal: Journal) -> io::Result<Shim> {
+        Shim::new(ticket.spawn(&journal)?)
     }
 
     pub fn attach(folder: &std::path::Path) -> io::Result<Shim> {

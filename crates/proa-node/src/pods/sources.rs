@@ -41,6 +41,7 @@ pub struct Sources<'a> {
     namespace: &'a str,
     waiting: &'a watch::Sender<Waiting>,
     read: HashMap<Source, Data>,
+    patience: Duration,
 }
 
 impl<'a> Sources<'a> {
@@ -54,7 +55,20 @@ impl<'a> Sources<'a> {
             namespace,
             waiting,
             read: HashMap::new(),
+            patience: PATIENCE,
         }
+    }
+
+    /// Does not wait for what is missing.
+    pub fn impatient(self) -> Self {
+        Self {
+            patience: Duration::ZERO,
+            ..self
+        }
+    }
+
+    pub fn into_read(self) -> impl Iterator<Item = (Source, Data)> {
+        self.read.into_iter()
     }
 
     /// Every key. An optional source that is missing has none.
@@ -62,7 +76,7 @@ impl<'a> Sources<'a> {
         if let Some(data) = self.read.get(source) {
             return Ok(data.clone());
         }
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + self.patience;
         loop {
             if let Some(data) = retrying("read a Pod's configuration", || self.fetch(source)).await
             {

@@ -9,6 +9,7 @@ use proa_api::keys;
 
 use super::downward;
 use super::sources::{Source, Sources};
+use crate::callers::Origin;
 use crate::machine::Machine;
 use crate::reasons::{self, Failure};
 
@@ -104,6 +105,31 @@ impl Variables {
         }
         Ok(out)
     }
+}
+
+/// The words that the container runs. Never empty.
+pub fn command(
+    origin: &Origin,
+    spec: &Container,
+    variables: &mut Variables,
+) -> Result<Vec<Vec<u8>>, Failure> {
+    let image = spec.image.as_deref().unwrap_or_default();
+    let command = spec.command.as_deref().unwrap_or_default();
+    let entrypoint = (origin.images.get(image).entrypoint.iter()).filter(|_| command.is_empty());
+    let written =
+        (command.iter().chain(spec.args.iter().flatten())).map(|word| variables.expand(word));
+    let words: Vec<Vec<u8>> = entrypoint
+        .map(|word| Ok(word.clone().into()))
+        .chain(written)
+        .collect::<Result<_, _>>()?;
+    if words.is_empty() {
+        let message = format!(
+            "it has no `command`; {}",
+            reasons::missing_program_help(image)
+        );
+        return Err(Failure::new(reasons::MISSING_PROGRAM, message));
+    }
+    Ok(words)
 }
 
 async fn read(

@@ -3,30 +3,28 @@
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Component, Path, PathBuf};
 
-use k8s_openapi::api::core::v1::{
-    Container, DownwardAPIVolumeFile, HostPathVolumeSource, KeyToPath, Pod, Volume,
-};
+use k8s_openapi::api::core::v1::{Container, HostPathVolumeSource, Pod, Volume};
 use kube::ResourceExt;
 use proa_shim::Mount;
 
-use super::sources::{Source, Sources};
+use super::metrics;
+use super::projection::{DEFAULT_MODE, Projection, write_files};
+use super::sources::Sources;
 use super::variables::Variables;
-use super::{downward, metrics};
 use crate::machine::Machine;
 use crate::reasons::Failure;
 use crate::{blocking, create_private_folder};
 
-/// In a Pod's folder: the `emptyDir` volumes.
+/// In a Pod's folder: the `emptyDir` and `ephemeral` volumes, and a step's own places.
 pub const SCRATCH: &str = "volumes";
 /// In a Pod's folder: files made from objects. They may hold secrets.
 pub const PROJECTED: &str = "projected";
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
-const DEFAULT_MODE: i32 = 0o644;
 
 /// A path that stays below the folder to which it is joined.
 pub fn is_inner_path(path: impl AsRef<Path>) -> bool {
@@ -60,21 +58,15 @@ struct Place {
 
 pub struct Volumes(HashMap<String, Place>);
 
-struct Projection<'a, 'b> {
-    pod: &'a Pod,
-    machine: &'a Machine,
-    sources: &'a mut Sources<'b>,
-    files: Vec<(String, Vec<u8>, Option<i32>)>,
-}
-
 impl Volumes {
-    /// `working` is where a relative `hostPath` starts.
+    /// `working` is where a relative `hostPath` starts, and `claims` has each claim's folder.
     pub async fn create(
         pod: &Pod,
         folder: &Path,
         working: &Path,
         sources: &mut Sources<'_>,
         machine: &Machine,
+        claims: &HashMap<&str, PathBuf>,
     ) -> Result<Volumes, Failure> {
         let mut places = HashMap::new();
         for volume in pod
@@ -87,12 +79,7 @@ impl Volumes {
             if !proa_api::metadata::is_dns_label(&volume.name) {
                 return Err(named("the name is not a DNS label".into()));
             }
-            let mut projection = Projection {
-                pod,
-                machine,
-                sources,
-                files: Vec::new(),
-            };
+            let mut projection = Projection::new(pod, machine, sources);
             let place = if let Some(mode) = projection
                 .gather(volume)
                 .await
@@ -113,10 +100,26 @@ impl Volumes {
                     read_only: false,
                     in_memory: false,
                 })
+            } else if let Some(claim) = &volume.persistent_volume_claim {
+                Ok(Place {
+                    path: claims[&*claim.claim_name].clone(),
+                    read_only: claim.read_only == Some(true),
+                    in_memory: false,
+                })
+            } else if (volume.ephemeral.iter())
+                .filter_map(|ephemeral| ephemeral.volume_claim_template.as_ref())
+                .any(|claim| {
+                    claim.spec.data_source.is_some() || claim.spec.data_source_ref.is_some()
+                })
+            {
+                Err(io::Error::other(
+                    "it cannot have a `dataSource`; give that to a claim, and mount the claim",
+                ))
             } else if *volume
                 == (Volume {
                     name: volume.name.clone(),
                     empty_dir: volume.empty_dir.clone(),
+                    ephemeral: volume.ephemeral.clone(),
                     ..Volume::default()
                 })
             {
@@ -132,7 +135,7 @@ impl Volumes {
                 })
             } else {
                 Err(io::Error::other(
-                    "only a cluster has this kind of volume; use `hostPath` or `emptyDir`",
+                    "only a cluster has this kind of volume; use a claim, `hostPath` or `emptyDir`",
                 ))
             };
             places.insert(
@@ -217,127 +220,6 @@ pub fn on_host(mounts: &[Mount], path: &Path) -> PathBuf {
         Some((mount, rest)) => mount.source.as_path().join(rest).components().collect(),
         None => path.to_owned(),
     }
-}
-
-impl Projection<'_, '_> {
-    /// Gathers the files of a volume made from objects, and gives their default mode.
-    async fn gather(&mut self, volume: &Volume) -> Result<Option<i32>, Failure> {
-        let mode = if let Some(map) = &volume.config_map {
-            self.keys(
-                Source::ConfigMap(map.name.clone()),
-                &map.items,
-                map.optional,
-            )
-            .await?;
-            map.default_mode
-        } else if let Some(secret) = &volume.secret {
-            self.keys(
-                Source::Secret(secret.secret_name.clone().unwrap_or_default()),
-                &secret.items,
-                secret.optional,
-            )
-            .await?;
-            secret.default_mode
-        } else if let Some(downward) = &volume.downward_api {
-            self.fields(&downward.items)?;
-            downward.default_mode
-        } else if let Some(projected) = &volume.projected {
-            for part in projected.sources.iter().flatten() {
-                if let Some(map) = &part.config_map {
-                    self.keys(
-                        Source::ConfigMap(map.name.clone()),
-                        &map.items,
-                        map.optional,
-                    )
-                    .await?;
-                }
-                if let Some(secret) = &part.secret {
-                    self.keys(
-                        Source::Secret(secret.name.clone()),
-                        &secret.items,
-                        secret.optional,
-                    )
-                    .await?;
-                }
-                if let Some(downward) = &part.downward_api {
-                    self.fields(&downward.items)?;
-                }
-            }
-            projected.default_mode
-        } else {
-            return Ok(None);
-        };
-        Ok(Some(mode.unwrap_or(DEFAULT_MODE)))
-    }
-
-    async fn keys(
-        &mut self,
-        source: Source,
-        items: &Option<Vec<KeyToPath>>,
-        optional: Option<bool>,
-    ) -> Result<(), Failure> {
-        let items = items.as_deref().unwrap_or_default();
-        if items.is_empty() {
-            let data = self.sources.all(&source, optional).await?;
-            self.files.extend(
-                data.iter()
-                    .map(|(key, value)| (key.clone(), value.clone(), None)),
-            );
-        }
-        for item in items {
-            let value = self.sources.key(&source, &item.key, optional).await?;
-            self.files
-                .extend(value.map(|value| (item.path.clone(), value, item.mode)));
-        }
-        Ok(())
-    }
-
-    fn fields(&mut self, items: &Option<Vec<DownwardAPIVolumeFile>>) -> Result<(), Failure> {
-        for item in items.iter().flatten() {
-            let text = match &item.resource_field_ref {
-                Some(selector) => downward::resource(self.pod, "", selector, self.machine),
-                None => downward::field(
-                    self.pod,
-                    item.field_ref
-                        .as_ref()
-                        .map_or("", |field| &field.field_path),
-                    true,
-                ),
-            };
-            let text =
-                text.map_err(|(message, help)| Failure::config(format!("{message}; {help}")))?;
-            self.files.push((item.path.clone(), text.into(), item.mode));
-        }
-        Ok(())
-    }
-}
-
-fn write_files(
-    folder: &Path,
-    files: Vec<(String, Vec<u8>, Option<i32>)>,
-    default_mode: i32,
-) -> io::Result<()> {
-    create_private_folder(folder)?;
-    for (name, content, mode) in files {
-        if !is_inner_path(&name) || Path::new(&name).file_name().is_none() {
-            return Err(io::Error::other(format!(
-                "`{name}` is not a path inside the volume"
-            )));
-        }
-        let path = folder.join(name);
-        create_private_folder(path.parent().unwrap_or(folder))?;
-        // An engine that died while preparing may have left it, read-only.
-        let _ = fs::remove_file(&path);
-        // The workload runs as the owner, and nobody else may read a secret.
-        let mode = mode.unwrap_or(default_mode).cast_unsigned() & 0o700 | 0o400;
-        File::options()
-            .write(true)
-            .create_new(true)
-            .mode(mode)
-            .open(path)?
-            .write_all(&content)?;
-    }
-    Ok(())
 }
 
 fn host_path(host: &HostPathVolumeSource, working: &Path) -> io::Result<PathBuf> {

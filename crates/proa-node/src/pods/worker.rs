@@ -1,7 +1,7 @@
 //! One Pod, from its creation to its last status.
 //!
 //! Whatever happened before, the journal says what to do: start, adopt, finish
-//! or fail as lost. The order at the end is resources, metrics, status, clean-up.
+//! or fail as lost. The order at the end is resources, metrics, outputs, claims, status, clean-up.
 
 use std::io;
 use std::path::PathBuf;
@@ -15,15 +15,18 @@ use kube::api::DeleteParams;
 use kube::{Resource, ResourceExt};
 use proa_api::{keys, resources};
 use proa_control::retrying;
-use proa_shim::{Found, Journal, State, Stop, Workload};
+use proa_shim::files::Plan;
+use proa_shim::{Found, Journal, Sight, State, Stop, Workload};
 use tokio::sync::watch;
 
 use super::metrics::{self, Progress};
 use super::prepare::{self, Waiting};
 use super::shim::Shim;
 use super::status::{self, Ending, Reporter};
-use super::{Latest, awaits_deletion, discard, is_finished, volumes};
+use super::{Latest, awaits_deletion, discard, files, is_finished, volumes};
+use crate::claims::Hold;
 use crate::machine::Misfit;
+use crate::python::warm::Ticket;
 use crate::reasons::{self, Failure};
 use crate::{Shared, after, blocking, create_private_folder, sleep_until};
 
@@ -31,7 +34,7 @@ use crate::{Shared, after, blocking, create_private_folder, sleep_until};
 const RETRY: Duration = Duration::from_millis(20);
 const MAX_SPAWNS: u32 = 3;
 
-pub async fn run(shared: Arc<Shared>, latest: watch::Receiver<Latest>) {
+pub async fn run(shared: Arc<Shared>, holds: Vec<Hold>, latest: watch::Receiver<Latest>) {
     let pod = latest.borrow().pod.clone();
     let mut worker = Worker {
         shared: &shared,
@@ -42,7 +45,9 @@ pub async fn run(shared: Arc<Shared>, latest: watch::Receiver<Latest>) {
         latest,
     };
     if !is_finished(&worker.pod) {
-        worker.live().await;
+        worker.live(holds).await;
+    } else {
+        drop(holds);
     }
     worker.see_off().await;
 }
@@ -58,7 +63,7 @@ struct Worker<'a> {
 }
 
 impl Worker<'_> {
-    async fn live(&mut self) {
+    async fn live(&mut self, holds: Vec<Hold>) {
         let (shared, pod, latest) = (self.shared, self.pod.clone(), self.latest.clone());
         let (progress, followed) = watch::channel(Progress::default());
         let supervise = async {
@@ -72,8 +77,18 @@ impl Worker<'_> {
             });
             ending
         };
-        let (ending, ()) = tokio::join!(supervise, metrics::follow(shared, &pod, followed));
-        let has_files = volumes::has_files(&pod);
+        let (mut ending, ()) = tokio::join!(supervise, metrics::follow(shared, &pod, followed));
+        let sight = ending
+            .state
+            .as_ref()
+            .and_then(|state| state.memo.sight.clone());
+        let has_files = volumes::has_files(&pod) || sight.iter().any(|own| !own.mounts.is_empty());
+        if let Some(sight) = sight {
+            let is_wanted = ending.failure.is_none() && !self.latest.borrow().gone;
+            let stored = self.store_files(sight, is_wanted).await;
+            ending.failure = ending.failure.or(stored.err());
+        }
+        drop(holds);
         if has_files {
             let folder = self.folder.join(volumes::PROJECTED);
             blocking(move || discard(&folder)).await;
@@ -86,6 +101,20 @@ impl Worker<'_> {
             let folder = self.folder.join(volumes::SCRATCH);
             blocking(move || discard(&folder)).await;
         }
+    }
+
+    async fn store_files(&self, sight: Sight, with_outputs: bool) -> Result<(), Failure> {
+        let has_outputs = |plan: &Plan| !plan.outputs.is_empty() || plan.executor_output.is_some();
+        let plan = files::plan(&self.pod)?.filter(|plan| with_outputs && has_outputs(plan));
+        if plan.is_none() && sight.kept_layers.is_empty() {
+            return Ok(());
+        }
+        let scratch = self.folder.join(volumes::SCRATCH);
+        blocking(move || {
+            let stored = plan.map_or(Ok(()), |plan| files::store_outputs(&plan, &sight, &scratch));
+            stored.and(files::return_new_files(&sight))
+        })
+        .await
     }
 
     /// Confirms a deletion, and stays until the watch has shown the end, so
@@ -132,7 +161,7 @@ impl Worker<'_> {
                 format!("proa could not supervise the Pod: {error}"),
             )
         };
-        let mut workload = None;
+        let (mut workload, mut ticket) = (None, None);
         let mut spawns = 0;
         loop {
             let shim = match create_private_folder(&self.folder)
@@ -157,11 +186,26 @@ impl Worker<'_> {
                     let workload = match &workload {
                         Some(workload) => workload,
                         None => match self.prepare().await {
-                            Ok(prepared) => workload.insert(prepared),
+                            Ok((prepared, warm)) => {
+                                ticket = warm;
+                                workload.insert(prepared)
+                            }
                             Err(failure) => return Ending::unstarted(failure),
                         },
                     };
-                    match Shim::spawn(&self.shared.pods.spawner, journal) {
+                    let services = &self.shared.pods;
+                    if let Some(refused) = ticket.take_if(|_| spawns > 0) {
+                        services.servers.retire(refused);
+                    }
+                    let spawned = match &ticket {
+                        Some(ticket) => Shim::fork(ticket, journal),
+                        None => Shim::spawn(&services.spawner, journal),
+                    };
+                    match spawned {
+                        Err(_) if ticket.is_some() => {
+                            spawns += 1;
+                            None
+                        }
                         Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
                         Err(error) => return Ending::unstarted(unusable(error)),
                         Ok(_) if spawns == MAX_SPAWNS => {
@@ -229,7 +273,7 @@ impl Worker<'_> {
         }
     }
 
-    async fn prepare(&mut self) -> Result<Workload, Failure> {
+    async fn prepare(&mut self) -> Result<(Workload, Option<Ticket>), Failure> {
         let (shared, folder, uid) = (self.shared, self.folder.clone(), self.uid.clone());
         let pod = self.latest.borrow().pod.clone();
         self.check_fit(&pod)?;

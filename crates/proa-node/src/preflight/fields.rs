@@ -20,6 +20,7 @@ enum Support {
 /// A type of Kubernetes' API, some of its fields, and their fate.
 type Row = (&'static str, &'static str, Support);
 
+const CLAIM: &str = "PersistentVolumeClaimSpec";
 const AS_YOU: Support = Warned("the command runs as you, with your rights");
 const HOST_NETWORK: Support = Warned("the Pod uses this machine's network and name");
 const ONE_NODE: Support = Warned("there is one node");
@@ -56,9 +57,11 @@ const TABLE: &[Row] = &[
     ("ResourceRequirements", "claims", Refused("ask for `nvidia.com/gpu` under `limits`")),
     ("VolumeMount", "mountPath name readOnly subPath subPathExpr", Honoured),
     ("VolumeMount", "mountPropagation recursiveReadOnly", Warned("mounts below the volume are seen as the host has them")),
-    ("Volume", "configMap downwardAPI emptyDir hostPath name projected secret", Honoured),
-    ("Volume", "awsElasticBlockStore azureDisk azureFile cephfs cinder csi ephemeral fc flexVolume flocker gcePersistentDisk gitRepo glusterfs image iscsi nfs persistentVolumeClaim photonPersistentDisk portworxVolume quobyte rbd scaleIO storageos vsphereVolume", Refused("use a `hostPath` or `emptyDir` volume")),
+    ("Volume", "configMap downwardAPI emptyDir ephemeral hostPath name persistentVolumeClaim projected secret", Honoured),
+    ("Volume", "awsElasticBlockStore azureDisk azureFile cephfs cinder csi fc flexVolume flocker gcePersistentDisk gitRepo glusterfs image iscsi nfs photonPersistentDisk portworxVolume quobyte rbd scaleIO storageos vsphereVolume", Refused("use a claim, or a `hostPath` or `emptyDir` volume")),
     ("EmptyDirVolumeSource", "medium sizeLimit", Warned("it is a folder on disk, with no limit")),
+    ("PersistentVolumeClaimSpec", "accessModes dataSource dataSourceRef resources volumeMode", Honoured),
+    ("PersistentVolumeClaimSpec", "selector storageClassName volumeAttributesClassName volumeName", Warned("a claim is a new folder in the state directory")),
     ("VolumeProjection", "configMap downwardAPI secret", Honoured),
     ("VolumeProjection", "clusterTrustBundle serviceAccountToken", Refused("put the file in a Secret")),
 ];
@@ -73,6 +76,7 @@ const UNREMARKABLE: &[(&str, &str)] = &[
     ("preemptionPolicy", "Never"),
     ("recursiveReadOnly", "Disabled"),
     ("schedulerName", "default-scheduler"),
+    ("storageClassName", "standard"),
     ("serviceAccount", "default"),
     ("serviceAccountName", "default"),
     ("terminationMessagePath", "/dev/termination-log"),
@@ -95,6 +99,13 @@ pub fn check(job: Option<&At>, pod: &At, problems: &mut Problems) {
     }
     for volume in pod.get("volumes").items() {
         visit("Volume", &volume);
+        visit(
+            CLAIM,
+            &volume
+                .get("ephemeral")
+                .get("volumeClaimTemplate")
+                .get("spec"),
+        );
         visit("EmptyDirVolumeSource", &volume.get("emptyDir"));
         volume
             .get("projected")
@@ -103,6 +114,10 @@ pub fn check(job: Option<&At>, pod: &At, problems: &mut Problems) {
             .iter()
             .for_each(|source| visit("VolumeProjection", source));
     }
+}
+
+pub fn check_claim(spec: &At, problems: &mut Problems) {
+    check_object(CLAIM, spec, problems);
 }
 
 fn check_object(kind: &str, object: &At, problems: &mut Problems) {

@@ -13,7 +13,7 @@ use serde_json::Value;
 pub use site::Site;
 
 /// What Kubernetes would refuse in the Job or Pod at `at`, and with a `site`
-/// also what that machine cannot do.
+/// also what that machine cannot do. Of a claim, only the latter.
 pub fn preflight(object: &Value, at: &FieldPath, site: Option<&Site>) -> Problems {
     check(object, at, site.is_some(), site)
 }
@@ -28,6 +28,13 @@ fn check(object: &Value, at: &FieldPath, is_local: bool, site: Option<&Site>) ->
         value: object,
         path: at.clone(),
     };
+    if object.value["kind"] == "PersistentVolumeClaim" {
+        let mut problems = Problems::new();
+        if is_local {
+            fields::check_claim(&object.get("spec"), &mut problems);
+        }
+        return problems;
+    }
     let is_job = object.value["kind"] == "Job" || object.value["spec"].get("template").is_some();
     let job = is_job.then(|| object.get("spec"));
     let pod = job

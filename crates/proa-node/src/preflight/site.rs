@@ -186,17 +186,11 @@ impl Site {
         if !may_appear
             && !is_computed(program)
             && proa_shim::find_program(program.as_ref(), path, &directory).is_none()
+            && !(program == "python" && python::find_interpreter(None, &self.caller).is_some())
         {
-            let has_python3 =
-                program == "python" && python::find_interpreter(None, &self.caller).is_some();
-            let hint = if has_python3 {
-                " (`python3` is there)"
-            } else {
-                ""
-            };
             problems.error(
                 at,
-                format!("the program `{program}` was not found{hint}"),
+                format!("the program `{program}` was not found"),
                 reasons::missing_program_help(name),
             );
         }

@@ -4,33 +4,22 @@ use std::ffi::OsStr;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
-use serde::{Deserialize, Serialize};
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
+use super::Interpreter;
 use crate::{Caller, blocking, create_private_folder};
 
 const READY: &str = "proa-ready";
-const ASK_LIMIT: Duration = Duration::from_secs(60);
 const BUILD_LIMIT: Duration = Duration::from_secs(3600);
 const LOCK_RETRY: Duration = Duration::from_millis(100);
 const SHOWN_LINES: u64 = 15;
 const SHOWN_BYTES: usize = 3000;
-
-/// Modules in the working folder must not shadow the standard ones.
-const DESCRIBE: &str = "
-import sys
-sys.path = [entry for entry in sys.path if entry]
-import json, site
-user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
-sites = [entry for entry in sys.path if entry in user + site.getsitepackages()]
-print('\\n' + json.dumps({'executable': sys.executable, 'prefix': sys.prefix, 'version': sys.version, 'sites': sites}))
-";
 
 /// `addsitedir` also follows the caller's own `.pth` files, which editable installs use.
 const INHERIT: &str = "
@@ -44,46 +33,11 @@ pub fn is_ready(folder: &Path) -> bool {
     folder.join(READY).exists()
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct Interpreter {
-    /// Not part of its identity: `python` and `python3` are one interpreter.
-    #[serde(skip_serializing)]
-    executable: String,
-    prefix: String,
-    version: String,
-    sites: Vec<String>,
-}
-
-impl Interpreter {
-    /// Only running it can tell: `python3` may be a script that picks one by folder.
-    pub async fn ask(program: &Path, caller: &Caller) -> Result<Interpreter, String> {
-        let failed = |cause: &dyn std::fmt::Display| {
-            format!("{} does not work as a Python 3: {cause}", program.display())
-        };
-        let mut command = command(program.as_ref(), caller);
-        let output = command
-            .args(["-c", DESCRIBE])
-            .current_dir(&caller.folder)
-            .stdin(Stdio::null())
-            .output();
-        let output = timeout(ASK_LIMIT, output)
-            .await
-            .map_err(|e| failed(&e))?
-            .map_err(|e| failed(&e))?;
-        let answer = output
-            .stdout
-            .trim_ascii_end()
-            .rsplit(|&byte| byte == b'\n')
-            .next()
-            .unwrap_or_default();
-        serde_json::from_slice(answer).map_err(|_| failed(&end_of(&output.stderr)))
-    }
-}
-
 pub struct Build {
     pub folder: PathBuf,
-    pub interpreter: Interpreter,
+    pub interpreter: Arc<Interpreter>,
     pub packages: Vec<String>,
+    pub bare: Vec<String>,
     pub sources: Vec<String>,
     pub caller: Caller,
 }
@@ -97,7 +51,7 @@ impl Build {
             Err(_) => "it took over an hour".into(),
         };
         let output = crate::pods::read_tail(&log, SHOWN_LINES).unwrap_or_default();
-        let packages = self.packages.join(" ");
+        let packages = [&self.packages[..], &self.bare].concat().join(" ");
         Err(format!(
             "could not install {packages}: {cause}. {} ends with:\n{}",
             log.display(),
@@ -157,14 +111,27 @@ impl Build {
         tools
             .run(&python, &["-c", INHERIT], &self.interpreter.sites)
             .await?;
-        let wanted = [&self.sources[..], &["--".into()], &self.packages].concat();
+        for (options, packages) in [
+            (vec![], &self.packages),
+            (vec!["--no-deps".into()], &self.bare),
+        ] {
+            if !packages.is_empty() {
+                let wanted = [&options[..], &self.sources, &["--".into()], packages].concat();
+                self.add(tools, &wanted).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn add(&self, tools: &Tools<'_>, wanted: &[String]) -> io::Result<()> {
+        let python = self.folder.join("bin/python");
         if let Some(uv) = proa_shim::find_program(
             "uv".as_ref(),
             self.caller.variable("PATH"),
             &self.caller.folder,
         ) {
             return tools
-                .run(&uv, &["pip", "install", "--python", "bin/python"], &wanted)
+                .run(&uv, &["pip", "install", "--python", "bin/python"], wanted)
                 .await;
         }
         if tools
@@ -186,7 +153,7 @@ impl Build {
             "--no-input",
             "--disable-pip-version-check",
         ];
-        tools.run(&python, &pip, &wanted).await
+        tools.run(&python, &pip, wanted).await
     }
 }
 
@@ -233,7 +200,7 @@ impl Drop for Group {
     }
 }
 
-fn command(program: &OsStr, caller: &Caller) -> Command {
+pub fn command(program: &OsStr, caller: &Caller) -> Command {
     let mut command = Command::new(program);
     command
         .env_clear()
@@ -252,7 +219,7 @@ fn command(program: &OsStr, caller: &Caller) -> Command {
     command
 }
 
-fn end_of(output: &[u8]) -> String {
+pub fn end_of(output: &[u8]) -> String {
     String::from_utf8_lossy(&output[output.len().saturating_sub(SHOWN_BYTES)..])
         .trim()
         .to_owned()

@@ -6,28 +6,35 @@
 //! - Pods that ask at once share one build, which stops when none is left waiting.
 
 mod build;
+pub mod component;
+mod interpreter;
 pub mod preamble;
 mod requirements;
+pub mod warm;
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, WeakShared};
 use sha2::{Digest, Sha256};
 
+pub use interpreter::{Interpreter, PASSING};
 pub use requirements::requirements;
 
 use crate::callers::{Caller, Origin};
 use crate::lock;
-use build::{Build, Interpreter};
+use build::Build;
+use interpreter::Interpreters;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Request {
     /// The container's program, if that is a Python.
     pub interpreter: Option<String>,
     pub packages: BTreeSet<String>,
+    /// Installed last, without their dependencies.
+    pub bare: Vec<String>,
     /// Installer options that name indexes.
     pub sources: Vec<String>,
 }
@@ -61,6 +68,7 @@ type Building = BoxFuture<'static, Result<(), String>>;
 
 pub struct Environments {
     folder: PathBuf,
+    pub interpreters: Interpreters,
     building: Mutex<HashMap<PathBuf, WeakShared<Building>>>,
 }
 
@@ -68,8 +76,27 @@ impl Environments {
     pub fn new(home: &Path) -> Environments {
         Environments {
             folder: home.join("python"),
+            interpreters: Interpreters::default(),
             building: Mutex::default(),
         }
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// The caller's own Python.
+    pub async fn callers(
+        &self,
+        origin: &Origin,
+        named: Option<&str>,
+    ) -> Result<Arc<Interpreter>, String> {
+        let program = find_interpreter(named, &origin.caller).ok_or(
+            "Python packages were asked for, and there is no `python3` on PATH; install Python",
+        )?;
+        self.interpreters
+            .get(&program, &origin.caller, origin.id)
+            .await
     }
 
     /// The folder of a ready environment.
@@ -81,23 +108,19 @@ impl Environments {
             return Ok(known.clone());
         }
         let caller = &origin.caller;
-        let program = find_interpreter(request.interpreter.as_deref(), caller).ok_or(
-            "Python packages were asked for, and there is no `python3` on PATH; install Python",
-        )?;
-        let interpreter = Interpreter::ask(&program, caller).await?;
-        let packages: Vec<String> = request
-            .packages
-            .iter()
-            .map(|one| anchored(one, &caller.folder))
-            .collect();
+        let interpreter = self.callers(origin, request.interpreter.as_deref()).await?;
+        let anchor = |one: &String| anchored(one, &caller.folder);
+        let packages: Vec<String> = request.packages.iter().map(anchor).collect();
+        let bare: Vec<String> = request.bare.iter().map(anchor).collect();
         let folder = self
             .folder
-            .join(key(&interpreter, &packages, &request.sources));
+            .join(key(&interpreter, &packages, &bare, &request.sources));
         if !build::is_ready(&folder) {
             self.share(Build {
                 folder: folder.clone(),
                 interpreter,
                 packages,
+                bare,
                 sources: request.sources.clone(),
                 caller: caller.clone(),
             })
@@ -131,10 +154,16 @@ fn anchored(requirement: &str, folder: &Path) -> String {
     }
 }
 
-fn key(interpreter: &Interpreter, packages: &[String], sources: &[String]) -> String {
+fn key(
+    interpreter: &Interpreter,
+    packages: &[String],
+    bare: &[String],
+    sources: &[String],
+) -> String {
     // A wheel that was rebuilt under its old name is another package.
     let files = packages
         .iter()
+        .chain(bare)
         .map(Path::new)
         .filter(|path| path.is_absolute() && path.is_file());
     let versions: Vec<_> = files
@@ -144,7 +173,7 @@ fn key(interpreter: &Interpreter, packages: &[String], sources: &[String]) -> St
                 .ok()
         })
         .collect();
-    let identity = serde_json::to_vec(&(interpreter, packages, sources, versions))
+    let identity = serde_json::to_vec(&(interpreter, packages, bare, sources, versions))
         .unwrap_or_else(|_| packages.concat().into());
     hex::encode(&Sha256::digest(identity)[..10])
 }

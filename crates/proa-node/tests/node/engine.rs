@@ -180,6 +180,9 @@ impl Engine {
     fn collection(kind: &str) -> Request {
         Request::new(match kind {
             "Job" => "/apis/batch/v1/namespaces/default/jobs".into(),
+            "VolumeSnapshot" => {
+                "/apis/snapshot.storage.k8s.io/v1/namespaces/default/volumesnapshots".into()
+            }
             "Node" => "/api/v1/nodes".into(),
             _ => format!("/api/v1/namespaces/default/{}s", kind.to_lowercase()),
         })

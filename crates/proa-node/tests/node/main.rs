@@ -1,13 +1,17 @@
 //! The node against the embedded API server and real processes. This binary is its own shim.
 
 mod checks;
+mod claims;
+mod components;
 mod engine;
+mod files;
 mod jobs;
 mod metrics;
 mod mounts;
 mod pods;
 mod python;
 mod recovery;
+mod surroundings;
 
 use libtest_mimic::{Arguments, Trial};
 
@@ -39,9 +43,12 @@ fn main() {
         return block_on(recovery::serve(root.into()));
     }
     let needs_view = |trial: Trial| trial.with_ignored_flag(!proa_shim::views_work());
-    let mut trials: Vec<Trial> = mounts::all().into_iter().map(needs_view).collect();
+    let with_views = [mounts::all, claims::all, files::all].map(|all| all());
+    let mut trials: Vec<Trial> = with_views.into_iter().flatten().map(needs_view).collect();
     for module in [
         checks::all,
+        components::all,
+        surroundings::all,
         jobs::all,
         metrics::all,
         pods::all,

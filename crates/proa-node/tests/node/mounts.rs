@@ -29,7 +29,20 @@ pub fn passes(command: &mut Command) {
     );
 }
 
-fn mount(name: &str, path: &str) -> Value {
+/// Runs the test `name` again where namespaces are refused. Says whether it had to.
+pub fn passes_without_views(name: &str) -> bool {
+    if proa_shim::views_work() {
+        // The limit belongs to the new user namespace, and ends with it.
+        let script =
+            "echo 0 > /proc/sys/user/max_mnt_namespaces && exec \"$0\" --include-ignored \"$1\"";
+        let mut command = Command::new("unshare");
+        command.args(["-Ur", "sh", "-c", script]);
+        passes(command.arg(std::env::current_exe().unwrap()).arg(name));
+    }
+    proa_shim::views_work()
+}
+
+pub fn mount(name: &str, path: &str) -> Value {
     json!({"name": name, "mountPath": path})
 }
 
@@ -188,7 +201,7 @@ async fn all_of_it_works_without_root() {
             .unwrap()
             .success()
     );
-    for filter in ["mounts::view_", "recovery::a_", "no_descendant"] {
+    for filter in ["::view_", "recovery::a_", "no_descendant"] {
         let mut command = Command::new(&copy);
         command
             .arg(filter)

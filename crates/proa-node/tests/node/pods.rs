@@ -396,16 +396,8 @@ async fn the_node_object_follows_the_settings() {
 }
 
 async fn paths_are_rewritten_where_namespaces_are_refused() {
-    if proa_shim::views_work() {
-        // The limit belongs to the new user namespace, and ends with it.
-        let script =
-            "echo 0 > /proc/sys/user/max_mnt_namespaces && exec \"$0\" paths_are_rewritten";
-        let mut command = std::process::Command::new("unshare");
-        return crate::mounts::passes(
-            command
-                .args(["-Ur", "sh", "-c", script])
-                .arg(std::env::current_exe().unwrap()),
-        );
+    if crate::mounts::passes_without_views("pods::paths_are_rewritten") {
+        return;
     }
     let engine = Engine::new().await;
     engine.write("data/in", "seen");

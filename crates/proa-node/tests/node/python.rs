@@ -27,7 +27,7 @@ with zipfile.ZipFile("tiny-1.0-py3-none-any.whl", "w") as wheel:
 "#;
 
 /// An engine whose caller is in a virtual environment.
-async fn engine() -> Engine {
+pub async fn engine() -> Engine {
     let engine = Engine::new().await;
     assert!(
         Command::new("python3")
@@ -65,8 +65,8 @@ fn needing(name: &str, packages: &str, script: &str) -> Value {
     pod
 }
 
-fn environments(engine: &Engine) -> Vec<PathBuf> {
-    let entries = engine.home.join("python").read_dir().unwrap();
+pub fn environments(engine: &Engine) -> Vec<PathBuf> {
+    let entries = engine.home.join("python").read_dir().into_iter().flatten();
     entries
         .map(|entry| entry.unwrap().path())
         .filter(|path| path.is_dir())
