@@ -129,6 +129,13 @@ impl Callers {
         id
     }
 
+    pub fn staged(&self, id: &str) -> Result<Arc<Origin>, Error> {
+        let mut staged = lock(&self.staged);
+        staged.retain(|(_, since, _)| since.elapsed() < STAGED_FOR);
+        let found = staged.iter().find(|(known, ..)| known == id);
+        Ok(found.ok_or(Error::UnknownCaller)?.2.clone())
+    }
+
     pub fn set_default(&self, caller: &Caller) -> Result<(), Error> {
         self.write(DEFAULT, caller)
     }
@@ -143,16 +150,7 @@ impl Callers {
         }
         let origin = match named.filter(|id| id.starts_with(STAGED)) {
             None => self.default_origin()?,
-            Some(id) => {
-                let mut staged = lock(&self.staged);
-                staged.retain(|(_, since, _)| since.elapsed() < STAGED_FOR);
-                staged
-                    .iter()
-                    .find(|(known, ..)| known == id)
-                    .ok_or(Error::UnknownCaller)?
-                    .2
-                    .clone()
-            }
+            Some(id) => self.staged(id)?,
         };
         self.write(uid, &*origin)?;
         self.cache().insert(uid.into(), origin);

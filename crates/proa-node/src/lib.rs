@@ -147,6 +147,15 @@ impl Node {
             .await
     }
 
+    /// Whether a stored caller and a staged one are both known, and work in one folder.
+    pub fn have_same_folder(&self, stored_uid: &str, staged_id: &str) -> bool {
+        let callers = &self.0.callers;
+        match (callers.origin(Some(stored_uid)), callers.staged(staged_id)) {
+            (Ok(stored), Ok(staged)) => stored.caller.folder == staged.caller.folder,
+            _ => false,
+        }
+    }
+
     /// Sets the caller of work that names none.
     pub async fn set_default_caller(&self, caller: Caller) -> Result<(), Error> {
         self.blocking(move |shared| {

@@ -42,7 +42,6 @@ pub use files::annotation as plan_annotation;
 pub use interpreter::{Env, provide as provide_python};
 pub use logs::{LogQuery, logs, read_tail};
 pub use prepare::{Waiting, containers};
-pub use projection::read_projected;
 pub use sources::Sources;
 pub use variables::{Variables, command};
 pub use volumes::{is_inner_path, is_mount_path, on_host};

@@ -16,24 +16,6 @@ use crate::reasons::Failure;
 
 pub const DEFAULT_MODE: i32 = 0o644;
 
-/// Reads every object that the Pod's volumes are made from into `sources`.
-pub async fn read_projected(
-    pod: &Pod,
-    sources: &mut Sources<'_>,
-    machine: &Machine,
-) -> Result<(), Failure> {
-    for volume in pod
-        .spec
-        .iter()
-        .flat_map(|spec| spec.volumes.iter().flatten())
-    {
-        Projection::new(pod, machine, sources)
-            .gather(volume)
-            .await?;
-    }
-    Ok(())
-}
-
 pub struct Projection<'a, 'b> {
     pod: &'a Pod,
     machine: &'a Machine,

@@ -67,10 +67,6 @@ impl<'a> Sources<'a> {
         }
     }
 
-    pub fn into_read(self) -> impl Iterator<Item = (Source, Data)> {
-        self.read.into_iter()
-    }
-
     /// Every key. An optional source that is missing has none.
     pub async fn all(&mut self, source: &Source, optional: Option<bool>) -> Result<Data, Failure> {
         if let Some(data) = self.read.get(source) {

@@ -183,11 +183,10 @@ impl Site {
                 || std::env::split_paths(path.unwrap_or_default())
                     .any(|folder| is_mounted(&directory.join(folder).join(program)))
         };
-        if !may_appear
-            && !is_computed(program)
-            && proa_shim::find_program(program.as_ref(), path, &directory).is_none()
-            && !(program == "python" && python::find_interpreter(None, &self.caller).is_some())
-        {
+        let is_there =
+            |name: &str| proa_shim::find_program(name.as_ref(), path, &directory).is_some();
+        let is_found = is_there(program) || (program == "python" && is_there("python3"));
+        if !may_appear && !is_computed(program) && !is_found {
             problems.error(
                 at,
                 format!("the program `{program}` was not found"),

@@ -14,6 +14,8 @@ HAS_FIRST_ENTRY = not getattr(sys.flags, "safe_path", False)
 if HAS_FIRST_ENTRY:
     del sys.path[0]
 
+import argparse  # noqa: E402
+import atexit  # noqa: E402
 import gc  # noqa: E402
 import importlib  # noqa: E402
 import json  # noqa: E402
@@ -35,6 +37,10 @@ def preload() -> list[str]:
     importlib.import_module(MODULE)
     # runpy loads it again, as `__main__`.
     del sys.modules[MODULE], sys.modules["kfp.dsl"].executor_main
+    # A first parser imports modules and compiles patterns, which the executor's then finds.
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--option")
+    parser.parse_known_args(["--option", "value"])
     standard = os.path.dirname(os.__file__)
     files = []
     for name, module in list(sys.modules.items()):
@@ -169,8 +175,32 @@ def become_step(orders: int) -> None:
         del sys.path_importer_cache[folder]
 
 
+def leave_early(preloaded: set[str]) -> None:
+    """Skips taking every module apart, a third of a short step's time, if nobody could tell.
+
+    It is the last exit handler. `preloaded` is empty unless the executor has returned.
+    """
+    new = [sys.modules[name] for name in set(sys.modules) - preloaded]
+    # Compiled code may have exit handlers and buffers of its own.
+    if not preloaded or not all(str(getattr(one, "__file__", "")).endswith(".py") for one in new):
+        return
+    # What was frozen is not listed, so these are the step's own: open files among them.
+    if any(hasattr(kind, "__del__") for kind in set(map(type, gc.get_objects()))):
+        return
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    except (AttributeError, OSError, ValueError):
+        return  # Python reports it.
+    if sys.stdout is sys.__stdout__ and sys.stderr is sys.__stderr__:
+        os._exit(0)
+
+
 if __name__ == "__main__":
+    returned: set[str] = set()
+    atexit.register(leave_early, returned)
     become_step(serve(*sys.argv[1:]))
+    modules = set(sys.modules)
     server, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
     try:
         # This is what `-m` calls.
@@ -179,3 +209,4 @@ if __name__ == "__main__":
         # The step's traceback has no frame of this file.
         error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
         raise
+    returned.update(modules)

@@ -65,7 +65,7 @@ impl Preamble {
             let command = attempts.split(|word| word == "||").next();
             let words = command.unwrap_or_default().iter().map(String::as_str);
             let words: Vec<&str> = words
-                .skip_while(|word| word.starts_with("PIP_DISABLE_PIP_VERSION_CHECK="))
+                .skip_while(|word| word.ends_with("_VERSION_CHECK=1"))
                 .collect();
             match words.as_slice() {
                 ["python3" | "python", "-m", "pip", "install", rest @ ..]
@@ -124,6 +124,14 @@ mod tests {
         let found = take(&mut argv)?;
         assert_eq!(argv, ["true".into()]);
         Ok([found.packages, found.bare, found.sources].map(|words| words.join(" ")))
+    }
+
+    #[test]
+    fn katibs_preamble_is_taken_off_its_script() {
+        let script = format!("{ENSURE}{QUIETLY} {PIP} --prefer-binary {INDEX} 'x'\npython3 a.py");
+        let mut argv = ["bash", "-c", &script].map(OsText::from).to_vec();
+        assert_eq!(take(&mut argv).unwrap().packages, ["x"]);
+        assert_eq!(argv[2], "python3 a.py".into());
     }
 
     #[test]

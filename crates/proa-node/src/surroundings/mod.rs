@@ -4,7 +4,8 @@
 //! - Whatever the command names, or a script that it names does, is covered or gives an error.
 //! - An unchanged file is read once, and the work for one Pod is bounded.
 //!
-//! A path that a program computes from nothing that it is given cannot be seen.
+//! The objects that a Pod reads are the controller's to cover. A path that a program computes
+//! from nothing that it is given cannot be seen.
 
 mod digests;
 mod mentions;
@@ -43,9 +44,6 @@ pub async fn of(shared: &Arc<Shared>, pod: &Pod) -> Result<BTreeMap<String, Stri
     let namespace = pod.metadata.namespace.as_deref().unwrap_or("default");
     let mut sources = Sources::new(&shared.config.client, namespace, &waiting).impatient();
     let text = |failure: Failure| failure.message;
-    pods::read_projected(pod, &mut sources, &shared.machine())
-        .await
-        .map_err(text)?;
     for (spec, _) in pods::containers(pod).collect::<Vec<_>>() {
         let scan = begin(shared, &origin, (pod, spec), &mut sources).await;
         for (name, content) in finish(shared, &origin, scan.map_err(text)?).await? {
@@ -53,8 +51,6 @@ pub async fn of(shared: &Arc<Shared>, pod: &Pod) -> Result<BTreeMap<String, Stri
             *known = digest(&(&*known, content));
         }
     }
-    let objects = sources.into_read();
-    found.extend(objects.map(|(source, data)| (format!("the {source}"), digest(&*data))));
     Ok(found)
 }
 
@@ -80,6 +76,7 @@ async fn begin(
             .and_then(|one| one.value_from.as_ref());
         from.is_some_and(|from| from.field_ref.is_some())
     };
+    let declared = variables.values.keys().cloned().collect();
     // A Pod's own name is no part of its surroundings.
     for (name, value) in variables
         .values
@@ -100,6 +97,7 @@ async fn begin(
         working: caller.folder.clone(),
         directory: (caller.folder).join(spec.working_dir.as_deref().unwrap_or_default()),
         env,
+        declared,
         volumes: mounts
             .map(|one| Path::new("/").join(&one.mount_path))
             .collect(),

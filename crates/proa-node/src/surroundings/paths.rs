@@ -24,6 +24,8 @@ pub struct Outlook {
     pub working: PathBuf,
     pub directory: PathBuf,
     pub env: Env,
+    /// The names in `env` that are not the caller's.
+    pub declared: BTreeSet<String>,
     /// Where its volumes are mounted.
     pub volumes: Vec<PathBuf>,
     /// What stands in for its image's files.

@@ -135,6 +135,7 @@ impl Scan {
     fn name(&mut self, digests: &Digests, name: &str) -> Result<(), String> {
         self.count()?;
         if let Some(value) = self.outlook.env.get(&name.into())
+            && !self.outlook.declared.contains(name)
             && !UNCOUNTED.split(' ').any(|uncounted| uncounted == name)
         {
             let (content, value) = (digest(value), value.0.to_string_lossy());

@@ -130,6 +130,12 @@ async fn a_forked_step_ends_as_any_other() {
             &[expected],
         );
     }
+    let unclosed = "import atexit; atexit.register(print, 'last'); sys.kept = open('kept', 'w'); sys.kept.write('all')";
+    assert_eq!(
+        engine.output(component("unclosed", unclosed)).await,
+        "last\n"
+    );
+    assert_eq!(engine.read("kept"), "all");
     let [_, step, daemon] = linger(&engine, "stopped").await;
     engine.delete("Pod", "stopped", None).await;
     engine.gone("Pod", "stopped").await;

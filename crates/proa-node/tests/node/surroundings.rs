@@ -83,7 +83,6 @@ async fn whatever_a_command_names_counts() {
     assert_eq!(found, ["the file `/proa-app/b.yaml`"]);
     let names = of(&engine, &declaring).await;
     for name in [
-        "the ConfigMap `map`",
         "the program `sh`",
         "the working folder",
         "the image's settings in proa.toml",
@@ -162,6 +161,16 @@ async fn what_is_not_the_steps_own_does_not_count() {
         "{names:?}"
     );
     assert_eq!(changed(&engine, &pod, "new").await, [""; 0]);
+
+    let writing = |attempt| {
+        let mut pod = crate::engine::pod("p", "echo $FROM_CALLER > $OUT");
+        pod["spec"]["containers"][0]["env"] =
+            json!([{"name": "OUT", "value": engine.home.join(attempt)}]);
+        pod
+    };
+    let first = of(&engine, &writing("first")).await;
+    assert!(first.contains_key("the variable `FROM_CALLER`"));
+    assert_eq!(of(&engine, &writing("second")).await, first);
 }
 
 async fn too_many_files_are_a_reason() {
@@ -201,6 +210,12 @@ async fn a_caller_is_staged_again_and_replaced() {
     }
     adopt("run", "run".into()).await;
     adopt("child", node.restage("run").await.unwrap()).await;
+    for (folder, is_same) in [(&engine.work, true), (&engine.home, false)] {
+        let mut caller = engine.caller();
+        caller.folder.clone_from(folder);
+        let staged = node.stage_caller(caller).await.unwrap();
+        assert_eq!(node.have_same_folder("run", &staged), is_same);
+    }
     node.forget_caller("run");
     assert_eq!(word("third", "child").await, "second\n");
     assert!(node.restage("run").await.is_err());
