@@ -81,6 +81,7 @@ impl Pipeline {
                     is_protobuf: !v1::claims_it(&value),
                     value,
                     problems: Default::default(),
+                    copied: Default::default(),
                 }
             })
             .collect();

@@ -2,7 +2,7 @@
 //!
 //! A wrong value is reported once and then read as absent, so that loading goes on to the rest.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -14,6 +14,7 @@ use crate::value::{self, Kind, shorten};
 
 /// Past this many findings nobody reads the advice, which is slow to work out.
 const MOST_ADVISED: usize = 100;
+const MOST_COPIED: usize = 256 << 20;
 
 pub(crate) struct Source<'a> {
     pub index: usize,
@@ -22,6 +23,8 @@ pub(crate) struct Source<'a> {
     /// Protobuf's JSON may spell any field in snake_case.
     pub is_protobuf: bool,
     pub problems: RefCell<Problems>,
+    /// The bytes of shared settings that have been copied into steps.
+    pub copied: Cell<usize>,
 }
 
 impl Source<'_> {
@@ -78,6 +81,21 @@ impl<'a> Node<'a> {
 
     pub fn warn(&self, message: impl Into<String>, help: impl Into<String>) {
         (self.source.problems.borrow_mut()).warn(self.at.clone(), message, help);
+    }
+
+    /// Counts one more copy of a setting that steps share. None once there are too many.
+    pub fn copy(&self) -> Option<()> {
+        let copied = &self.source.copied;
+        if copied.get() <= MOST_COPIED {
+            copied.set(copied.get() + value::weight(self.value));
+            if copied.get() > MOST_COPIED {
+                let most = MOST_COPIED >> 20;
+                let message =
+                    format!("counted once for each step, shared settings pass {most} MiB");
+                self.error(message, "use a loop in place of many steps");
+            }
+        }
+        (copied.get() <= MOST_COPIED).then_some(())
     }
 
     /// Refuses the field if it is there.

@@ -166,6 +166,17 @@ pub(crate) fn mentions(value: &Value, part: &str) -> bool {
     }
 }
 
+/// About how much memory a value takes.
+pub(crate) fn weight(value: &Value) -> usize {
+    size_of::<Value>()
+        + match value {
+            Value::String(text) => text.len(),
+            Value::Array(items) => items.iter().map(weight).sum(),
+            Value::Object(fields) => fields.iter().map(|(key, it)| key.len() + weight(it)).sum(),
+            _ => 0,
+        }
+}
+
 /// A list's items; none for anything else.
 pub(crate) fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)

@@ -31,6 +31,11 @@ pub(super) fn component(name: String, template: &Node<'_>, workflow: &Workflow<'
     let Some(kind @ ("container" | "script" | "resource")) = kind(template) else {
         return component;
     };
+    let shared = ["volumes", "podMetadata", "podSpecPatch", "retryStrategy"];
+    let mut shared = shared.iter().chain(&container::WORKFLOW_POD_FIELDS);
+    if shared.any(|key| workflow.spec.get(key).copy().is_none()) {
+        return component;
+    }
     let mut variables = Variables::new(workflow);
     variables.own = Some(&component);
     let mut leaf = match kind {

@@ -44,6 +44,7 @@ pub(super) fn read<'a>(
         has_workspace: context.has_workspace,
     };
     let (container, platform) = (executor.get("container"), context.platform.get(&*label));
+    (platform.into_iter().chain([executor])).try_for_each(Node::copy)?;
     let mut leaf = match container.get("image").value.as_str() {
         _ if executor.get("importer").exists() => {
             let names = Names {

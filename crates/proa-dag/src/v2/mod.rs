@@ -8,6 +8,7 @@ mod placeholder;
 mod platform;
 mod settings;
 mod stubs;
+mod task;
 
 use std::collections::BTreeMap;
 

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use proa_api::pipelines::Values;
 use serde_json::{Value, json};
 
-use super::group::runtime_value;
 use super::placeholder::Names;
+use super::task::runtime_value;
 use super::{IN_WORKSPACE, interface};
 use crate::model::{ArtifactPort, Component, Leaf, Work};
 use crate::read::Node;

@@ -99,8 +99,11 @@ fn valid_files_load_and_can_succeed() {
 
 #[test]
 fn katibs_argo_trial_loads() {
-    let mut examples = files("katib").into_iter();
-    if let Some((name, text)) = examples.find(|(name, _)| name.ends_with("argo-workflow.yaml")) {
+    let mut examples = files("katib");
+    let has_corpus = !examples.is_empty();
+    examples.retain(|(_, text)| text.contains("kind: Workflow"));
+    assert_eq!(!examples.is_empty(), has_corpus);
+    for (name, text) in examples {
         let workflow = &yaml(&text)["spec"]["trialTemplate"]["trialSpec"];
         let story = play(start(&workflow.to_string()), writes("3\n"));
         assert_eq!(

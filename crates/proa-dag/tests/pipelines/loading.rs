@@ -325,3 +325,12 @@ fn arguments_take_their_declared_types() {
     assert_has(check(json!({})), "`n` (int) has no default");
     assert_has(check(json!({"n": "2"})), "not of type `int`");
 }
+
+#[test]
+fn shared_settings_cannot_fill_memory() {
+    let spec = format!("schedulerName: {}", "a".repeat(4 << 20));
+    let step =
+        |at| format!("{{name: t{at}, resource: {{manifest: '{{apiVersion: v1, kind: A}}'}}}}");
+    let steps = Vec::from_iter((0..100).map(step)).join(", ");
+    assert_refused(&v1(&spec, &steps), &["spec.schedulerName", "256 MiB"]);
+}

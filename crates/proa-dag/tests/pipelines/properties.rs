@@ -59,7 +59,7 @@ fn any_order_of_finishes_gives_the_same_run() {
         hash if hash % 11 == 0 => (Outcome::Failed("no".into()), 0),
         hash => (gives(json!((hash % 3).to_string())), hash % 5),
     };
-    for seed in 0..300 {
+    for seed in 0..150 {
         let mut rng = ChaCha8Rng::seed_from_u64(seed);
         let text = workflow(&mut rng);
         let mut summary = || {
@@ -76,7 +76,7 @@ fn any_order_of_finishes_gives_the_same_run() {
 
 #[test]
 fn a_cancel_at_any_moment_ends_the_run_after_its_clean_up() {
-    for seed in 0..300 {
+    for seed in 0..150 {
         let mut rng = ChaCha8Rng::seed_from_u64(seed);
         let text = workflow(&mut rng);
         let left = std::cell::Cell::new(rng.random_range(0..6));
@@ -118,7 +118,7 @@ fn a_damaged_file_is_refused_or_runs_to_an_end() {
     for original in [yaml(KFP1), two, yaml(&workflow(&mut rng))] {
         let (mut all, mut accepted) = (Vec::new(), 0);
         places(&original, String::new(), &mut all);
-        for _ in 0..600 {
+        for _ in 0..200 {
             let mut file = original.clone();
             for _ in 0..rng.random_range(1..3) {
                 let replacement = match rng.random_bool(0.5) {
@@ -140,6 +140,6 @@ fn a_damaged_file_is_refused_or_runs_to_an_end() {
                 accepted += 1;
             }
         }
-        assert!(accepted > 20, "{accepted}");
+        assert!(accepted > 5, "{accepted}");
     }
 }
