@@ -47,10 +47,11 @@ class Engine:
             raise RuntimeError(err)
         return out
 
-    def resident_mib(self) -> float:
+    def resident_mib(self, peak: bool = False) -> float:
         pid = (self.home / "engine.lock").read_text().strip()
         status = Path(f"/proc/{pid}/status").read_text()
-        return int(re.findall(r"VmRSS:\s*(\d+)", status)[0]) / 1024
+        field = "VmHWM" if peak else "VmRSS"
+        return int(re.findall(rf"{field}:\s*(\d+)", status)[0]) / 1024
 
 
 @contextmanager
