@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from harness import Proa, require
+from pipeline_harness import Pipelines, compile_all
 
 
 @pytest.fixture
@@ -40,3 +41,19 @@ def corpus():
     folder = os.environ.get("PROA_CORPUS")
     require(folder and Path(folder, "katib").is_dir(), "PROA_CORPUS names no folder with katib/")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def compiled(tmp_path_factory):
+    """The folder of what the real SDKs make of tests/pipelines."""
+    return compile_all(tmp_path_factory.mktemp("compiled"))
+
+
+@pytest.fixture
+def pipelines(proa, compiled):
+    return Pipelines(proa, compiled)
+
+
+@pytest.fixture(params=["v1", "v2"])
+def generation(request):
+    return request.param

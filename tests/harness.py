@@ -13,7 +13,7 @@ import pytest
 import yaml
 
 PROJECT = Path(__file__).resolve().parent.parent
-BINARY = Path(os.environ.get("PROA", PROJECT / "target/release/proa")).resolve()
+BINARY = Path(os.environ.get("PROA", PROJECT / "target/debug/proa")).resolve()
 TRIAL_LABEL = "katib.kubeflow.org/trial"
 EXPERIMENT_LABEL = "katib.kubeflow.org/experiment"
 
@@ -116,7 +116,7 @@ class Proa:
             process.communicate()
         try:
             if (self.home / "objects.db").exists():
-                for kind in "experiments", "trials", "jobs", "pods":
+                for kind in "schedules", "runs", "experiments", "trials", "jobs", "pods":
                     spaces = {item["metadata"]["namespace"] for item in self.get(kind, "-A")}
                     for namespace in spaces:
                         self("delete", kind, "--all", "-n", namespace)

@@ -1,0 +1,234 @@
+"""Pipelines for the tests, in kfp 2. `python v2.py FOLDER` compiles each to FOLDER/NAME.yaml."""
+
+# mypy: disable-error-code="valid-type, no-any-return, type-arg"
+
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from kfp import compiler, dsl, kubernetes
+from kfp.dsl import Dataset, Input, Metrics, Model, Output
+
+IMAGE = "busybox:1"
+component = dsl.component(base_image="python:3.11")
+
+
+def pipeline(function: Callable[..., object]) -> None:
+    compiler.Compiler().compile(dsl.pipeline(function), f"{sys.argv[1]}/{function.__name__}.yaml")
+
+
+def sh(name: str, script: str, value: str = "") -> Any:
+    """A step whose script has the value as `$0`, and its output's file as `$1`."""
+
+    def step(value: str, out: dsl.OutputPath(str)) -> dsl.ContainerSpec:
+        return dsl.ContainerSpec(IMAGE, ["sh", "-ec", f': >"$1"; {script}'], [value, out])
+
+    step.__name__ = name
+    return dsl.container_component(step)(value=value)
+
+
+@pipeline
+def echo(text: str) -> str:
+    first = sh("first", 'printf %s "$0" >"$1"', text)
+    return sh("second", 'printf %s "$0" | tee seen >"$1"', first.output).output
+
+
+@component
+def show(n: int, rate: float, flag: bool, grid: dict, label: str) -> str:
+    return repr([n, rate, flag, grid, label])
+
+
+@pipeline
+def typed(
+    n: int = 20,
+    rate: float = 2.0,
+    flag: bool = False,
+    grid: dict = {"depth": [5, 50]},  # noqa: B006
+) -> str:
+    return show(n=n, rate=rate, flag=flag, grid=grid, label=f"n >= {n}").output
+
+
+@component
+def length(text: str) -> int:
+    return len(text)
+
+
+@pipeline
+def measure(text: str) -> int:
+    return length(text=text).output
+
+
+@pipeline
+def long_chain() -> str:
+    value = "0"
+    for _ in range(100):
+        value = sh("add", 'printf $(($0 + 1)) >"$1"', value).output
+    return value
+
+
+@pipeline
+def compare(left: str, right: str) -> None:
+    said = sh("say", 'printf %s "$0" >"$1"', left)
+    with dsl.If(said.output == right):
+        sh("same", "echo same >>log")
+    with dsl.Else():
+        sh("other", "echo other >>log")
+
+
+@pipeline
+def guarded(body: str) -> None:
+    with dsl.ExitHandler(sh("clean", "echo cleaned >>log")):
+        work = sh("work", 'eval "$0"', body)
+        sh("after", "echo after >>log").after(work)
+
+
+@component
+def report(status: dsl.PipelineTaskFinalStatus) -> None:
+    with open("log", "a") as log:
+        print(status.state, file=log)
+
+
+@pipeline
+def reported(body: str, memory: str = "1Mi") -> None:
+    with dsl.ExitHandler(report()):
+        sh("work", 'eval "$0"', body).set_memory_request(memory)
+
+
+@pipeline
+def retried(body: str) -> None:
+    sh("work", 'eval "$0"', body).set_retry(5)
+
+
+@pipeline
+def timed() -> None:
+    kubernetes.set_timeout(sh("work", "sleep 600"), 1)
+
+
+@pipeline
+def flaky_loop() -> None:
+    script = 'echo "$0" >>log; [ -e "tried-$0" ] || { touch "tried-$0"; exit 1; }'
+    with dsl.ParallelFor(["a", "b", "c"]) as item:
+        sh("work", script, item).set_retry(2)
+
+
+@pipeline
+def three_steps(second: str) -> None:
+    first = sh("first", 'echo first | tee -a log >"$1"')
+    middle = sh("second", 'echo second >>log; eval "$0"', second).after(first)
+    sh("third", 'echo third >>log; printf %s "$0"', first.output).after(middle)
+
+
+@dsl.container_component
+def write(item: int, file: Output[Dataset]) -> dsl.ContainerSpec:
+    # No step goes on until all have written.
+    meet = 'touch "wrote-$0"; until [ -e wrote-1 -a -e wrote-2 -a -e wrote-3 ]; do sleep .02; done'
+    return dsl.ContainerSpec(IMAGE, ["sh", "-ec", f'echo "$0" >"$1"; {meet}'], [item, file.path])
+
+
+@dsl.container_component
+def read(item: int, file: Input[Dataset]) -> dsl.ContainerSpec:
+    return dsl.ContainerSpec(IMAGE, ["sh", "-ec", 'echo "$0=$(cat "$1")" >>log'], [item, file.path])
+
+
+@pipeline
+def loop_files() -> None:
+    with dsl.ParallelFor([1, 2, 3]) as item:
+        read(item=item, file=write(item=item).output)
+
+
+@pipeline
+def wide(items: list[str]) -> list[str]:
+    with dsl.ParallelFor(items) as item:
+        task = sh("work", 'printf "%s!" "$0" >"$1"', item)
+    return dsl.Collected(task.output)
+
+
+@pipeline
+def limited() -> None:
+    with dsl.ParallelFor(list("abcdef"), parallelism=2) as item:
+        wait = "until [ -e go ]; do sleep .02; done"
+        sh("work", f"echo + >>log; {wait}; echo - >>log", item)
+
+
+@pipeline
+def scripted(rate: str = "1") -> str:
+    task = sh("train", 'sh train.sh "$0" >"$1"', rate).set_env_variable("FLAVOUR", "plain")
+    return task.output
+
+
+@component
+def prepare(rows: int, data: Output[Dataset]) -> None:
+    from pathlib import Path
+
+    Path(data.path, "parts").mkdir(parents=True)
+    Path(data.path, "parts/rows.txt").write_text("row\n" * rows)
+    data.metadata["rows"] = rows
+    print("prepared", rows)
+
+
+@component
+def train(data: Input[Dataset], model: Output[Model], metrics: Output[Metrics]) -> int:
+    from pathlib import Path
+
+    rows = len(Path(data.path, "parts/rows.txt").read_text().split())
+    Path(model.path).write_text(f"trained on {rows}")
+    metrics.log_metric("score", rows / 4)
+    print("trained", data.metadata["rows"])
+    return rows
+
+
+class Trained(NamedTuple):
+    rows: int
+    model: Model
+
+
+@pipeline
+def artifacts(rows: int = 3) -> Trained:
+    task = train(data=prepare(rows=rows).output)
+    return Trained(task.outputs["Output"], task.outputs["model"])
+
+
+@component
+def rename(name: str, model: Output[Model]) -> None:
+    from pathlib import Path
+
+    Path(model.path).write_text("weights")
+    model.name = name
+
+
+@pipeline
+def renamed(name: str) -> Model:
+    return rename(name=name).output
+
+
+def mounted(task: Any, claim: str, path: str = "/mnt/shared") -> Any:
+    return kubernetes.mount_pvc(task, pvc_name=claim, mount_path=path)
+
+
+def new_claim(**settings: object) -> Any:
+    return kubernetes.CreatePVC(access_modes=["ReadWriteOnce"], size="1Gi", **settings)
+
+
+@pipeline
+def deleted_volume() -> None:
+    claim = new_claim(pvc_name="scratch").output
+    writer = mounted(sh("write", "id -u >>/mnt/shared/file"), claim)
+    reader = mounted(sh("read", "cat /elsewhere/file >>log"), claim, "/elsewhere").after(writer)
+    kubernetes.DeletePVC(pvc_name=claim).after(reader)
+
+
+@pipeline
+def kept_volume() -> None:
+    mounted(sh("write", "echo kept >>/mnt/shared/file"), new_claim(pvc_name_suffix="-data").output)
+
+
+@pipeline
+def existing_claim(claim: str) -> None:
+    mounted(sh("append", "echo line >>/mnt/shared/file; wc -l </mnt/shared/file >>log"), claim)
+
+
+@pipeline
+def configured() -> None:
+    task = sh("work", 'echo "$PASSWORD $(cat /etc/settings/colour)" >>log')
+    kubernetes.use_secret_as_env(task, "login", {"password": "PASSWORD"})
+    kubernetes.use_config_map_as_volume(task, "settings", "/etc/settings")
