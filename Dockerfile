@@ -1,4 +1,5 @@
-# The image holds proa, the libraries that it links, and the static launcher: no shell.
+# The image holds proa, the libraries that it links, the static launcher, root certificates and
+# time zones: no shell.
 # scripts/build-image makes the same for the tests, and reads USER and ENTRYPOINT from here.
 FROM rust:1.95-bookworm AS build
 WORKDIR /source

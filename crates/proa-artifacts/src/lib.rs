@@ -5,6 +5,7 @@
 //! - Nothing that a step leaves behind (a pipe, a loop of links) makes a call hang.
 //! - No call blocks an async thread.
 
+mod bucket;
 mod folder;
 mod key;
 #[cfg(test)]
@@ -19,6 +20,8 @@ use bytes::Bytes;
 use futures::stream::BoxStream;
 use sha2::{Digest, Sha256};
 
+use crate::bucket::Bucket;
+pub use crate::bucket::S3Settings;
 use crate::folder::Folder;
 pub use crate::key::Key;
 
@@ -77,6 +80,7 @@ pub struct Store {
 #[derive(Clone)]
 enum Backend {
     Folder(Arc<Folder>),
+    Bucket(Arc<Bucket>),
 }
 
 impl Store {
@@ -86,6 +90,13 @@ impl Store {
             prefix: format!("{}/", seen_at.trim_end_matches('/')).into(),
             backend: Backend::Folder(Arc::new(Folder::new(root))),
         }
+    }
+
+    pub fn s3(settings: S3Settings) -> Result<Self, Error> {
+        Ok(Self {
+            prefix: format!("s3://{}/", settings.bucket).into(),
+            backend: Backend::Bucket(Arc::new(Bucket::new(settings)?)),
+        })
     }
 
     pub fn uri(&self, key: &Key) -> String {
@@ -102,6 +113,7 @@ impl Store {
     pub async fn put(&self, key: &Key, bytes: Bytes) -> Result<(), Error> {
         match &self.backend {
             Backend::Folder(folder) => folder.put(key, bytes).await,
+            Backend::Bucket(bucket) => bucket.put(key, bytes).await,
         }
     }
 
@@ -113,6 +125,7 @@ impl Store {
     ) -> Result<u64, Error> {
         match &self.backend {
             Backend::Folder(folder) => folder.write(key, stream).await,
+            Backend::Bucket(bucket) => bucket.write(key, stream).await,
         }
     }
 
@@ -120,6 +133,7 @@ impl Store {
     pub async fn read(&self, key: &Key, most: usize) -> Result<Option<Bytes>, Error> {
         match &self.backend {
             Backend::Folder(folder) => folder.read(key, most).await,
+            Backend::Bucket(bucket) => bucket.read(key, most).await,
         }
     }
 
@@ -130,6 +144,7 @@ impl Store {
     ) -> Result<Option<BoxStream<'static, io::Result<Bytes>>>, Error> {
         match &self.backend {
             Backend::Folder(folder) => folder.open(key).await,
+            Backend::Bucket(bucket) => bucket.open(key).await,
         }
     }
 
@@ -137,6 +152,7 @@ impl Store {
     pub async fn list(&self, key: &Key) -> Result<Option<Vec<Entry>>, Error> {
         match &self.backend {
             Backend::Folder(folder) => folder.list(key).await,
+            Backend::Bucket(bucket) => bucket.list(key).await,
         }
     }
 
@@ -150,6 +166,7 @@ impl Store {
     pub async fn seal(&self, key: &Key) -> Result<Option<String>, Error> {
         let entries = match &self.backend {
             Backend::Folder(folder) => folder.seal(key).await?,
+            Backend::Bucket(bucket) => bucket.list(key).await?,
         };
         Ok(entries.as_deref().map(digest))
     }
@@ -158,6 +175,7 @@ impl Store {
     pub async fn remove(&self, key: &Key) -> Result<(), Error> {
         match &self.backend {
             Backend::Folder(folder) => folder.remove(key).await,
+            Backend::Bucket(bucket) => bucket.remove(key).await,
         }
     }
 }

@@ -72,41 +72,49 @@ async fn check(
     request: Request,
     next: Next,
 ) -> Result<Response, (StatusCode, String)> {
+    let [namespace, name] =
+        ["namespace", "name"].map(|key| place.get(key).map_or("", String::as_str));
+    let mut needs = vec![("get", "kubeflow.org", "trials", name)];
+    if !request.uri().path().ends_with("/series") {
+        needs.push(("get", "", "pods/log", ""));
+    }
+    require(&client, request.headers(), namespace, &needs).await?;
+    Ok(next.run(request).await)
+}
+
+/// Refuses a caller who lacks any of `needs`: a verb, a group, a resource and perhaps a name.
+pub async fn require(
+    client: &Client,
+    headers: &HeaderMap,
+    namespace: &str,
+    needs: &[(&str, &str, &str, &str)],
+) -> Result<(), (StatusCode, String)> {
     let unavailable = |error| {
         (
             StatusCode::SERVICE_UNAVAILABLE,
             format!("cannot check the caller: {error}"),
         )
     };
-    let user = match token(request.headers()) {
-        Some(token) => identify(&client, token).await.map_err(unavailable)?,
+    let user = match token(headers) {
+        Some(token) => identify(client, token).await.map_err(unavailable)?,
         None => None,
     };
     let user = user.ok_or_else(|| {
         let message = "give a valid Kubernetes token, as a bearer or in the header `Proa-Token`";
         (StatusCode::UNAUTHORIZED, message.into())
     })?;
-    let [namespace, name] =
-        ["namespace", "name"].map(|key| place.get(key).map_or("", String::as_str));
-    let is_series = request.uri().path().ends_with("/series");
-    let logs = (!is_series).then_some(("", "pods/log", ""));
-    for (group, resource, name) in [("kubeflow.org", "trials", name)].into_iter().chain(logs) {
-        if !may(
-            &client,
-            &user,
-            right("get", group, resource, namespace, name),
-        )
-        .await
-        .map_err(unavailable)?
-        {
+    for &(verb, group, resource, name) in needs {
+        let right = right(verb, group, resource, namespace, name);
+        if !may(client, &user, right).await.map_err(unavailable)? {
             let who = user.username.unwrap_or_default();
+            let role = if verb == "get" { "view" } else { "edit" };
             let message = format!(
-                "`{who}` may not get {resource} in namespace `{namespace}`; ask for the role `view` there"
+                "`{who}` may not {verb} {resource} in namespace `{namespace}`; ask for the role `{role}` there"
             );
             return Err((StatusCode::FORBIDDEN, message));
         }
     }
-    Ok(next.run(request).await)
+    Ok(())
 }
 
 fn token(headers: &HeaderMap) -> Option<String> {

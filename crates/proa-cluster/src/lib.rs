@@ -11,6 +11,7 @@ mod certificates;
 mod kinds;
 mod lease;
 mod listen;
+mod pipelines;
 mod pods;
 mod telemetry;
 mod webhook;
@@ -25,10 +26,15 @@ use anyhow::{Context, bail, ensure};
 use axum::Router;
 use axum::http::StatusCode;
 use axum::routing::get;
+use futures::StreamExt;
 use k8s_openapi::api::core::v1::Service;
+use kube::runtime::watcher;
 use kube::{Api, Client};
-use proa_control::{Watches, retrying};
+use proa_api::keys;
+use proa_control::{Watches, changes, retrying};
+use proa_pipelines::Pipelines;
 use proa_records::Records;
+use proa_records::history::History;
 use proa_tuning::{Tuning, Unfinished};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
@@ -36,15 +42,16 @@ use tokio::task::JoinSet;
 use certificates::Certificates;
 use kinds::Kinds;
 use lease::Leadership;
+use pipelines::{Storage, StorageOptions};
 use pods::Pods;
 use telemetry::Telemetry;
-use webhook::{Launcher, Webhooks};
+use webhook::{Launcher, RunWebhook, Webhooks};
 
 /// The chart gives this name to the Service, the Secret, the Lease and the webhooks.
 const NAME: &str = "proa";
 /// Webhooks, and the routes of the command line.
 const TLS_PORT: u16 = 8443;
-/// Probes, Prometheus and the launchers' reports.
+/// Probes, Prometheus, the launchers' reports and files, and Kubeflow's clients.
 const PLAIN_PORT: u16 = 8080;
 const DB_MANAGER_PORT: u16 = 6789;
 /// Longer than any watch is silent. Without it, a server that vanishes would hang a write.
@@ -58,7 +65,7 @@ pub struct Options {
     /// This Pod's name, under which it holds the Lease
     #[arg(long)]
     pod_name: String,
-    /// The image that trials' Pods copy the launcher from
+    /// The image that trials' and steps' Pods copy the launcher from
     #[arg(long)]
     launcher_image: String,
     /// The pull policy of that image
@@ -67,6 +74,8 @@ pub struct Options {
     /// What to run
     #[arg(long, value_delimiter = ',', required = true)]
     components: Vec<Component>,
+    #[command(flatten)]
+    storage: StorageOptions,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -75,7 +84,9 @@ enum Component {
     Tuning,
     /// Katib's gRPC service
     DbManager,
-    /// Logs and metric series, for the command line
+    /// Runs and Schedules, with their webhook and their steps' files
+    Pipelines,
+    /// Logs, metric series and steps, for the command line; Kubeflow's REST API
     Api,
     /// Prometheus series
     Metrics,
@@ -154,7 +165,8 @@ async fn start(
             path.display()
         )
     })?;
-    let certificates = Certificates::new(client.clone(), options.runs(Component::Tuning));
+    let has_webhooks = options.runs(Component::Tuning) || options.runs(Component::Pipelines);
+    let certificates = Certificates::new(client.clone(), has_webhooks);
     certificates.refresh().await;
     let telemetry = Arc::new(Telemetry::new());
     let mut guarded = Router::new();
@@ -186,11 +198,7 @@ async fn start(
             );
         }
         let webhooks = Webhooks {
-            launcher: Launcher {
-                image: options.launcher_image.clone(),
-                pull_policy: options.launcher_pull_policy.clone(),
-                report_url: report_url(&client).await?,
-            },
+            launcher: launcher(options, &client).await?,
             has_db_manager: options.runs(Component::DbManager),
             client: client.clone(),
             telemetry: telemetry.clone(),
@@ -211,6 +219,26 @@ async fn start(
                     .map(|()| "metrics service")?)
             });
         }
+    }
+    if options.runs(Component::Pipelines) {
+        let site = Arc::new(pipelines::Cluster {
+            client: client.clone(),
+            acting: leadership.client(),
+            storage: Storage::open(&options.storage, &options.data)?,
+            launcher: launcher(options, &client).await?,
+        });
+        plain.add(pipelines::routes(site.clone()));
+        let runs = start_pipelines(options, site, parts)?;
+        if options.runs(Component::Api) {
+            plain.add(runs.kubeflow_routes());
+            guarded = guarded.merge(runs.routes()).merge(runs.kubeflow_routes());
+        }
+        let webhook = RunWebhook {
+            client: client.clone(),
+            pipelines: runs,
+            telemetry: telemetry.clone(),
+        };
+        guarded = guarded.merge(webhook.routes());
     }
     if options.runs(Component::Api) {
         guarded = guarded.merge(access::guard(
@@ -236,6 +264,22 @@ async fn start(
     Ok(())
 }
 
+fn start_pipelines(
+    options: &Options,
+    site: Arc<pipelines::Cluster>,
+    parts: &mut Parts,
+) -> anyhow::Result<Pipelines> {
+    let history = History::open(&options.data.join("pipelines.db"))?;
+    let mut watches = Watches::new(site.client.clone());
+    let of_steps = watcher::Config::default().labels(keys::RUN_LABEL);
+    let pods = changes(Api::all(site.client.clone()), of_steps).boxed();
+    let (pipelines, controllers) =
+        Pipelines::new(site.acting.clone(), history, site, &mut watches, pods);
+    parts.start("watches of runs", watches.run());
+    parts.start("pipeline controller", controllers);
+    Ok(pipelines)
+}
+
 /// Neither asks the API server: restarting proa would not bring that back.
 fn probes(is_ready: Arc<AtomicBool>) -> Router {
     let ready = move || async move {
@@ -252,12 +296,16 @@ fn probes(is_ready: Arc<AtomicBool>) -> Router {
         .route("/readyz", get(ready))
 }
 
-/// By address, so that a Pod's own DNS settings do not matter.
-async fn report_url(client: &Client) -> anyhow::Result<String> {
+/// It reaches proa by address, so that a Pod's own DNS settings do not matter.
+async fn launcher(options: &Options, client: &Client) -> anyhow::Result<Launcher> {
     let services = Api::<Service>::default_namespaced(client.clone());
     let service = retrying("read proa's Service", || services.get(NAME)).await;
     let address: IpAddr = (service.spec)
         .and_then(|spec| spec.cluster_ip?.parse().ok())
         .context("proa's Service needs a cluster IP")?;
-    Ok(format!("http://{}", SocketAddr::new(address, PLAIN_PORT)))
+    Ok(Launcher {
+        image: options.launcher_image.clone(),
+        pull_policy: options.launcher_pull_policy.clone(),
+        report_url: format!("http://{}", SocketAddr::new(address, PLAIN_PORT)),
+    })
 }

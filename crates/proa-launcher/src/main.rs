@@ -1,9 +1,10 @@
-//! Runs inside a trial's Pod on a cluster, and sends its metrics to proa. Internal to proa.
+//! Runs inside a Pod on a cluster: it sends a trial's metrics to proa, or moves a pipeline step's
+//! files. Internal to proa.
 //!
 //! Guarantees:
-//! - The workload never waits for proa.
-//! - `run` exits with the workload's code, except that it claims no success while metrics
-//!   are undelivered.
+//! - A trial's workload never waits for proa.
+//! - `run` and `step` exit with the workload's code, except that they claim no success while
+//!   metrics or outputs are undelivered.
 //! - It needs no particular user, no library, and no writable place but `PROA_STATE`.
 
 mod feed;
@@ -13,6 +14,8 @@ mod process;
 mod report;
 mod settings;
 mod spool;
+mod step;
+mod store;
 
 use std::ffi::OsString;
 use std::fmt::Display;
@@ -33,8 +36,9 @@ use output::Output;
 use report::Reporter;
 use settings::Settings;
 use spool::Spool;
+use store::Store;
 
-const USAGE: &str = "usage: proa-launcher install DIR | run -- COMMAND... | follow";
+const USAGE: &str = "usage: proa-launcher install DIR | run -- COMMAND... | follow | step -- COMMAND... | fetch | send";
 /// `EX_TEMPFAIL`: the workload succeeded, but proa lacks some of its metrics.
 const UNDELIVERED: u8 = 75;
 /// The launcher's own failure, as `env` and `timeout` report theirs.
@@ -47,7 +51,7 @@ enum Event {
     Exited(u8),
     /// The Pod is being stopped.
     Terminating,
-    /// The reporter has delivered everything, or never will.
+    /// Everything has been delivered, or never will be.
     Reported(Result<()>),
 }
 
@@ -57,6 +61,11 @@ fn main() -> ExitCode {
         [verb, folder] if verb == "install" => install(Path::new(folder)),
         [verb, dashes, program, rest @ ..] if verb == "run" && dashes == "--" => run(program, rest),
         [verb] if verb == "follow" => follow(),
+        [verb, dashes, program, rest @ ..] if verb == "step" && dashes == "--" => {
+            step::run(program, rest)
+        }
+        [verb] if verb == "fetch" => step::transfer(Store::fetch),
+        [verb] if verb == "send" => step::transfer(Store::send),
         _ => Err(anyhow::anyhow!(USAGE)),
     };
     ExitCode::from(result.unwrap_or_else(|error| {

@@ -47,18 +47,10 @@ impl Reporter {
         feed: Box<dyn Feed>,
         events: SyncSender<Event>,
     ) -> Reporter {
-        resolve_without_plugins();
         let (ending, ended) = sync_channel(1);
         let progress = Arc::default();
-        let config = Agent::config_builder()
-            // The workload's `http_proxy` is for the way out of the cluster.
-            .proxy(None)
-            .max_redirects(0)
-            .http_status_as_error(false)
-            .timeout_connect(Some(CONNECT_TIMEOUT))
-            .timeout_global(Some(REQUEST_TIMEOUT));
         let sender = Sender {
-            agent: config.build().into(),
+            agent: agent(Some(REQUEST_TIMEOUT)),
             url: settings.url.clone(),
             progress: Arc::clone(&progress),
         };
@@ -204,6 +196,19 @@ impl Sender {
             }
         }
     }
+}
+
+/// A client for proa. Call it before any thread starts.
+pub fn agent(timeout: Option<Duration>) -> Agent {
+    resolve_without_plugins();
+    let config = Agent::config_builder()
+        // The workload's `http_proxy` is for the way out of the cluster.
+        .proxy(None)
+        .max_redirects(0)
+        .http_status_as_error(false)
+        .timeout_connect(Some(CONNECT_TIMEOUT))
+        .timeout_global(timeout);
+    config.build().into()
 }
 
 /// A static glibc would load the plugins that the image's `nsswitch.conf` names, and those of

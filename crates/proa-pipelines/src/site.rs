@@ -31,6 +31,9 @@ pub trait Site: Send + Sync + 'static {
     /// The place of `uri` in the store, if `run` may use it.
     fn locate(&self, run: &Run, uri: &str) -> Option<Key>;
 
+    /// Whether runs in `namespace` may keep their files at `key`.
+    fn may_write(&self, namespace: &str, key: &Key) -> bool;
+
     /// Makes `pod` carry out `plan`. `scratch` is a free place in the store, which goes with the run.
     fn equip<'a>(
         &'a self,

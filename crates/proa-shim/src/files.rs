@@ -9,6 +9,11 @@ use serde::{Deserialize, Serialize};
 
 pub use copy::{copy_custom_paths, copy_tree, fill_once};
 
+/// On a cluster: where a step's launcher reaches proa.
+pub const URL_VARIABLE: &str = "PROA_FILES_URL";
+/// On a cluster: the file that stands for an empty folder, which a bucket cannot hold.
+pub const EMPTY_FOLDER: &str = ".proa-empty-folder";
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Plan {

@@ -9,9 +9,11 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use crate::commands::{self, tune::Tune};
 use crate::engine::{self, Mode};
 use crate::exit::bad_input;
+use crate::pipelines::Settings;
 use crate::place::Place;
 
-/// Tunes hyperparameters on one machine or on Kubernetes, from a command or from Katib's files.
+/// Tunes hyperparameters and runs pipelines, on one machine or on Kubernetes, from Katib's and
+/// Kubeflow's files.
 #[derive(Parser)]
 #[command(
     name = "proa",
@@ -33,12 +35,20 @@ pub struct Cli {
 enum Command {
     /// Start what the files describe, and follow it to its end
     Run {
-        /// Experiments, Jobs and Pods, and the ConfigMaps and Secrets that they use; `-` is standard input
+        /// Pipelines, Experiments, Jobs and Pods, and the ConfigMaps, Secrets and claims that they use; `-` is standard input
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
         #[command(flatten)]
+        settings: Settings,
+        #[command(flatten)]
         start: Start,
     },
+    /// Start a pipeline's run again, keeping the steps that succeeded
+    Retry(commands::retry::Retry),
+    /// Copy a pipeline run's outputs into a folder
+    Fetch(commands::fetch::Fetch),
+    /// Draw a pipeline's steps and their dependencies
+    Graph(commands::graph::Drawing),
     /// Find the best values for a command's arguments
     Tune(Tune),
     /// Report every problem in the files, and start nothing
@@ -57,8 +67,14 @@ enum Command {
     /// List objects of a kind, or show one
     Get(commands::get::Get),
     /// Show an object's state in full
-    Describe(Target),
-    /// Print what a Trial, Job or Pod wrote; for an Experiment, its best trial
+    Describe {
+        #[command(flatten)]
+        target: Target,
+        /// Of a Run: one step, with its inputs, outputs and lineage
+        #[arg(short, long)]
+        step: Option<String>,
+    },
+    /// Print what a Run's steps, a Trial, Job or Pod wrote; for an Experiment, its best trial
     Logs(commands::logs::Logs),
     /// Follow work that has been started, to its end
     Watch {
@@ -78,7 +94,7 @@ enum Command {
         #[arg(long, value_name = "ADDR")]
         listen: Option<SocketAddr>,
     },
-    /// Stop the engine; running trials go on, and the next engine picks them up
+    /// Stop the engine; running trials and steps go on, and the next engine picks them up
     Stop,
     /// Print a kubeconfig for kubectl, and keep the engine up until `proa stop`
     Kubeconfig,
@@ -109,7 +125,7 @@ fn namespace(text: &str) -> Result<String, &'static str> {
 /// One stored object.
 #[derive(Args)]
 pub struct Target {
-    /// `KIND NAME`, `KIND/NAME`, or the name of an Experiment, Trial, Job or Pod
+    /// `KIND NAME`, `KIND/NAME`, or the name of a Run, Experiment, Trial, Job or Pod
     #[arg(required = true, num_args = 1..=2, value_name = "NAME")]
     pub words: Vec<String>,
 }
@@ -160,19 +176,29 @@ impl Command {
             | Self::Kubeconfig
             | Self::Url
             | Self::Example { .. }
+            | Self::Graph(_)
             | Self::Metrics { trial: None }
                 if place.asked.is_some() =>
             {
                 Err(bad_input("this command has no namespace", "drop `-n`"))
             }
-            Self::Run { files, start } => commands::run::files(place, &files, &start).await,
+            Self::Run {
+                files,
+                settings,
+                start,
+            } => commands::run::files(place, &files, &settings, &start).await,
+            Self::Retry(retry) => retry.run(place).await,
+            Self::Fetch(fetch) => fetch.run(place).await,
+            Self::Graph(drawing) => drawing.run(place),
             Self::Tune(tune) => tune.run(place).await,
             Self::Check { files } => commands::check::run(place, &files).await,
             Self::Apply { files, filename } => {
                 commands::apply::run(place, &[files, filename].concat()).await
             }
             Self::Get(get) => get.run(place).await,
-            Self::Describe(target) => commands::describe::run(place, &target).await,
+            Self::Describe { target, step } => {
+                commands::describe::run(place, &target, step.as_deref()).await
+            }
             Self::Logs(logs) => logs.run(place).await,
             Self::Watch { target, output } => commands::run::watch(place, &target, output).await,
             Self::Cancel(target) => commands::cancel::run(place, &target).await,

@@ -120,6 +120,13 @@ impl Engine {
 
     /// The answer of one of proa's own routes.
     pub async fn fetch(&self, path: &str) -> anyhow::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        futures::io::copy_buf(self.open(path).await?, &mut bytes).await?;
+        Ok(bytes)
+    }
+
+    /// As [`Self::fetch`], for an answer of any size.
+    pub async fn open(&self, path: &str) -> anyhow::Result<impl futures::AsyncBufRead + use<>> {
         let request = match &self.host {
             Host::Machine(_) => Request::get(path).body(Vec::new())?,
             Host::Cluster(cluster) => {
@@ -128,9 +135,7 @@ impl Engine {
                     .await?
             }
         };
-        let mut bytes = Vec::new();
-        futures::io::copy_buf(self.kube.request_stream(request).await?, &mut bytes).await?;
-        Ok(bytes)
+        Ok(self.kube.request_stream(request).await?)
     }
 }
 

@@ -12,6 +12,8 @@ use kube::{Api, Client};
 use proa_api::{choices, katib};
 use proa_control::is_status;
 use serde::Deserialize;
+use tokio::sync::{Mutex, OnceCell};
+use tokio::time::Instant;
 use tower::{Layer, ServiceExt, service_fn};
 
 use crate::exit::bad_input;
@@ -25,6 +27,9 @@ pub struct Cluster {
     pub name: String,
     kubeconfig: Kubeconfig,
     config: kube::Config,
+    /// A follower asks every second, and need not mint a token each time.
+    installation: OnceCell<Installation>,
+    minted: Mutex<Option<(Instant, String)>>,
 }
 
 /// What the chart publishes about an installation.
@@ -33,7 +38,7 @@ struct Installation {
     namespace: String,
     service: String,
     port: String,
-    /// A ServiceAccount that may read trials.
+    /// A ServiceAccount that may read trials and runs.
     viewer: String,
 }
 
@@ -76,6 +81,8 @@ impl Cluster {
             name,
             kubeconfig,
             config,
+            installation: OnceCell::new(),
+            minted: Mutex::default(),
         })
     }
 
@@ -137,24 +144,30 @@ impl Cluster {
         path: &str,
         needs_token: bool,
     ) -> anyhow::Result<Request<Vec<u8>>> {
-        let published = Api::<ConfigMap>::namespaced(client.clone(), "kube-public")
-            .get_opt("proa")
+        let installation = self
+            .installation
+            .get_or_try_init(async || {
+                let published = Api::<ConfigMap>::namespaced(client.clone(), "kube-public")
+                    .get_opt("proa")
+                    .await?;
+                let installation = published
+                    .and_then(|found| serde_json::from_value(serde_json::json!(found.data?)).ok());
+                installation.ok_or_else(|| {
+                    bad_input("the cluster has no ConfigMap kube-public/proa", INSTALL)
+                })
+            })
             .await?;
-        let installation =
-            published.and_then(|found| serde_json::from_value(serde_json::json!(found.data?)).ok());
-        let installation: Installation = installation
-            .ok_or_else(|| bad_input("the cluster has no ConfigMap kube-public/proa", INSTALL))?;
         let Installation {
             namespace,
             service,
             port,
             ..
-        } = &installation;
+        } = installation;
         let mut request = Request::get(format!(
             "/api/v1/namespaces/{namespace}/services/https:{service}:{port}/proxy{path}"
         ));
         if needs_token {
-            let mut token = HeaderValue::try_from(self.token(client, &installation).await?)?;
+            let mut token = HeaderValue::try_from(self.token(client, installation).await?)?;
             token.set_sensitive(true);
             request = request.header(TOKEN_HEADER, token);
         }
@@ -183,6 +196,13 @@ impl Cluster {
                 return Ok(token.into());
             }
         }
+        let mut minted = self.minted.lock().await;
+        if let Some((_, token)) = minted
+            .as_ref()
+            .filter(|(at, _)| at.elapsed().as_secs() < 300)
+        {
+            return Ok(token.clone());
+        }
         // Ten minutes is the least that Kubernetes allows.
         let spec = TokenRequestSpec {
             expiration_seconds: Some(600),
@@ -197,9 +217,12 @@ impl Cluster {
             .create_token_request(&installation.viewer, &PostParams::default(), &request)
             .await
         {
-            Ok(minted) => Ok(minted.status.context("the API server gave no token")?.token),
+            Ok(answer) => {
+                let token = answer.status.context("the API server gave no token")?.token;
+                Ok(minted.insert((Instant::now(), token)).1.clone())
+            }
             Err(error) if is_status(&error, 403) => Err(bad_input(
-                "kept logs and curves need a token, and this context has only a certificate",
+                "steps, kept logs and curves need a token, and this context has only a certificate",
                 "use a context with a token",
             )),
             Err(error) => Err(error.into()),

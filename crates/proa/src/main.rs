@@ -27,6 +27,7 @@ mod home;
 mod manifests;
 mod objects;
 mod output;
+mod pipelines;
 mod place;
 mod protocol;
 

@@ -11,22 +11,28 @@ use proa_api::schema::{Reading, Schema};
 use proa_api::{FieldPath, Problem, Problems, Severity, choices, keys, metadata};
 use proa_apiserver::{Kind, kinds};
 use proa_node::{Site, preflight};
+use proa_pipelines::package;
 use proa_tuning::{Checker, StoredTemplate, read_template, stored_template};
 use serde_json::Value;
 
 use crate::client::Engine;
 use crate::exit::Exit;
 use crate::output;
+use crate::pipelines::{PipelineFile, check_step};
 use crate::place::Place;
 
 /// The kinds that users write; proa makes the others.
-const WRITTEN: [&str; 7] = [
+const WRITTEN: [&str; 11] = [
     "Experiment",
+    "Run",
+    "Schedule",
     "Trial",
     "Job",
     "Pod",
     "ConfigMap",
     "Secret",
+    "PersistentVolumeClaim",
+    "VolumeSnapshot",
     "Namespace",
 ];
 
@@ -48,6 +54,7 @@ pub struct Here<'a> {
 #[derive(Default)]
 pub struct Manifests {
     pub all: Vec<Manifest>,
+    pub pipelines: Vec<PipelineFile>,
     /// Something could not even be read, and that has been shown.
     has_unread: bool,
 }
@@ -57,17 +64,22 @@ impl Manifests {
         let mut manifests = Self::default();
         for path in files {
             let file = path.display().to_string();
-            match read_text(path).map(|text| document::parse(&text)) {
+            match read_text(path)
+                .map(|text| document::parse(&text).map(|documents| (documents, text)))
+            {
                 Err((message, help)) => manifests.refuse(&file, message, help),
                 Ok(Err(error)) => {
                     manifests.refuse(&format!("{file}:{}", error.line), error.message, error.help)
                 }
-                Ok(Ok(documents)) if documents.is_empty() => manifests.refuse(
+                Ok(Ok((documents, _))) if documents.is_empty() => manifests.refuse(
                     &file,
                     "the file is empty",
                     "`proa example` has files to start from",
                 ),
-                Ok(Ok(documents)) => documents
+                Ok(Ok((documents, text))) if proa_dag::is_pipeline(&documents) => manifests
+                    .pipelines
+                    .push(PipelineFile::load(file, text, documents)),
+                Ok(Ok((documents, _))) => documents
                     .into_iter()
                     .for_each(|document| manifests.add(&file, document, place)),
             }
@@ -89,7 +101,7 @@ impl Manifests {
             )),
             None => {
                 let message = if word.is_empty() {
-                    "this has no `kind`".into()
+                    "this has no `kind`, and is not a compiled pipeline".into()
                 } else {
                     format!("the kind `{word}` is not supported")
                 };
@@ -122,6 +134,9 @@ impl Manifests {
     ) -> anyhow::Result<Self> {
         let site = place.site(fit)?;
         let mut manifests = Self::read(files, place);
+        for pipeline in &mut manifests.pipelines {
+            pipeline.check(site.as_ref().map(|site| Here { site, severity }));
+        }
         for index in 0..manifests.all.len() {
             let stored = match stored_template(&manifests.all[index].object) {
                 Some(source) => match manifests.config_map(&source) {
@@ -170,7 +185,9 @@ impl Manifests {
                 );
             }
         }
+        self.pipelines.iter().for_each(PipelineFile::report);
         let is_sound = !self.has_unread
+            && self.pipelines.iter().all(|file| file.sound().is_some())
             && self
                 .all
                 .iter()
@@ -283,6 +300,7 @@ impl Manifest {
             "Experiment" => checker.experiment(&mut self.object),
             "Trial" => checker.trial(&mut self.object),
             "Job" | "Pod" => job(&self.object, &FieldPath::root()),
+            "Run" | "Schedule" => proa_pipelines::check(&self.object, &|pod| check_step(pod, here)),
             _ => Problems::new(),
         });
     }
@@ -330,7 +348,7 @@ pub fn check_job(
     problems
 }
 
-fn read_text(path: &Path) -> Result<String, (String, &'static str)> {
+pub fn read_text(path: &Path) -> Result<String, (String, &'static str)> {
     let open = || -> io::Result<Box<dyn Read>> {
         Ok(if path == Path::new("-") {
             Box::new(io::stdin())
@@ -338,15 +356,16 @@ fn read_text(path: &Path) -> Result<String, (String, &'static str)> {
             Box::new(File::open(path)?)
         })
     };
-    match open().and_then(|file| io::read_to_string(file.take(MOST_BYTES as u64 + 1))) {
-        Ok(text) if text.len() > MOST_BYTES => Err((
+    let mut bytes = Vec::new();
+    match open().and_then(|file| file.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes)) {
+        Ok(length) if length > MOST_BYTES => Err((
             format!("the file is over {} MiB", MOST_BYTES >> 20),
             "keep data out of manifests",
         )),
-        Ok(text) => Ok(text),
-        Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-            Err(("the file is not UTF-8 text".into(), "save it as UTF-8"))
-        }
+        Ok(_) if package::is_archive(&bytes) => package::unpack(&bytes)
+            .map_err(|message| (message, "name an archive that kfp compiled")),
+        Ok(_) => String::from_utf8(bytes)
+            .map_err(|_| ("the file is not UTF-8 text".into(), "save it as UTF-8")),
         Err(error) => Err((error.to_string(), "name a YAML or JSON file")),
     }
 }

@@ -5,6 +5,7 @@ use kube::{Api, ResourceExt};
 use proa_api::choices;
 use proa_api::metadata::is_dns_name;
 use proa_apiserver::{Kind, kinds};
+use proa_control::is_status;
 use serde::de::DeserializeOwned;
 
 use crate::cli::Target;
@@ -14,8 +15,14 @@ use crate::place::Place;
 
 pub const PAGE: u32 = 500;
 /// The kinds that run and end, in the order that a bare name is tried against them.
-pub const WORK: [&str; 4] = ["Experiment", "Trial", "Job", "Pod"];
+pub const WORK: [&str; 5] = ["Experiment", "Run", "Trial", "Job", "Pod"];
 
+/// Whether an object of `kind` keeps the folder and environment that its local work runs in.
+pub fn has_caller(kind: &str) -> bool {
+    WORK.contains(&kind) || kind == "Schedule"
+}
+
+#[derive(Clone)]
 pub struct Object {
     pub kind: &'static Kind,
     pub stored: DynamicObject,
@@ -45,6 +52,17 @@ impl Object {
 
     pub fn api(&self, engine: &Engine) -> Api<DynamicObject> {
         api(engine, self.kind, self.stored.metadata.namespace.as_deref())
+    }
+
+    pub fn into_work(self) -> anyhow::Result<Self> {
+        match self.kind.kind {
+            kind if WORK.contains(&kind) => Ok(self),
+            "TaskRun" => Err(bad_input("a TaskRun goes as its Run does", "name the Run")),
+            kind => Err(bad_input(
+                format!("a {kind} does not run"),
+                "name a Run, Experiment, Trial, Job or Pod",
+            )),
+        }
     }
 
     pub fn typed<K: DeserializeOwned>(&self) -> serde_json::Result<K> {
@@ -121,14 +139,7 @@ impl Target {
 
     /// As [`Target::find`], for commands that need something that runs.
     pub async fn find_work(&self, engine: &Engine, place: &Place) -> anyhow::Result<Object> {
-        let object = self.find(engine, place).await?;
-        match WORK.contains(&object.kind.kind) {
-            true => Ok(object),
-            false => Err(bad_input(
-                format!("a {} does not run", object.kind.kind),
-                "name an Experiment, Trial, Job or Pod",
-            )),
-        }
+        self.find(engine, place).await?.into_work()
     }
 }
 
@@ -150,14 +161,25 @@ pub async fn find(
         Some(kind) => vec![kind],
         None => WORK.into_iter().map(kind).collect::<anyhow::Result<_>>()?,
     };
-    let mut help = format!("`proa get {} -A` lists them all", candidates[0].plural);
+    let mut help = match wanted {
+        Some(kind) => format!("`proa get {} -A` lists them all", kind.plural),
+        None => "`proa get experiments -A` and `proa get runs -A` list them".into(),
+    };
     if is_dns_name(name) {
+        let mut denial = None;
         for kind in &candidates {
             let api = api(engine, kind, Some(namespace));
-            if let Some(stored) = again_if_cut(|| api.get_opt(name)).await? {
-                return Ok(Object { kind, stored });
+            match again_if_cut(|| api.get_opt(name)).await {
+                Ok(Some(stored)) => return Ok(Object { kind, stored }),
+                Ok(None) => {}
+                // On a cluster, a user may have a right to only some of the kinds.
+                Err(error) if wanted.is_none() && is_status(&error, 403) => {
+                    denial = denial.or(Some(error))
+                }
+                Err(error) => return Err(error.into()),
             }
         }
+        denial.map_or(Ok(()), Err)?;
         for kind in candidates.iter().rev() {
             let elsewhere = api(engine, kind, None)
                 .list(&ListParams::default().fields(&format!("metadata.name={name}")))
@@ -168,7 +190,7 @@ pub async fn find(
             }
         }
     }
-    let what = wanted.map_or("Experiment, Trial, Job or Pod", |kind| kind.kind);
+    let what = wanted.map_or("Run, Experiment, Trial, Job or Pod", |kind| kind.kind);
     Err(bad_input(
         format!("there is no {what} `{name}` in namespace `{}`", namespace),
         help,

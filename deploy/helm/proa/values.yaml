@@ -1,6 +1,6 @@
 image:
-  # Build it with the project's Dockerfile. Trials' Pods copy the launcher from the same
-  # image, so every namespace that runs trials must be able to pull it.
+  # Build it with the project's Dockerfile. Trials and steps copy the launcher from the same
+  # image, so every namespace that runs them must be able to pull it.
   repository: proa
   # Empty means the chart's appVersion.
   tag: ""
@@ -23,7 +23,26 @@ dbManager:
   # Turn this off where the chart is rendered without a cluster and the namespace exists.
   createNamespace: true
 
-# The kept logs and metric series, for `proa --context`.
+# Runs and Schedules.
+pipelines:
+  enabled: true
+  # Each of these namespaces gets the service account `pipeline-runner`, which steps use where
+  # it exists, with the right to make claims and snapshots.
+  runnerNamespaces: [default]
+  # Without a bucket, artifacts and logs are kept on proa's own volume.
+  s3:
+    bucket: ""
+    # Empty means Amazon's.
+    endpoint: ""
+    region: us-east-1
+    # Each namespace gets a folder in this one.
+    prefix: proa
+    # Folders of the bucket that every namespace may import from.
+    sharedFolders: []
+    # A Secret in proa's namespace, with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+    existingSecret: ""
+
+# Kept logs, metric series and steps for `proa --context`, and Kubeflow Pipelines' REST API.
 api:
   enabled: true
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::Value;
 
+use super::{TaskPhase, TaskRunStatus};
 use crate::declare::{record, words};
 
 record!(
@@ -73,6 +74,19 @@ record!(
         cancelled: u64,
     }
 );
+
+impl StepCounts {
+    pub fn add(&mut self, step: &TaskRunStatus) {
+        self.cached += u64::from(step.cached);
+        *match step.phase {
+            TaskPhase::Pending | TaskPhase::Running => &mut self.running,
+            TaskPhase::Succeeded => &mut self.succeeded,
+            TaskPhase::Failed => &mut self.failed,
+            TaskPhase::Skipped => &mut self.skipped,
+            TaskPhase::Cancelled => &mut self.cancelled,
+        } += 1;
+    }
+}
 
 impl RunPhase {
     pub fn is_final(self) -> bool {

@@ -35,6 +35,8 @@ record!(ScheduleStatus {
     /// How many runs it has started.
     runs: u64,
     last_run: Option<String>,
+    /// Its runs that had not ended when it last looked.
+    active_runs: Vec<String>,
     /// Every firing up to this moment has been made or passed over.
     settled_time: Option<Time>,
     time_zone: String,

@@ -74,3 +74,16 @@ record!(
         metadata: Map<String, Value>,
     }
 );
+
+impl Values {
+    /// Parameters by value, and artifacts by URI, as a Run's status has them.
+    pub fn flattened(self) -> BTreeMap<String, Value> {
+        let mut all = self.parameters;
+        for (name, artifacts) in self.artifacts {
+            let uris: Vec<Value> = artifacts.into_iter().map(|one| one.uri.into()).collect();
+            let value = <[Value; 1]>::try_from(uris).map_or_else(Value::from, |[only]| only);
+            all.entry(name).or_insert(value);
+        }
+        all
+    }
+}

@@ -6,13 +6,16 @@ use proa_api::{FieldPath, Problems, keys};
 use proa_shim::collect::{Plan, Source};
 use serde_json::{Value, json};
 
+use super::{items, prepend};
+
 const IN_IMAGE: &str = "/usr/local/bin/proa-launcher";
 /// Where the Pod's containers see the launcher's volume.
-const FOLDER: &str = "/.proa";
-const VOLUME: &str = "proa-launcher";
-const IN_POD: &str = "/.proa/proa-launcher";
-const NON_ROOT_USER: i64 = 65532;
+pub const FOLDER: &str = "/.proa";
+pub const VOLUME: &str = "proa-launcher";
+pub const IN_POD: &str = "/.proa/proa-launcher";
+pub const NON_ROOT_USER: i64 = 65532;
 
+#[derive(Clone)]
 pub struct Launcher {
     pub image: String,
     pub pull_policy: String,
@@ -58,6 +61,13 @@ fn is_in_empty_dir(source: &Source, container: &Value, spec: &Value) -> bool {
     })
 }
 
+/// The user that a container is told to run as.
+pub fn own_user(container: &Value, spec: &Value) -> Option<i64> {
+    [container, spec]
+        .into_iter()
+        .find_map(|holder| holder["securityContext"]["runAsUser"].as_i64())
+}
+
 impl Launcher {
     /// Leaves alone a Pod that has no plan.
     pub fn add_to(&self, pod: &mut Value) -> Problems {
@@ -74,10 +84,9 @@ impl Launcher {
         };
         let primary = spec["containers"][index].clone();
         let is_on_host_network = spec["hostNetwork"] == true;
-        let user = [&primary, &*spec]
-            .into_iter()
-            .find_map(|holder| holder["securityContext"]["runAsUser"].as_i64());
-        let user = user.filter(|user| *user != 0).unwrap_or(NON_ROOT_USER);
+        let user = own_user(&primary, spec)
+            .filter(|user| *user != 0)
+            .unwrap_or(NON_ROOT_USER);
         let mount = json!({"name": VOLUME, "mountPath": FOLDER});
         let helper = match Delivery::of(
             &plan.source,
@@ -150,7 +159,7 @@ impl Launcher {
     }
 
     /// It passes the restricted Pod Security level, and keeps a Guaranteed Pod so.
-    fn container(&self, arguments: &[&str], user: i64, mounts: Vec<Value>) -> Value {
+    pub fn container(&self, arguments: &[&str], user: i64, mounts: Vec<Value>) -> Value {
         let resources = json!({"cpu": "100m", "memory": "64Mi"});
         json!({
             "name": "proa-launcher",
@@ -186,14 +195,6 @@ impl Launcher {
             json!({"name": "PROA_STATE", "value": FOLDER}),
         ]
     }
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-fn prepend(list: &mut Value, first: impl IntoIterator<Item = Value>) {
-    *list = first.into_iter().chain(items(list).cloned()).collect();
 }
 
 #[cfg(test)]

@@ -1,13 +1,15 @@
 //! The admission webhooks: an `AdmissionReview` in, a patch or a refusal out.
 //!
 //! The API server does not prove itself to a webhook, so anything that reaches the port can
-//! send a review in any user's name. Hence a review changes nothing, and an answer quotes no
-//! ConfigMap to a stranger. It does show the verdict, and the kind of a stored template.
+//! send a review in any user's name. Hence a stranger's review changes nothing, and its answer
+//! quotes no ConfigMap. It does show the verdict, and the kind of a stored template.
 
-mod launcher;
+pub mod launcher;
 mod pod;
+mod runs;
 mod work;
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use axum::extract::{DefaultBodyLimit, State};
@@ -15,8 +17,12 @@ use axum::routing::post;
 use axum::{Extension, Json, Router};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::authentication::v1::UserInfo;
-use kube::Client;
-use proa_api::Problems;
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::api::ListParams;
+use kube::{Api, Client};
+use proa_api::schema::Schema;
+use proa_api::{Problem, Problems, Severity};
 use proa_tuning::Unfinished;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -25,6 +31,7 @@ use crate::kinds::Kinds;
 use crate::listen::Peer;
 use crate::telemetry::Telemetry;
 pub use launcher::{Delivery, Launcher};
+pub use runs::RunWebhook;
 
 /// An object and its old self, at the API server's own limit.
 const MOST_BYTES: usize = 7 << 20;
@@ -53,6 +60,7 @@ struct Request {
     /// Null on creation.
     old_object: Value,
     options: Value,
+    dry_run: bool,
 }
 
 enum Refusal {
@@ -83,10 +91,20 @@ impl Webhooks {
         let work = |State(this): State<Arc<Self>>,
                     Extension(Peer(peer)),
                     Json(Review { request })| async move {
-            this.answer("work", &request, this.admit_work(&request, peer).await)
+            answer(
+                &this.telemetry,
+                "work",
+                &request,
+                this.admit_work(&request, peer).await,
+            )
         };
         let pod = |State(this): State<Arc<Self>>, Json(Review { request })| async move {
-            this.answer("pod", &request, this.admit_pod(&request).await)
+            answer(
+                &this.telemetry,
+                "pod",
+                &request,
+                this.admit_pod(&request).await,
+            )
         };
         Router::new()
             .route("/admit/work", post(work))
@@ -94,33 +112,38 @@ impl Webhooks {
             .layer(DefaultBodyLimit::max(MOST_BYTES))
             .with_state(Arc::new(self))
     }
+}
 
-    fn answer(&self, subject: &'static str, request: &Request, verdict: Verdict) -> Json<Value> {
-        let word = if verdict.is_ok() {
-            "allowed"
-        } else {
-            "refused"
-        };
-        self.telemetry
-            .admissions
-            .get_or_create(&[("subject", subject), ("verdict", word)])
-            .inc();
-        let mut response = match verdict {
-            Ok((object, problems)) => {
-                let patch = json!(json_patch::diff(&request.object, &object)).to_string();
-                // A warning with a control character would be dropped.
-                let warnings = problems
-                    .warnings()
-                    .map(|problem| problem.to_string().replace(char::is_control, " "));
-                json!({"allowed": true, "patchType": "JSONPatch", "patch": ByteString(patch.into()), "warnings": warnings.collect::<Value>()})
-            }
-            Err(refusal) => json!({"allowed": false, "status": status(&request.object, refusal)}),
-        };
-        response["uid"] = request.uid.as_str().into();
-        Json(
-            json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}),
-        )
-    }
+fn answer(
+    telemetry: &Telemetry,
+    subject: &'static str,
+    request: &Request,
+    verdict: Verdict,
+) -> Json<Value> {
+    let word = if verdict.is_ok() {
+        "allowed"
+    } else {
+        "refused"
+    };
+    telemetry
+        .admissions
+        .get_or_create(&[("subject", subject), ("verdict", word)])
+        .inc();
+    let mut response = match verdict {
+        Ok((object, problems)) => {
+            let patch = json!(json_patch::diff(&request.object, &object)).to_string();
+            // A warning with a control character would be dropped.
+            let warnings = problems
+                .warnings()
+                .map(|problem| problem.to_string().replace(char::is_control, " "));
+            json!({"allowed": true, "patchType": "JSONPatch", "patch": ByteString(patch.into()), "warnings": warnings.collect::<Value>()})
+        }
+        Err(refusal) => json!({"allowed": false, "status": status(&request.object, refusal)}),
+    };
+    response["uid"] = request.uid.as_str().into();
+    Json(
+        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}),
+    )
 }
 
 fn status(object: &Value, refusal: Refusal) -> Value {
@@ -154,4 +177,62 @@ fn remove_annotation(object: &mut Value, key: &str) {
     if let Some(Value::Object(annotations)) = object.pointer_mut("/metadata/annotations") {
         annotations.remove(key);
     }
+}
+
+/// Whether `peer` is an API server, or a Pod of `kube-system`, through which some call.
+async fn is_control_plane(client: &Client, peer: IpAddr) -> kube::Result<bool> {
+    let servers = Api::<EndpointSlice>::namespaced(client.clone(), "default")
+        .get_opt("kubernetes")
+        .await?;
+    let mut addresses = servers
+        .iter()
+        .flat_map(|slice| &slice.endpoints)
+        .flat_map(|endpoint| &endpoint.addresses);
+    if addresses.any(|address| address.parse() == Ok(peer)) {
+        return Ok(true);
+    }
+    let at_peer =
+        ListParams::default().fields(&format!("status.podIP={peer},status.phase=Running"));
+    let pods = Api::<Pod>::namespaced(client.clone(), "kube-system")
+        .list_metadata(&at_peer)
+        .await?;
+    Ok(!pods.items.is_empty())
+}
+
+fn forbidden(request: &Request, what: String) -> Refusal {
+    Refusal::Forbidden(format!(
+        "`{}` may not {what}",
+        request.user_info.username.as_deref().unwrap_or_default()
+    ))
+}
+
+/// Treats unknown fields as the request's `fieldValidation` asks, unless they are stored already.
+fn conform(schema: &Schema, object: &mut Value, request: &Request) -> Problems {
+    let known = schema.conform_leniently(&mut request.old_object.clone());
+    let judge = |problem: Problem| match (
+        problem.severity,
+        request.options["fieldValidation"].as_str(),
+    ) {
+        (Severity::Error, _) => Some(problem),
+        _ if known.iter().any(|known| *known == problem) => None,
+        (_, Some("Ignore")) => None,
+        (_, Some("Strict")) => Some(Problem {
+            severity: Severity::Error,
+            ..problem
+        }),
+        _ => Some(problem),
+    };
+    schema
+        .conform_leniently(object)
+        .into_iter()
+        .filter_map(judge)
+        .collect()
+}
+
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+pub fn prepend(list: &mut Value, first: impl IntoIterator<Item = Value>) {
+    *list = first.into_iter().chain(items(list).cloned()).collect();
 }

@@ -7,20 +7,20 @@
 
 use std::net::IpAddr;
 
-use k8s_openapi::api::core::v1::Pod;
-use k8s_openapi::api::discovery::v1::EndpointSlice;
-use kube::Api;
-use kube::api::{GroupVersionKind, ListParams};
+use kube::api::GroupVersionKind;
 use proa_api::katib::{self, ConfigMapSource};
 use proa_api::keys::ADMITTED_KIND;
 use proa_api::schema::Schema;
-use proa_api::{FieldPath, Problem, Problems, Severity, keys, metadata};
+use proa_api::{FieldPath, Problems, keys, metadata};
 use proa_tuning::{
     Checker, StoredTemplate, admit_edit, job_kind, read_template, stored_template, unfilled_job,
 };
 use serde_json::Value;
 
-use super::{Refusal, Request, Verdict, Webhooks, remove_annotation, verdict};
+use super::{
+    Refusal, Request, Verdict, Webhooks, conform, forbidden, is_control_plane, remove_annotation,
+    verdict,
+};
 use crate::access::{may, right};
 use crate::kinds::{pin, unpin};
 
@@ -60,7 +60,7 @@ impl Webhooks {
         };
         let checking = tokio::task::spawn_blocking(move || (check(&mut object, stored), object));
         let ((job, mut found), mut object) = checking.await.expect("a check does not panic");
-        if source.is_some() && !found.is_empty() && !self.is_control_plane(peer).await? {
+        if source.is_some() && !found.is_empty() && !is_control_plane(&self.client, peer).await? {
             found = unquoted(found);
         }
         problems.extend_new(found);
@@ -184,56 +184,6 @@ impl Webhooks {
             }
         }
     }
-
-    /// Whether `peer` is an API server, or a Pod of `kube-system`, through which some call.
-    async fn is_control_plane(&self, peer: IpAddr) -> kube::Result<bool> {
-        let servers = Api::<EndpointSlice>::namespaced(self.client.clone(), "default")
-            .get_opt("kubernetes")
-            .await?;
-        let mut addresses = servers
-            .iter()
-            .flat_map(|slice| &slice.endpoints)
-            .flat_map(|endpoint| &endpoint.addresses);
-        if addresses.any(|address| address.parse() == Ok(peer)) {
-            return Ok(true);
-        }
-        let at_peer =
-            ListParams::default().fields(&format!("status.podIP={peer},status.phase=Running"));
-        let pods = Api::<Pod>::namespaced(self.client.clone(), "kube-system")
-            .list_metadata(&at_peer)
-            .await?;
-        Ok(!pods.items.is_empty())
-    }
-}
-
-fn forbidden(request: &Request, what: String) -> Refusal {
-    Refusal::Forbidden(format!(
-        "`{}` may not {what}",
-        request.user_info.username.as_deref().unwrap_or_default()
-    ))
-}
-
-/// Treats unknown fields as the request's `fieldValidation` asks, unless they are stored already.
-fn conform(schema: &Schema, object: &mut Value, request: &Request) -> Problems {
-    let known = schema.conform_leniently(&mut request.old_object.clone());
-    let judge = |problem: Problem| match (
-        problem.severity,
-        request.options["fieldValidation"].as_str(),
-    ) {
-        (Severity::Error, _) => Some(problem),
-        _ if known.iter().any(|known| *known == problem) => None,
-        (_, Some("Ignore")) => None,
-        (_, Some("Strict")) => Some(Problem {
-            severity: Severity::Error,
-            ..problem
-        }),
-        _ => Some(problem),
-    };
-    schema
-        .conform_leniently(object)
-        .into_iter()
-        .filter_map(judge)
-        .collect()
 }
 
 /// Stores the defaults. Gives the kind of job, or at least one error.

@@ -2,6 +2,7 @@
 
 mod blobs;
 mod cache;
+mod catalog;
 mod runs;
 mod steps;
 
@@ -16,6 +17,7 @@ use serde::de::DeserializeOwned;
 use crate::Error;
 pub use blobs::digest;
 pub use cache::Cached;
+pub use catalog::{Entry, Shelf};
 pub use runs::RunRecord;
 pub use steps::{Detail, Mention, Step, Summary};
 
@@ -74,6 +76,17 @@ const MIGRATIONS: &[&str] = &["
     CREATE TABLE cache (key TEXT NOT NULL UNIQUE, run TEXT NOT NULL, step TEXT NOT NULL, body TEXT NOT NULL);
     CREATE INDEX cache_by_run ON cache (run);
     CREATE INDEX cache_by_step ON cache (step);
+
+    CREATE TABLE catalog (
+        id TEXT NOT NULL UNIQUE,
+        shelf TEXT NOT NULL,
+        namespace TEXT NOT NULL,
+        parent TEXT NOT NULL,
+        name TEXT NOT NULL,
+        body TEXT NOT NULL,
+        UNIQUE (shelf, namespace, parent, name)
+    );
+    CREATE INDEX catalog_by_parent ON catalog (parent);
 "];
 
 #[derive(Clone)]

@@ -78,7 +78,7 @@ pub async fn stop(home: Home) -> anyhow::Result<()> {
     note!("the engine has stopped");
     if was_busy {
         note!(
-            "running trials go on; any proa command starts the engine again, and `proa cancel` ends them"
+            "running trials and steps go on; any proa command starts the engine again, and `proa cancel` ends them"
         );
     }
     Ok(())

@@ -11,7 +11,8 @@ use serde_json::Value;
 
 use crate::client::{Engine, again_if_cut};
 use crate::manifests::{Manifest, Manifests};
-use crate::objects::{self, Object, WORK};
+use crate::objects::{self, Object, WORK, has_caller};
+use crate::pipelines::Settings;
 use crate::place::Place;
 use crate::protocol;
 
@@ -29,7 +30,7 @@ const SERVER_FIELDS: [&str; 7] = [
 ];
 
 pub async fn run(place: &Place, files: &[PathBuf]) -> anyhow::Result<()> {
-    let manifests = prepare(place, files, false).await?;
+    let manifests = prepare(place, files, &Settings::default(), false).await?;
     let engine = Engine::start(place).await?;
     let (work, support): (Vec<_>, Vec<_>) =
         manifests.iter().partition(|manifest| is_work(manifest));
@@ -46,9 +47,17 @@ pub async fn run(place: &Place, files: &[PathBuf]) -> anyhow::Result<()> {
 }
 
 /// The files' objects, checked for where they go, with those that work depends on first.
-pub async fn prepare(place: &Place, files: &[PathBuf], fit: bool) -> anyhow::Result<Vec<Manifest>> {
+pub async fn prepare(
+    place: &Place,
+    files: &[PathBuf],
+    settings: &Settings,
+    fit: bool,
+) -> anyhow::Result<Vec<Manifest>> {
     let mut manifests = Manifests::checked(files, place, fit, Severity::Error).await?;
     manifests.report()?;
+    manifests
+        .all
+        .extend(settings.runs_of(&manifests.pipelines, place)?);
     manifests
         .all
         .sort_by_key(|manifest| (is_work(manifest), manifest.kind.namespaced));
@@ -86,14 +95,19 @@ pub async fn create(
     mut object: DynamicObject,
     params: &PostParams,
 ) -> kube::Result<DynamicObject> {
-    if is_work(manifest) && engine.is_local() {
-        let caller = Caller::current().map_err(|error| kube::Error::Service(error.into()))?;
-        let id = engine.post(protocol::CALLERS, &caller).await?;
+    if has_caller(manifest.kind.kind) && engine.is_local() {
+        let id = stage_caller(engine).await?;
         object.annotations_mut().insert(keys::CALLER.into(), id);
     }
     objects::api(engine, manifest.kind, Some(manifest.namespace()))
         .create(params, &object)
         .await
+}
+
+/// Gives the engine this command's folder and environment, for [`keys::CALLER`] to name.
+pub async fn stage_caller(engine: &Engine) -> kube::Result<String> {
+    let caller = Caller::current().map_err(|error| kube::Error::Service(error.into()))?;
+    engine.post(protocol::CALLERS, &caller).await
 }
 
 /// Creates or updates the object, and says which.
@@ -104,9 +118,12 @@ pub async fn apply(
 ) -> anyhow::Result<(Object, &'static str)> {
     let mut object = fresh(manifest)?;
     let written = serde_json::to_string(&object)?;
-    object
-        .annotations_mut()
-        .insert(LAST_APPLIED.into(), written.clone());
+    // A pipeline's text may be longer than all annotations together may be.
+    if object.data["spec"].get("pipeline").is_none() {
+        object
+            .annotations_mut()
+            .insert(LAST_APPLIED.into(), written.clone());
+    }
     let wanted = serde_json::to_value(&object)?;
     let api = objects::api(engine, manifest.kind, Some(manifest.namespace()));
     let attempt = || async {

@@ -19,7 +19,13 @@ pub async fn run(place: &Place, target: &Target) -> anyhow::Result<()> {
         return Ok(outln!("{} had already ended", object.title())?);
     }
     cancel(&engine, &object).await?;
-    until_ended(&engine, &object).await?;
+    let last = until_ended(&engine, &object).await?;
+    if ending(&last).is_some_and(|ending| ending.succeeded) && object.kind.kind == "Run" {
+        return Ok(outln!(
+            "{} succeeded before it could be cancelled",
+            object.title()
+        )?);
+    }
     Ok(outln!("{} cancelled", object.title())?)
 }
 

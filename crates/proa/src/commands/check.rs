@@ -7,6 +7,7 @@ use proa_node::check_settings;
 
 use crate::exit::{self, Exit};
 use crate::manifests::Manifests;
+use crate::output;
 use crate::place::Place;
 
 pub async fn run(place: &Place, files: &[PathBuf]) -> anyhow::Result<()> {
@@ -41,6 +42,15 @@ pub async fn run(place: &Place, files: &[PathBuf]) -> anyhow::Result<()> {
             manifest.kind.kind,
             manifest.name()
         )?;
+    }
+    for file in &manifests.pipelines {
+        if let Some(pipeline) = file.sound() {
+            outln!(
+                "{}: pipeline {} is valid",
+                file.file,
+                output::plain(pipeline.name())
+            )?;
+        }
     }
     Ok(verdict?)
 }

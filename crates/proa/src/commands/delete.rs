@@ -14,7 +14,7 @@ use crate::place::Place;
 
 #[derive(Args)]
 pub struct Delete {
-    /// `KIND NAME…`, `KIND/NAME…`, or names of Experiments, Trials, Jobs or Pods
+    /// `KIND NAME…`, `KIND/NAME…`, or names of Runs, Experiments, Trials, Jobs or Pods
     #[arg(
         value_name = "NAME",
         required_unless_present = "filename",
@@ -67,6 +67,12 @@ impl Delete {
         let mut found = Vec::new();
         let manifests = Manifests::read(&self.filename, place);
         manifests.report()?;
+        if let Some(pipeline) = manifests.pipelines.first() {
+            return Err(bad_input(
+                format!("{} is a pipeline, which may have many runs", pipeline.file),
+                "name the run; `proa get runs` lists them",
+            ));
+        }
         for manifest in &manifests.all {
             found.push(
                 objects::find(

@@ -3,6 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use proa_api::katib::{Conditions, Experiment, ExperimentStatus, Parameter, Trial};
+use proa_api::keys;
 use serde_json::Value;
 
 use super::{logs, metrics};
@@ -10,12 +11,17 @@ use crate::cli::{Format, Target};
 use crate::client::Engine;
 use crate::follow::waiting_reason;
 use crate::objects::Object;
-use crate::output;
 use crate::place::Place;
+use crate::{output, pipelines};
 
-pub async fn run(place: &Place, target: &Target) -> anyhow::Result<()> {
+pub async fn run(place: &Place, target: &Target, step: Option<&str>) -> anyhow::Result<()> {
     let engine = Engine::start(place).await?;
     let object = target.find(&engine, place).await?;
+    if let Some((run, step)) = pipelines::run_and_step(&engine, &object, step).await?
+        && let Some(step) = step
+    {
+        return pipelines::describe_step(&engine, &run, &step).await;
+    }
     let mut facts = vec![
         fact("Name", object.stored.name_any()),
         fact("Namespace", object.stored.namespace().unwrap_or_default()),
@@ -32,6 +38,15 @@ pub async fn run(place: &Place, target: &Target) -> anyhow::Result<()> {
                 .join(" "),
         ),
         fact(
+            "Folder",
+            object
+                .stored
+                .annotations()
+                .get(keys::FOLDER)
+                .cloned()
+                .unwrap_or_default(),
+        ),
+        fact(
             "Waiting",
             waiting_reason(&engine, &object).await?.unwrap_or_default(),
         ),
@@ -39,6 +54,8 @@ pub async fn run(place: &Place, target: &Target) -> anyhow::Result<()> {
     facts.retain(|fact| !fact[1].is_empty());
     match object.kind.kind {
         "Experiment" => experiment(&object.typed()?, facts),
+        "Run" => pipelines::describe_run(&engine, &object, facts).await,
+        "Schedule" => pipelines::describe_schedule(&object.typed()?, facts),
         "Trial" => {
             trial(&object.typed()?, facts)?;
             section("Curves", metrics::curves(&engine, &object).await?)?;
@@ -221,7 +238,7 @@ fn conditions(conditions: &Conditions) -> anyhow::Result<()> {
     section("Conditions", conditions.0.iter().map(row).collect())
 }
 
-fn section(title: &str, rows: Vec<Vec<String>>) -> anyhow::Result<()> {
+pub fn section(title: &str, rows: Vec<Vec<String>>) -> anyhow::Result<()> {
     if !rows.is_empty() {
         outln!("\n{title}:")?;
         output::table("  ", &rows)?;
@@ -229,11 +246,11 @@ fn section(title: &str, rows: Vec<Vec<String>>) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn fact(name: &str, value: impl Into<String>) -> Vec<String> {
+pub fn fact(name: &str, value: impl Into<String>) -> Vec<String> {
     vec![format!("{name}:"), value.into()]
 }
 
-fn time(time: Option<&Time>) -> String {
+pub fn time(time: Option<&Time>) -> String {
     time.map_or(String::new(), |Time(time)| time.to_string())
 }
 

@@ -17,8 +17,8 @@ use crate::client::{Engine, again_if_cut, is_cut};
 use crate::exit::bad_input;
 use crate::follow::{ending, pod_selector};
 use crate::objects::{self, Object};
-use crate::output;
 use crate::place::Place;
+use crate::{output, pipelines};
 
 /// How much of a failing log is shown.
 const LAST_LINES: usize = 20;
@@ -28,6 +28,9 @@ const MOST_LINE_LENGTH: usize = 400;
 pub struct Logs {
     #[command(flatten)]
     target: Target,
+    /// Of a Run: a step's path or name [default: every step]
+    #[arg(short, long)]
+    step: Option<String>,
     #[command(flatten)]
     reading: Reading,
 }
@@ -46,9 +49,21 @@ pub struct Reading {
 }
 
 impl Logs {
-    pub async fn run(self, place: &Place) -> anyhow::Result<()> {
+    pub async fn run(mut self, place: &Place) -> anyhow::Result<()> {
         let engine = Engine::start(place).await?;
-        let mut object = self.target.find_work(&engine, place).await?;
+        if let [first, _] = self.target.words.as_slice()
+            && objects::kind(first).is_err()
+            && self.step.is_none()
+        {
+            self.step = self.target.words.pop();
+        }
+        let found = self.target.find(&engine, place).await?;
+        if let Some((run, step)) =
+            pipelines::run_and_step(&engine, &found, self.step.as_deref()).await?
+        {
+            return pipelines::logs(&engine, &run, step.as_deref(), &self.reading).await;
+        }
+        let mut object = found.into_work()?;
         if object.kind.kind == "Experiment" {
             let experiment: Experiment = object.typed()?;
             let status = experiment.status.clone().unwrap_or_default();
@@ -83,7 +98,7 @@ impl Logs {
 
 /// The last lines that the work printed, safe to show on a terminal.
 pub async fn last_lines(engine: &Engine, object: &Object) -> anyhow::Result<Vec<String>> {
-    let mut end = End(Vec::new());
+    let mut end = End::default();
     copy(
         engine,
         object,
@@ -94,24 +109,31 @@ pub async fn last_lines(engine: &Engine, object: &Object) -> anyhow::Result<Vec<
         &mut end,
     )
     .await?;
-    let text = String::from_utf8_lossy(&end.0);
-    // Of a progress bar, only its last state.
-    let shown = |line: &str| {
-        output::plain(
-            line.rsplit('\r')
-                .find(|part| !part.is_empty())
-                .unwrap_or_default(),
-        )
-    };
-    let lines: Vec<String> = text
-        .lines()
-        .map(|line| console::truncate_str(&shown(line), MOST_LINE_LENGTH, "…").into_owned())
-        .collect();
-    Ok(lines[lines.len().saturating_sub(LAST_LINES)..].to_vec())
+    Ok(end.lines())
+}
+
+impl End {
+    pub fn lines(&self) -> Vec<String> {
+        let text = String::from_utf8_lossy(&self.0);
+        // Of a progress bar, only its last state.
+        let shown = |line: &str| {
+            output::plain(
+                line.rsplit('\r')
+                    .find(|part| !part.is_empty())
+                    .unwrap_or_default(),
+            )
+        };
+        let lines: Vec<String> = text
+            .lines()
+            .map(|line| console::truncate_str(&shown(line), MOST_LINE_LENGTH, "…").into_owned())
+            .collect();
+        lines[lines.len().saturating_sub(LAST_LINES)..].to_vec()
+    }
 }
 
 /// Keeps the end of what is written to it: one line may be gigabytes long.
-struct End(Vec<u8>);
+#[derive(Default)]
+pub struct End(Vec<u8>);
 
 impl Write for End {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
@@ -225,7 +247,7 @@ async fn pods(
 }
 
 /// If the engine restarts, goes on from the same byte; or, after `--tail`, from the end.
-async fn copy_pod(
+pub async fn copy_pod(
     api: &Api<Pod>,
     name: &str,
     mut params: LogParams,

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use kube::api::{ListParams, PostParams};
 use proa_api::keys;
 use proa_control::is_status;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::apply::{self, is_work};
 use super::cancel::cancel;
@@ -18,6 +18,7 @@ use crate::follow::{ending, follow};
 use crate::manifests::Manifest;
 use crate::objects::{self, Object};
 use crate::output;
+use crate::pipelines::Settings;
 use crate::place::Place;
 
 /// Marks an object as this command's, for when the engine dies before it answers.
@@ -25,12 +26,17 @@ const SUBMISSION: &str = "cli.proa.dev/submission";
 /// The longest name of an Experiment, and short enough for the other kinds.
 const MOST_NAME_LENGTH: usize = 40;
 
-pub async fn files(place: &Place, files: &[PathBuf], start: &Start) -> anyhow::Result<()> {
-    let manifests = apply::prepare(place, files, start.fit).await?;
+pub async fn files(
+    place: &Place,
+    files: &[PathBuf],
+    settings: &Settings,
+    start: &Start,
+) -> anyhow::Result<()> {
+    let manifests = apply::prepare(place, files, settings, start.fit).await?;
     if !manifests.iter().any(is_work) {
         return Err(bad_input(
             "the files hold nothing that runs",
-            "name an Experiment, Job or Pod too, or use `proa apply`",
+            "name a pipeline, Experiment, Job or Pod too, or use `proa apply`",
         ));
     }
     run(&Engine::start(place).await?, &manifests, start).await
@@ -50,27 +56,37 @@ pub async fn run(engine: &Engine, manifests: &[Manifest], start: &Start) -> anyh
     for manifest in work.iter().skip(1) {
         submit(engine, manifest, start.fit, true).await?;
     }
-    let mut interrupts = signal(SignalKind::interrupt())?;
+    let interrupts = signal(SignalKind::interrupt())?;
     let mut started = Vec::new();
     for manifest in work {
         let object = submit(engine, manifest, start.fit, false).await?;
         note!("{} started", object.arguments());
         started.push(object);
     }
+    attend(engine, &started, start, interrupts).await
+}
+
+/// Follows work that this command has started, and cancels it on an interrupt.
+pub async fn attend(
+    engine: &Engine,
+    started: &[Object],
+    start: &Start,
+    mut interrupts: Signal,
+) -> anyhow::Result<()> {
     if start.detach {
         return match start.output {
-            Some(format) => print(&started, format),
+            Some(format) => print(started, format),
             None => Ok(started
                 .iter()
                 .try_for_each(|object| outln!("{}", object.title()))?),
         };
     }
-    let mut following = pin!(follow_all(engine, &started, start.output));
+    let mut following = pin!(follow_all(engine, started, start.output));
     tokio::select! {
         result = &mut following => return result,
         _ = interrupts.recv() => note!("\ncancelling; press Ctrl-C again to leave without waiting"),
     }
-    for object in &started {
+    for object in started {
         cancel(engine, object).await?;
     }
     tokio::select! {

@@ -7,11 +7,12 @@ use std::time::Duration;
 use proa_api::{FieldPath, Problems, Severity, keys, metadata};
 use proa_apiserver::{Admitted, ApiServer, Hooks, LogRequest, Review};
 use proa_node::{Node, preflight, refusals};
+use proa_pipelines::Pipelines;
 use proa_tuning::{Checker, StoredTemplate, Tuning, admit_edit, read_template, stored_template};
 use serde_json::Value;
 
 use crate::manifests::check_job;
-use crate::objects::WORK;
+use crate::objects::{WORK, has_caller};
 
 /// The router needs its hooks before the controllers, which need the router, can exist.
 #[derive(Clone, Default)]
@@ -20,14 +21,16 @@ pub struct Admission(Arc<OnceLock<Reviewers>>);
 struct Reviewers {
     node: Node,
     tuning: Tuning,
+    pipelines: Pipelines,
     client: kube::Client,
 }
 
 impl Admission {
-    pub fn connect(&self, node: Node, tuning: Tuning, client: kube::Client) {
+    pub fn connect(&self, node: Node, tuning: Tuning, pipelines: Pipelines, client: kube::Client) {
         self.0.get_or_init(|| Reviewers {
             node,
             tuning,
+            pipelines,
             client,
         });
     }
@@ -76,14 +79,24 @@ impl Reviewers {
             in_process,
         } = review;
         let mut problems = Problems::new();
-        if !in_process {
+        if matches!(kind, "Run" | "Schedule") || (kind == "TaskRun" && !in_process) {
+            if in_process && old.is_none() {
+                self.inherit_caller(&mut object).await;
+            }
+            problems = self
+                .pipeline_object(kind, &mut object, old.as_ref(), dry_run)
+                .await;
+        } else if !in_process {
             problems = metadata::check(&object["metadata"], &FieldPath::of("metadata"));
             match &old {
-                Some(old) => problems.extend(edit(kind, old, &mut object)),
+                Some(old) => {
+                    keep_caller(old, &mut object);
+                    problems.extend(admit_edit(kind, old, &mut object));
+                }
                 None => problems.extend(self.create(kind, &mut object, dry_run).await),
             }
-        } else if old.is_none() && kind == "Job" {
-            // A tuned value, or an edited ConfigMap, can make a job that its template's check never saw.
+        } else if old.is_none() && (kind == "Job" || is_step(&object)) {
+            // A value, or an edited ConfigMap, can make a job that its template's check never saw.
             problems = refusals(&object, &FieldPath::root());
         }
         if kind == "Pod" && old.is_none() && !problems.has_errors() {
@@ -135,26 +148,78 @@ impl Reviewers {
                 "create an Experiment",
             );
         }
-        if WORK.contains(&kind)
-            && !dry_run
-            && !problems.has_errors()
-            && let Err(error) = self.node.adopt_caller(object).await
-        {
-            problems.error(
-                FieldPath::root(),
-                error.to_string(),
-                "mend that, and submit the work again",
-            );
+        if has_caller(kind) && !dry_run {
+            self.adopt_caller(object, &mut problems).await;
         }
         problems
     }
+
+    /// proa's own writes too, since its REST API and its schedules write for others.
+    async fn pipeline_object(
+        &self,
+        kind: &str,
+        object: &mut Value,
+        old: Option<&Value>,
+        dry_run: bool,
+    ) -> Problems {
+        let mut problems = metadata::check(&object["metadata"], &FieldPath::of("metadata"));
+        let local = |pod: &Value| refusals(pod, &FieldPath::root());
+        problems.extend(self.pipelines.admit(object, old, dry_run, &local).await);
+        if !has_caller(kind) || dry_run {
+            return problems;
+        }
+        let caller = |object: &Value| {
+            object["metadata"]["annotations"][keys::CALLER]
+                .as_str()
+                .map(str::to_owned)
+        };
+        let adopts = match (old, caller(object)) {
+            (None, _) => true,
+            // A retry takes a corrected environment. From another folder it needs a corrected file too.
+            (Some(old), Some(staged)) if old["spec"]["retries"] != object["spec"]["retries"] => {
+                caller(old).is_some_and(|stored| {
+                    stored != staged
+                        && (old["spec"]["pipelineDigest"] != object["spec"]["pipelineDigest"]
+                            || self.node.have_same_folder(&stored, &staged))
+                })
+            }
+            _ => false,
+        };
+        match old {
+            Some(old) if !adopts => keep_caller(old, object),
+            _ => self.adopt_caller(object, &mut problems).await,
+        }
+        problems
+    }
+
+    /// A schedule's run gets a copy of the schedule's folder and environment.
+    async fn inherit_caller(&self, object: &mut Value) {
+        let caller = object["metadata"]["annotations"][keys::CALLER].as_str();
+        if let Some(uid) = caller
+            && let Ok(staged) = self.node.restage(uid).await
+        {
+            object["metadata"]["annotations"][keys::CALLER] = staged.into();
+        }
+    }
+
+    async fn adopt_caller(&self, object: &mut Value, problems: &mut Problems) {
+        if !problems.has_errors()
+            && let Err(error) = self.node.adopt_caller(object).await
+        {
+            let help = "mend that, and submit the work again";
+            problems.error(FieldPath::root(), error.to_string(), help);
+        }
+    }
 }
 
-fn edit(kind: &str, old: &Value, new: &mut Value) -> Problems {
+fn is_step(object: &Value) -> bool {
+    object["kind"] == "Pod" && object["metadata"]["labels"][keys::RUN_LABEL].is_string()
+}
+
+fn keep_caller(old: &Value, new: &mut Value) {
     if let Some(caller) = old["metadata"]["annotations"].get(keys::CALLER) {
         new["metadata"]["annotations"][keys::CALLER] = caller.clone();
     }
-    admit_edit(kind, old, new)
 }
 
 /// Removes the stored environment of work that was deleted, or whose creation was refused.

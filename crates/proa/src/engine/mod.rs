@@ -10,6 +10,7 @@ mod admission;
 mod guard;
 mod listeners;
 mod routes;
+mod site;
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -18,10 +19,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use futures::StreamExt;
 use proa_apiserver::{ApiServer, Hooks};
 use proa_control::Watches;
 use proa_node::{Caller, Node};
+use proa_pipelines::Pipelines;
 use proa_records::Records;
+use proa_records::history::History;
 use proa_scheduler::Scheduler;
 use proa_tuning::Tuning;
 use prometheus_client::registry::Registry;
@@ -56,6 +60,7 @@ struct Parts {
     server: ApiServer,
     node: Node,
     tuning: Tuning,
+    pipelines: Pipelines,
     registry: Registry,
     entrance: Entrance,
     clients: Clients,
@@ -64,7 +69,10 @@ struct Parts {
 
 impl Parts {
     fn is_busy(&self) -> bool {
-        self.tuning.is_busy() || self.node.is_busy() || self.server.is_busy()
+        self.tuning.is_busy()
+            || self.pipelines.is_busy()
+            || self.node.is_busy()
+            || self.server.is_busy()
     }
 }
 
@@ -147,11 +155,18 @@ async fn start(
     };
     let (node, workloads) = Node::open(config, &mut watches)?;
     let (tuning, controllers) = Tuning::new(client.clone(), records.clone(), &mut watches);
+    let history = History::open(&home.path().join("pipelines.db"))?;
+    let outside = proa_apiserver::outside_client(api.clone());
+    let site = Arc::new(site::Machine::new(&home, node.clone(), outside)?);
+    let mut pods = watches.subscribe();
+    let pods = futures::stream::poll_fn(move |cx| pods.poll_recv(cx)).boxed();
+    let (pipelines, runs) = Pipelines::new(client.clone(), history, site, &mut watches, pods);
     let scheduler = Scheduler::new(client.clone(), &mut watches, &mut registry);
     let callers = admission::sweep_callers(node.clone(), server.clone());
     admission.connect(
         node.clone(),
         tuning.clone(),
+        pipelines.clone(),
         proa_apiserver::client(server.router(Hooks::default())),
     );
     if let Mode::Foreground { .. } = mode {
@@ -171,6 +186,7 @@ async fn start(
         server,
         node,
         tuning,
+        pipelines,
         registry,
         entrance,
         clients,
@@ -178,6 +194,8 @@ async fn start(
     });
     let api = routes::shared(parts.clone())
         .merge(proa_tuning::routes(client, records))
+        .merge(parts.pipelines.routes())
+        .merge(parts.pipelines.kubeflow_routes())
         .fallback_service(api);
     let guarded = guard::guard(api.clone(), &parts.entrance, access.api.local_addr()?);
     let private = routes::private(parts.clone()).fallback_service(api);
@@ -186,6 +204,7 @@ async fn start(
     tasks.spawn(named("watches", watches.run()));
     tasks.spawn(named("node", workloads));
     tasks.spawn(named("tuning controller", controllers));
+    tasks.spawn(named("pipeline controller", runs));
     tasks.spawn(named("scheduler", scheduler.run()));
     tasks.spawn(named("caller sweep", callers));
     tasks.spawn(named("memory release", release_memory(parts.clone())));

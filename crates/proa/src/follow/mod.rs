@@ -41,6 +41,9 @@ pub async fn follow(
     if object.kind.kind == "Experiment" {
         return experiment::follow(engine, object, prints).await;
     }
+    if object.kind.kind == "Run" {
+        return crate::pipelines::follow(engine, object, prints).await;
+    }
     let reading = Reading {
         follow: true,
         ..Reading::default()
@@ -113,7 +116,7 @@ fn pulse() -> tokio::time::Interval {
 }
 
 /// The object as it changes, then an error if it is deleted.
-fn versions<'a>(
+pub fn versions<'a>(
     engine: &Engine,
     object: &'a Object,
 ) -> impl Stream<Item = anyhow::Result<Object>> + use<'a> {
@@ -139,11 +142,13 @@ fn versions<'a>(
         .filter_map(move |change| std::future::ready(next(change).transpose()))
 }
 
-/// How an Experiment, Trial, Job or Pod ended, if it has.
+/// How work ended, if it has.
 pub fn ending(object: &Object) -> Option<Ending> {
     let status = &object.stored.data["status"];
     let (outcome, details) = match object.kind.kind {
         "Pod" => (status["phase"].as_str()?, status),
+        "Run" if status["retries"] != object.stored.data["spec"]["retries"] => return None,
+        "Run" => (status["phase"].as_str()?, status),
         "Experiment"
             if object
                 .typed::<Experiment>()
@@ -163,7 +168,7 @@ pub fn ending(object: &Object) -> Option<Ending> {
     };
     let succeeded = match outcome {
         "Succeeded" | "Complete" | "EarlyStopped" => true,
-        "Failed" | "Killed" | "MetricsUnavailable" => false,
+        "Failed" | "Cancelled" | "Killed" | "MetricsUnavailable" => false,
         _ => return None,
     };
     Some(Ending {
@@ -188,7 +193,7 @@ pub fn pod_selector(object: &Object) -> Option<ListParams> {
 }
 
 /// A watch retries for ever, so a lack of the right to it is found out first.
-async fn require_watch<K: Clone + Debug + DeserializeOwned>(
+pub async fn require_watch<K: Clone + Debug + DeserializeOwned>(
     engine: &Engine,
     api: &Api<K>,
 ) -> kube::Result<()> {

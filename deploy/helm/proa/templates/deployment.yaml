@@ -5,7 +5,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "proa.labels" . | nindent 4 }}
 spec:
-  # The records are one SQLite file.
+  # The records are SQLite files.
   replicas: 1
   strategy: {type: Recreate}
   selector:
@@ -44,9 +44,30 @@ spec:
             - --launcher-image={{ include "proa.image" . }}
             - --launcher-pull-policy={{ .Values.image.pullPolicy }}
             - --components={{ include "proa.components" . }}
+            {{- $s3 := .Values.pipelines.s3 }}
+            {{- if $s3.bucket }}
+            - {{ printf "--s3-bucket=%s" $s3.bucket | quote }}
+            - {{ printf "--s3-region=%s" $s3.region | quote }}
+            - {{ printf "--s3-prefix=%s" $s3.prefix | quote }}
+            {{- with $s3.endpoint }}
+            - {{ printf "--s3-endpoint=%s" . | quote }}
+            {{- end }}
+            {{- range $s3.sharedFolders }}
+            - {{ printf "--s3-shared=%s" . | quote }}
+            {{- end }}
+            {{- end }}
           env:
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            {{- if $s3.bucket }}
+            {{- range list "AWS_ACCESS_KEY_ID" "AWS_SECRET_ACCESS_KEY" }}
+            - name: {{ . }}
+              valueFrom:
+                secretKeyRef:
+                  name: {{ $s3.existingSecret | required "a bucket needs pipelines.s3.existingSecret" | quote }}
+                  key: {{ . }}
+            {{- end }}
+            {{- end }}
           ports:
             - {name: https, containerPort: 8443}
             - {name: http, containerPort: 8080}

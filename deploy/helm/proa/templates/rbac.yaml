@@ -49,6 +49,19 @@ rules:
   # For a Pod whose training has failed and whose Custom collector will not exit.
   - {apiGroups: [""], resources: [pods], verbs: [delete]}
   {{- end }}
+  {{- end }}
+  {{- if .Values.pipelines.enabled }}
+  - {apiGroups: [proa.dev], resources: [runs, schedules], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [proa.dev], resources: [taskruns], verbs: [get, list, create, delete]}
+  - {apiGroups: [proa.dev], resources: [runs/status, taskruns/status, schedules/status], verbs: [patch]}
+  - {apiGroups: [proa.dev], resources: [runs/finalizers, taskruns/finalizers], verbs: [update]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, delete]}
+  - {apiGroups: [""], resources: [pods/log, persistentvolumeclaims], verbs: [get]}
+  - {apiGroups: [""], resources: [events], verbs: [list]}
+  # Resource steps act as their run's account. Whoever may create Pods can already do so.
+  - {apiGroups: [""], resources: [serviceaccounts], verbs: [get, impersonate]}
+  {{- end }}
+  {{- if or .Values.tuning.enabled .Values.pipelines.enabled }}
   # The API servers' addresses.
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], resourceNames: [kubernetes], verbs: [get]}
   - apiGroups: [admissionregistration.k8s.io]

@@ -8,6 +8,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - {apiGroups: [kubeflow.org], resources: [experiments, trials, suggestions], verbs: [get, list, watch]}
+  - {apiGroups: [proa.dev], resources: [runs, taskruns, schedules], verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -18,7 +19,9 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
   - {apiGroups: [kubeflow.org], resources: [experiments, trials, suggestions], verbs: [get, list, watch]}
+  - {apiGroups: [proa.dev], resources: [runs, taskruns, schedules], verbs: [get, list, watch]}
   - {apiGroups: [kubeflow.org], resources: [experiments, trials], verbs: [create, update, patch, delete, deletecollection]}
+  - {apiGroups: [proa.dev], resources: [runs, schedules], verbs: [create, update, patch, delete, deletecollection]}
 {{- if or .Values.api.enabled .Values.metrics.enabled }}
 ---
 # Where the command line finds proa.
@@ -75,6 +78,7 @@ metadata:
   labels: {{- include "proa.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [kubeflow.org], resources: [trials], verbs: [get]}
+  - {apiGroups: [proa.dev], resources: [runs], verbs: [get]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

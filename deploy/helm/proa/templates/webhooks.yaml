@@ -1,4 +1,5 @@
-{{- if .Values.tuning.enabled }}
+{{- if or .Values.tuning.enabled .Values.pipelines.enabled }}
+{{- $runs := dict "namespace" .Release.Namespace "path" "/admit/runs" "sideEffects" "NoneOnDryRun" }}
 {{- $work := dict "namespace" .Release.Namespace "path" "/admit/work" }}
 {{- $pod := dict "namespace" .Release.Namespace "path" "/admit/pod" }}
 apiVersion: admissionregistration.k8s.io/v1
@@ -7,6 +8,19 @@ metadata:
   name: proa
   labels: {{- include "proa.labels" . | nindent 4 }}
 webhooks:
+  {{- if .Values.pipelines.enabled }}
+  - name: runs.proa.dev
+    {{- include "proa.webhook" $runs | nindent 4 }}
+    failurePolicy: Fail
+    rules:
+      - {apiGroups: [proa.dev], apiVersions: [v1], resources: [runs, schedules], operations: [CREATE, UPDATE]}
+    # Cancelling and deleting need not wait out an outage.
+    matchConditions:
+      - name: new-or-changed
+        expression: request.operation == "CREATE" || object.?spec.orValue({}) != oldObject.?spec.orValue({})
+  {{- end }}
+
+  {{- if .Values.tuning.enabled }}
   - name: work.proa.dev
     {{- include "proa.webhook" $work | nindent 4 }}
     failurePolicy: Fail
@@ -51,8 +65,10 @@ webhooks:
     objectSelector:
       matchExpressions:
         - {key: katib.kubeflow.org/trial, operator: DoesNotExist}
+        - {key: proa.dev/run, operator: DoesNotExist}
         - {key: app.kubernetes.io/name, operator: NotIn, values: [proa]}
     matchConditions:
       - name: has-an-owner
         expression: has(object.metadata.ownerReferences)
+  {{- end }}
 {{- end }}

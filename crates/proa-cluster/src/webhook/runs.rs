@@ -1,0 +1,103 @@
+//! Admits Runs and Schedules: the checks of `proa check`, and the submitter's right to make Pods.
+//!
+//! Whoever may make Pods in a namespace may use its service accounts and read its Secrets, so
+//! that one right covers all that a step can do.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use axum::extract::{DefaultBodyLimit, State};
+use axum::routing::post;
+use axum::{Extension, Json, Router};
+use kube::Client;
+use proa_api::pipelines::API_VERSION;
+use proa_api::schema::Schema;
+use proa_api::{FieldPath, metadata};
+use proa_pipelines::Pipelines;
+use serde_json::Value;
+
+use super::{
+    MOST_BYTES, Refusal, Request, Review, Verdict, answer, conform, forbidden, is_control_plane,
+    verdict,
+};
+use crate::access::{may, right};
+use crate::listen::Peer;
+use crate::telemetry::Telemetry;
+
+pub struct RunWebhook {
+    pub client: Client,
+    pub pipelines: Pipelines,
+    pub telemetry: Arc<Telemetry>,
+}
+
+impl RunWebhook {
+    pub fn routes(self) -> Router {
+        let admit = |State(this): State<Arc<Self>>,
+                     Extension(Peer(peer)),
+                     Json(Review { request })| async move {
+            answer(
+                &this.telemetry,
+                "run",
+                &request,
+                this.admit(&request, peer).await,
+            )
+        };
+        Router::new()
+            .route("/admit/runs", post(admit))
+            .layer(DefaultBodyLimit::max(MOST_BYTES))
+            .with_state(Arc::new(self))
+    }
+
+    async fn admit(&self, request: &Request, peer: IpAddr) -> Verdict {
+        let mut object = request.object.clone();
+        let schema = Schema::of(API_VERSION, object["kind"].as_str().unwrap_or_default());
+        let Some(schema) = schema.filter(|_| object["metadata"].is_object()) else {
+            return Err(Refusal::Forbidden(
+                "this webhook admits only proa's own kinds".into(),
+            ));
+        };
+        let namespace = &request.namespace;
+        if !may(
+            &self.client,
+            &request.user_info,
+            right("create", "", "pods", namespace, ""),
+        )
+        .await?
+        {
+            let what = format!(
+                "create pods in namespace `{namespace}`, so proa will not either; ask for that right"
+            );
+            return Err(forbidden(request, what));
+        }
+        let mut problems = conform(schema, &mut object, request);
+        problems.extend(metadata::check(
+            &object["metadata"],
+            &FieldPath::of("metadata"),
+        ));
+        // A stranger must not fill the records. Its object stays whole, and the controller reads that.
+        let stores = !request.dry_run && is_control_plane(&self.client, peer).await?;
+        let written = object["spec"].clone();
+        let old = Some(&request.old_object).filter(|old| !old.is_null());
+        let preflight = |pod: &Value| proa_node::preflight(pod, &FieldPath::root(), None);
+        problems.extend_new(
+            self.pipelines
+                .admit(&mut object, old, !stores, &preflight)
+                .await,
+        );
+        if !stores && !request.dry_run && !problems.has_errors() {
+            let run = if object["kind"] == "Schedule" {
+                "/run"
+            } else {
+                ""
+            };
+            if let (Some(spec), Some(written)) =
+                (object["spec"].pointer_mut(run), written.pointer(run))
+            {
+                let digest = spec["pipelineDigest"].take();
+                spec.clone_from(written);
+                spec["pipelineDigest"] = digest;
+            }
+        }
+        verdict(object, problems)
+    }
+}

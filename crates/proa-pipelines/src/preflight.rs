@@ -1,0 +1,38 @@
+//! Holds a pipeline's Pods to a site's rules, before any of them is made.
+
+use std::collections::HashSet;
+
+use proa_api::{Problem, Problems};
+use proa_dag::{Finding, Pipeline};
+use serde_json::Value;
+
+/// What a site finds wrong with a Pod.
+pub type Preflight<'a> = &'a (dyn Fn(&Value) -> Problems + Sync);
+
+/// What many steps share is told once, for the first of them.
+pub fn check_pods(pipeline: &Pipeline, preflight: impl Fn(&Value) -> Problems) -> Vec<Finding> {
+    let (mut told, mut findings) = (HashSet::new(), Vec::new());
+    for mut sample in pipeline.samples() {
+        // The site chooses the account, and the compilers name one whether it matters or not.
+        if let Some(spec) = sample.pod["spec"].as_object_mut() {
+            spec.remove("serviceAccountName");
+        }
+        for problem in preflight(&sample.pod) {
+            let field = problem.field.to_string();
+            let field = field
+                .trim_start_matches("spec.")
+                .trim_start_matches("containers[0].");
+            let message = format!("{field}: {}", problem.message);
+            if told.insert(message.clone()) {
+                let problem = Problem {
+                    field: sample.field.clone(),
+                    message: format!("the step `{}`: {message}", sample.step),
+                    ..problem
+                };
+                let document = sample.document;
+                findings.push(Finding { document, problem });
+            }
+        }
+    }
+    findings
+}

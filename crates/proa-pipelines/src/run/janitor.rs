@@ -1,0 +1,124 @@
+//! Finishes steps off, away from the path of those that follow them.
+//!
+//! A Pod is the only other witness of its step's result, so it goes only after the records
+//! are flushed. Steps that end together share that flush.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{DeleteParams, ListParams, ObjectMeta};
+use kube::{Api, Resource};
+use proa_api::pipelines::{TaskPhase, TaskRun, TaskRunStatus};
+use proa_control::{now, retrying, set_status};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use super::Scope;
+use crate::{answered, names};
+
+const QUEUE: usize = 256;
+const WRITES_AT_ONCE: usize = 8;
+const PAGE: u32 = 500;
+
+pub struct Leftovers {
+    pub task_run: TaskRun,
+    pub status: TaskRunStatus,
+    pub pod: Option<ObjectMeta>,
+}
+
+pub struct Janitor {
+    scope: Arc<Scope>,
+    queue: mpsc::Sender<Leftovers>,
+    /// A set, so that the task ends with the worker.
+    task: JoinSet<()>,
+}
+
+impl Janitor {
+    pub fn start(scope: Arc<Scope>) -> Self {
+        let (queue, mut queued) = mpsc::channel(QUEUE);
+        let (mut task, own) = (JoinSet::new(), scope.clone());
+        task.spawn(async move {
+            let mut batch = Vec::new();
+            while queued.recv_many(&mut batch, QUEUE).await > 0 {
+                retrying("flush the records", || own.cx.history.flush()).await;
+                stream::iter(batch.drain(..))
+                    .for_each_concurrent(WRITES_AT_ONCE, |leftovers| clear(&own, leftovers))
+                    .await;
+            }
+        });
+        Self { scope, queue, task }
+    }
+
+    pub async fn take(&self, leftovers: Leftovers) {
+        // If the task has panicked, `finish` passes that on.
+        let _ = self.queue.send(leftovers).await;
+    }
+
+    /// Waits for all that it was given, and clears what an earlier engine left half done.
+    pub async fn finish(self) {
+        drop(self.queue);
+        self.task.join_all().await;
+        if self.scope.has_past {
+            retrying("flush the records", || self.scope.cx.history.flush()).await;
+            retrying("clear a run's steps away", || clear_strays(&self.scope)).await;
+        }
+    }
+}
+
+async fn clear(scope: &Scope, leftovers: Leftovers) {
+    let client = &scope.cx.client;
+    let status = || set_status(client, &leftovers.task_run, &leftovers.status);
+    if let Err(error) = answered("write a step's status", status).await {
+        tracing::warn!("a step's last status was refused: {error}");
+    }
+    if let Some(pod) = &leftovers.pod {
+        delete_pod(scope, pod).await;
+    }
+}
+
+pub async fn delete_pod(scope: &Scope, pod: &ObjectMeta) {
+    let pods = Pod::url_path(&(), Some(&scope.namespace));
+    let delete = || proa_control::delete(&scope.cx.client, &pods, pod, DeleteParams::default());
+    if let Err(error) = answered("delete a step's Pod", delete).await {
+        tracing::warn!("the deletion of a step's Pod was refused: {error}");
+    }
+}
+
+async fn clear_strays(scope: &Scope) -> kube::Result<()> {
+    let (client, history) = (&scope.cx.client, &scope.cx.history);
+    let name = scope.run.metadata.name.as_deref().unwrap_or_default();
+    let of_run = ListParams::default().labels(&names::selector(name, &scope.uid));
+    let tasks = Api::<TaskRun>::namespaced(client.clone(), &scope.namespace);
+    let mut params = of_run.clone().limit(PAGE);
+    loop {
+        let page = tasks.list(&params).await?;
+        for task_run in page.items {
+            let known = task_run.status.clone().unwrap_or_default();
+            if known.phase.is_final() {
+                continue;
+            }
+            let read =
+                || history.step(scope.uid.clone(), scope.epoch(), task_run.spec.path.clone());
+            let recorded = retrying("read a step", read).await;
+            let status = match recorded.map(|step| step.summary.status) {
+                Some(status) if status.phase.is_final() => status,
+                _ => TaskRunStatus {
+                    phase: TaskPhase::Cancelled,
+                    completion_time: Some(now()),
+                    ..known
+                },
+            };
+            set_status(client, &task_run, &status).await?;
+        }
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            break;
+        }
+    }
+    let pods = Api::<Pod>::namespaced(client.clone(), &scope.namespace);
+    for pod in pods.list_metadata(&of_run).await? {
+        delete_pod(scope, &pod.metadata).await;
+    }
+    Ok(())
+}

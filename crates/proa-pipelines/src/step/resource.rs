@@ -1,0 +1,183 @@
+//! A step that acts on an object, such as a claim, with the rights of the run's account.
+//!
+//! A creation can be repeated: its name is fixed beforehand, and its object is marked.
+
+use std::time::Duration;
+
+use kube::Resource;
+use kube::api::Patch;
+use proa_api::pipelines::{TaskPhase, Values};
+use proa_dag::{Fault, MergeStrategy, ResourceStep, Verb, Verdict};
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+
+use super::target::Target;
+use super::{Setback, Work, is_stopped, stopped};
+use crate::run::Scope;
+
+/// Annotation: the step and attempt that made an object.
+const MADE_BY: &str = "pipelines.proa.dev/made-by";
+const CLAIM: &str = "PersistentVolumeClaim";
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// With its suffix, a generated name is a DNS label, as Kubernetes' are.
+const MOST_PREFIX_BYTES: usize = 55;
+
+/// Makes a claim unless it is there.
+pub async fn ensure_claim(scope: &Scope, mut claim: Value) -> Result<(), String> {
+    let target = aim(scope, &mut claim).await?;
+    target.create(&claim).await.map(drop)
+}
+
+async fn aim(scope: &Scope, object: &mut Value) -> Result<Target, String> {
+    let (site, account) = (&scope.cx.site, scope.account.as_deref());
+    let client = site.acting_for(&scope.run, account, object).await?;
+    Target::of(client, object, &scope.namespace).await
+}
+
+impl Work<'_> {
+    pub(super) async fn run_resource(&mut self, step: &ResourceStep) -> Result<Values, Setback> {
+        let (scope, task) = (self.scope, self.task);
+        if is_stopped(scope, task) {
+            return Err(Setback::Cancelled);
+        }
+        self.progress.note(TaskPhase::Running, "");
+        let late = || Setback::Fault(Fault::Failure, "it ran past its time limit".into());
+        tokio::select! {
+            biased;
+            done = timeout(step.deadline.unwrap_or(Duration::MAX), self.act(step)) => done.map_err(|_| late())?,
+            () = stopped(scope, task) => Err(Setback::Cancelled),
+        }
+    }
+
+    async fn act(&mut self, step: &ResourceStep) -> Result<Values, Setback> {
+        let failure = |message| Setback::Fault(Fault::Failure, message);
+        let mut object = self.marked(step)?;
+        let target = aim(self.scope, &mut object).await?;
+        let title = format!("the {} `{}`", target.kind, target.name);
+        let absent = || failure(format!("{title} does not exist"));
+        let mut pause = FIRST_PAUSE;
+        let mut found = loop {
+            let written = match step.verb {
+                Verb::Create => self.create_object(&target, &object).await,
+                Verb::Apply => apply(&target, &object).await,
+                Verb::Replace => {
+                    let old = target.get().await.map_err(failure)?.ok_or_else(absent)?;
+                    object["metadata"]["resourceVersion"] =
+                        old["metadata"]["resourceVersion"].clone();
+                    target.replace(&object).await
+                }
+                Verb::Get => break target.get().await.map_err(failure)?,
+                Verb::Patch(MergeStrategy::Merge) => {
+                    break (target.patch(&Patch::Merge(&object)).await).map_err(failure)?;
+                }
+                Verb::Patch(MergeStrategy::Strategic) => {
+                    break (target.patch(&Patch::Strategic(&object)).await).map_err(failure)?;
+                }
+                Verb::Delete => {
+                    target.delete().await.map_err(failure)?;
+                    let is_ordinary = target.kind == CLAIM && !self.task.is_cleanup;
+                    self.progress.step.detail.removed_claim = is_ordinary.then_some(target.name);
+                    return Ok(step.outputs(&Value::Null)?);
+                }
+            };
+            match written.map_err(failure)? {
+                Some(written) => break Some(written),
+                None => {
+                    self.wait(&format!("{title} is being changed or deleted"), &mut pause)
+                        .await
+                }
+            }
+        };
+        if target.kind == CLAIM && matches!(step.verb, Verb::Create | Verb::Apply) {
+            self.progress.step.detail.made_claim = Some(target.name.clone());
+        }
+        loop {
+            let object = found.ok_or_else(absent)?;
+            let error = object["status"]["error"]["message"].as_str();
+            match step.verdict(&object) {
+                Verdict::Succeeded => return step.outputs(&object).map_err(failure),
+                Verdict::Failed(message) => return Err(failure(format!("{title}: {message}"))),
+                Verdict::Waiting(why) => {
+                    let why = format!("{title}: {}", error.unwrap_or(&why));
+                    self.wait(&why, &mut pause).await;
+                }
+            }
+            found = target.get().await.map_err(failure)?;
+        }
+    }
+
+    fn marked(&self, step: &ResourceStep) -> Result<Value, Setback> {
+        let mut object = step.object.clone();
+        let is_map = |value: &Value| value.is_object() || value.is_null();
+        let meta = &object["metadata"];
+        if !object.is_object() || ![meta, &meta["annotations"]].into_iter().all(is_map) {
+            return Err(Setback::Fatal(
+                "the manifest is not a Kubernetes object".into(),
+            ));
+        }
+        if !matches!(step.verb, Verb::Create | Verb::Apply) {
+            return Ok(object);
+        }
+        let (meta, mark) = (&mut object["metadata"], self.mark());
+        if let Some(prefix) = meta["generateName"].as_str()
+            && meta["name"].as_str().is_none_or(str::is_empty)
+        {
+            let prefix = &prefix[..prefix.floor_char_boundary(MOST_PREFIX_BYTES)];
+            let hash = proa_records::history::digest(&mark);
+            meta["name"] = format!("{prefix}{}", &hash[hash.len() - 8..]).into();
+        }
+        meta["annotations"][MADE_BY] = mark.into();
+        if step.is_owned {
+            meta["ownerReferences"] = json!([self.scope.run.owner_ref(&())]);
+        }
+        Ok(object)
+    }
+
+    fn mark(&self) -> String {
+        let attempt = self.progress.step.summary.status.attempts;
+        format!("{}/{attempt}", self.names.task_run)
+    }
+
+    /// None while an older object of that name is on its way out.
+    async fn create_object(
+        &mut self,
+        target: &Target,
+        object: &Value,
+    ) -> Result<Option<Value>, String> {
+        if let Some(created) = target.create(object).await? {
+            return Ok(Some(created));
+        }
+        let stays = |found: &Value| found["metadata"]["deletionTimestamp"].is_null();
+        let Some(found) = target.get().await?.filter(stays) else {
+            return Ok(None);
+        };
+        if found["metadata"]["annotations"][MADE_BY] != self.mark() {
+            // Kubeflow gets by such a claim on a second run only because it caches this step.
+            if target.kind != CLAIM {
+                return Err(format!(
+                    "the {} `{}` already exists",
+                    target.kind, target.name
+                ));
+            }
+            self.progress.remark = format!("the claim `{}` was there already", target.name);
+        }
+        Ok(Some(found))
+    }
+
+    async fn wait(&mut self, why: &str, pause: &mut Duration) {
+        self.progress.note(TaskPhase::Running, why);
+        tokio::select! {
+            () = self.progress.is_due() => self.progress.write().await,
+            () = sleep(*pause) => *pause = (*pause * 2).min(LONGEST_PAUSE),
+        }
+    }
+}
+
+async fn apply(target: &Target, object: &Value) -> Result<Option<Value>, String> {
+    let applied = match target.create(object).await? {
+        None => target.patch(&Patch::Merge(object)).await?,
+        created => created,
+    };
+    Ok(applied.filter(|found| found["metadata"]["deletionTimestamp"].is_null()))
+}

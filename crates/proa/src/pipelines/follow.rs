@@ -1,0 +1,221 @@
+//! Follows a Run: a live tree on a terminal, and a line for each finished step in a pipe.
+
+use std::collections::HashMap;
+use std::pin::pin;
+use std::time::Duration;
+
+use console::{Alignment, Term, measure_text_width, pad_str, truncate_str};
+use futures::StreamExt;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use jiff::Timestamp;
+use proa_api::pipelines::{Run, RunPhase, RunStatus, TaskPhase};
+use proa_control::is_status;
+use proa_records::history::Summary;
+use tokio::time::{Instant, MissedTickBehavior, interval_at};
+
+use super::tree::{self, Line};
+use super::{Reader, counts, describe, logs};
+use crate::client::Engine;
+use crate::follow::{ending, require_watch, versions};
+use crate::objects::Object;
+use crate::output::{self, plain};
+
+/// Gives the final object with all its outputs, and whether it succeeded.
+pub async fn follow(engine: &Engine, run: &Object, prints: bool) -> anyhow::Result<(Object, bool)> {
+    require_watch(engine, &run.api(engine)).await?;
+    let period = Duration::from_millis(if engine.is_local() { 200 } else { 1000 });
+    let mut pulse = interval_at(Instant::now() + period, period);
+    pulse.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let (mut versions, mut reader) = (pin!(versions(engine, run)), Reader::new(engine, run));
+    let mut screen = Screen::new();
+    let mut last = loop {
+        tokio::select! {
+            Some(version) = versions.next() => {
+                let version = version?;
+                screen.tell_notices(&version.typed()?);
+                if ending(&version).is_some() {
+                    break version;
+                }
+            }
+            _ = pulse.tick() => screen.refresh(engine, &mut reader).await?,
+        }
+    };
+    screen.refresh(engine, &mut reader).await?;
+    screen.close(&reader.steps);
+
+    let status = last.typed::<Run>()?.status.unwrap_or_default();
+    if !status.large_outputs.is_empty() {
+        let values = reader.outputs().await?.flattened();
+        let shown = &mut last.stored.data["status"];
+        shown["outputs"] = serde_json::json!(values);
+        shown
+            .as_object_mut()
+            .map(|fields| fields.remove("largeOutputs"));
+    }
+    tell_end(&last, &status, &reader).await;
+    if prints {
+        let outputs = last.stored.data["status"]["outputs"].as_object();
+        let rows = describe::parameter_rows(outputs.into_iter().flatten());
+        if let Err(error) = output::table("", &rows)
+            && error.kind() != std::io::ErrorKind::BrokenPipe
+        {
+            return Err(error.into());
+        }
+    }
+    Ok((last, status.phase == RunPhase::Succeeded))
+}
+
+async fn tell_end(run: &Object, status: &RunStatus, reader: &Reader<'_>) {
+    let (title, steps) = (run.title(), counts(&status.steps));
+    let has_failed = |step: &&Summary| step.status.phase == TaskPhase::Failed;
+    if let Some(step) = reader.steps.iter().find(has_failed)
+        && let Ok(lines @ [_, ..]) = logs::last_lines(reader, step).await.as_deref()
+    {
+        note!(
+            "\nthe end of the log of {}:\n  {}\n",
+            plain(&step.path),
+            lines.join("\n  ")
+        );
+    }
+    match status.phase {
+        RunPhase::Succeeded => return note!("{title} succeeded: {steps}"),
+        RunPhase::Cancelled => note!("{title} was cancelled: {steps}"),
+        _ => note!("{title} failed: {}", plain(&status.message)),
+    }
+    note!("`proa retry {}` goes on from here", run.arguments());
+}
+
+struct Screen {
+    bar: ProgressBar,
+    notices: usize,
+    /// What a pipe was last told about each step that waits.
+    said: HashMap<usize, String>,
+    trouble: Option<String>,
+}
+
+impl Screen {
+    fn new() -> Self {
+        let style = ProgressStyle::with_template("{msg}").expect("a fixed template");
+        let bar = ProgressBar::no_length().with_style(style);
+        Self {
+            bar: bar.with_finish(ProgressFinish::AndClear),
+            notices: 0,
+            said: HashMap::new(),
+            trouble: None,
+        }
+    }
+
+    fn say(&self, line: &str) {
+        self.bar.suspend(|| note!("{line}"));
+    }
+
+    fn tell_notices(&mut self, run: &Run) {
+        let notices = run.status.iter().flat_map(|status| &status.notices);
+        for notice in notices.skip(self.notices) {
+            self.say(&format!("note: {}", plain(notice)));
+            self.notices += 1;
+        }
+    }
+
+    async fn refresh(&mut self, engine: &Engine, reader: &mut Reader<'_>) -> anyhow::Result<()> {
+        let changed = match reader.refresh().await {
+            Ok(changed) => changed,
+            // The watch will tell of that.
+            Err(error)
+                if error
+                    .downcast_ref()
+                    .is_some_and(|error| is_status(error, 404)) =>
+            {
+                return Ok(());
+            }
+            Err(error) if engine.is_local() => return Err(error),
+            // The run goes on without its follower, and its object still tells the end.
+            Err(error) => {
+                let trouble = format!("the steps cannot be shown: {}", error.root_cause());
+                if self.trouble.replace(trouble.clone()).is_none() {
+                    self.say(&plain(&trouble));
+                }
+                return Ok(());
+            }
+        };
+        self.trouble = None;
+        if self.bar.is_hidden() {
+            self.print(&reader.steps, &changed);
+        } else {
+            self.draw(&reader.steps);
+        }
+        Ok(())
+    }
+
+    fn print(&mut self, steps: &[Summary], changed: &[usize]) {
+        let (now, mut text) = (Timestamp::now(), Vec::new());
+        for &place in changed {
+            let (status, line) = (&steps[place].status, tree::line(&steps[place], now, false));
+            let is_news = match status.phase {
+                TaskPhase::Pending if status.message.is_empty() => false,
+                TaskPhase::Pending | TaskPhase::Running => {
+                    self.said.insert(place, line.remark.clone()).as_ref() != Some(&line.remark)
+                }
+                _ => true,
+            };
+            if is_news {
+                let parts = [line.label(true), line.time, line.remark];
+                let parts: Vec<String> =
+                    parts.into_iter().filter(|part| !part.is_empty()).collect();
+                text.push(parts.join("  "));
+            }
+        }
+        if !text.is_empty() {
+            note!("{}", text.join("\n"));
+        }
+    }
+
+    fn draw(&self, steps: &[Summary]) {
+        let (height, width) = Term::stderr().size();
+        let room = usize::from(height).saturating_sub(3).max(1);
+        let mut lines = tree::lines(steps, Timestamp::now(), false);
+        // What is over and went well gives way first, from the top.
+        let mut surplus = lines.len().saturating_sub(room);
+        let hidden = surplus;
+        lines.retain(|line| {
+            let gives_way =
+                surplus > 0 && matches!(line.phase, TaskPhase::Succeeded | TaskPhase::Skipped);
+            surplus -= usize::from(gives_way);
+            !gives_way
+        });
+        lines.truncate(room);
+        let rows = aligned(&lines).into_iter();
+        let rows = rows
+            .map(|row| truncate_str(&row, usize::from(width).saturating_sub(1), "…").into_owned());
+        let heading = (hidden > 0).then(|| format!("  … {hidden} more"));
+        self.bar.set_message(
+            heading
+                .into_iter()
+                .chain(rows)
+                .collect::<Vec<_>>()
+                .join("\n"),
+        );
+    }
+
+    fn close(self, steps: &[Summary]) {
+        if !self.bar.is_hidden() && !steps.is_empty() {
+            self.bar.finish_and_clear();
+            note!(
+                "{}",
+                aligned(&tree::lines(steps, Timestamp::now(), false)).join("\n")
+            );
+        }
+    }
+}
+
+fn aligned(lines: &[Line]) -> Vec<String> {
+    let labels: Vec<String> = lines.iter().map(|line| line.label(true)).collect();
+    let width = labels.iter().map(|label| measure_text_width(label)).max();
+    let row = |(label, line): (&String, &Line)| {
+        let label = pad_str(label, width.unwrap_or(0), Alignment::Left, None);
+        format!("{label}  {:>6}  {}", line.time, line.remark)
+            .trim_end()
+            .to_owned()
+    };
+    labels.iter().zip(lines).map(row).collect()
+}

@@ -1,0 +1,70 @@
+//! What the commands do for pipelines and their runs.
+
+mod describe;
+mod file;
+mod follow;
+mod logs;
+mod reader;
+mod settings;
+mod tree;
+
+use kube::ResourceExt;
+use proa_api::pipelines::{StepCounts, TaskRun};
+use serde_json::Value;
+
+use crate::client::Engine;
+use crate::exit::bad_input;
+use crate::objects::{self, Object};
+pub use describe::{describe_run, describe_schedule, describe_step};
+pub use file::{PipelineFile, check_step};
+pub use follow::follow;
+pub use logs::logs;
+pub use reader::{Reader, select};
+pub use settings::Settings;
+
+/// The Run that `object` is or belongs to, and the step that is meant. None for other kinds.
+pub async fn run_and_step(
+    engine: &Engine,
+    object: &Object,
+    step: Option<&str>,
+) -> anyhow::Result<Option<(Object, Option<String>)>> {
+    match (object.kind.kind, step) {
+        ("Run", step) => Ok(Some((object.clone(), step.map(str::to_owned)))),
+        ("TaskRun", None) => {
+            let task: TaskRun = object.typed()?;
+            let (kind, namespace) = (objects::kind("run")?, task.namespace().unwrap_or_default());
+            let run = objects::find(engine, Some(kind), &task.spec.run, &namespace).await?;
+            Ok(Some((run, Some(task.spec.path))))
+        }
+        (_, None) => Ok(None),
+        (kind, Some(_)) => Err(bad_input(format!("a {kind} has no steps"), "name a Run")),
+    }
+}
+
+/// A parameter as a step would receive it.
+pub fn text_of(value: &Value) -> String {
+    value
+        .as_str()
+        .map_or_else(|| value.to_string(), str::to_owned)
+}
+
+/// How many steps there are of each outcome, in words.
+fn counts(steps: &StepCounts) -> String {
+    let counts = [
+        (steps.succeeded.saturating_sub(steps.cached), "succeeded"),
+        (steps.cached, "cached"),
+        (steps.running, "running"),
+        (steps.failed, "failed"),
+        (steps.cancelled, "cancelled"),
+        (steps.skipped, "skipped"),
+    ];
+    let told = counts.iter().filter(|(count, _)| *count > 0);
+    let told: Vec<String> = told
+        .map(|(count, what)| format!("{count} {what}"))
+        .collect();
+    if told.is_empty() {
+        "no steps".into()
+    } else {
+        told.join(", ")
+    }
+}
