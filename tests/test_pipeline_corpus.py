@@ -53,20 +53,21 @@ def test_v2_files_end_as_expected(proa, corpus):
         return (status["phase"], repr(outputs)) == (case["phase"], repr(case["outputs"]))
 
     wrong = [(case, end) for case, end in zip(cases, ends, strict=True) if not agrees(case, end)]
-    assert not wrong, "\n".join(map(str, wrong))
+    assert wrong == []
 
 
 def test_v1_files_succeed_or_at_least_end(proa, corpus):
     files = sorted(corpus.glob("pipelines-v1/*.yaml"))
     files = [file for file in files if not file.stem.startswith(NAMING_OUTSIDE_SERVICES)]
-    needs = {stem: [proa.write(needed, name=f"{stem}.yaml")] for stem, needed in V1_OBJECTS.items()}
+    # The working folder stays empty, since `volume` pastes a listing of it into a script.
+    needs = {stem: [proa.write(one, name=f"../{stem}.yaml")] for stem, one in V1_OBJECTS.items()}
     jobs = [([*needs.get(f.stem, []), f], V1_PARAMETERS.get(f.stem, {})) for f in files]
     ends = dict(zip([file.stem for file in files], run_all(proa, jobs), strict=True))
 
     assert len(ends) > 10
-    for stem, status in ends.items():
-        may_fail = stem in LEFT_TO_CHANCE and status["phase"] == "Failed"
-        assert status["phase"] == "Succeeded" or may_fail, (stem, status)
+    others = {stem: status for stem, status in ends.items() if status["phase"] != "Succeeded"}
+    assert set(others) <= set(LEFT_TO_CHANCE), others
+    assert all(status["phase"] == "Failed" for status in others.values()), others
 
 
 def test_valid_files_pass_the_check(proa, corpus):

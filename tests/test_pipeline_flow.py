@@ -184,5 +184,5 @@ def test_secrets_and_config_maps_reach_a_step_and_its_cache_key(proa, pipelines)
     for password in "one", "two":
         proa("apply", proa.write(resource("Secret", "login", stringData={"password": password})))
         run = pipelines.run("v2/configured")
-    assert proa.lines("log") == ["one red", "two red"]
+        assert proa("logs", name_of(run), "work").stdout == f"{password} red\n"
     assert "the Secret `login`" in pipelines.steps(run)["work"]["cache"]

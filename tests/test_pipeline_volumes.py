@@ -36,7 +36,7 @@ def test_each_run_writes_its_own_claim_which_describe_shows(proa, pipelines, gen
         assert (found[name] / "file").read_text() == "kept\n"
         assert str(found[name]) in proa("describe", "run", name_of(run)).stdout
         assert str(found[name]) in proa("describe", "pvc", name).stdout
-        assert "mounts the claim" in pipelines.steps(run)["write"]["cache"]
+        assert "it mounts" in pipelines.steps(run)["write"]["cache"]
 
     proa("delete", "pvc", "--all")
     eventually(lambda: not any(folder.exists() for folder in found.values()))
@@ -86,7 +86,7 @@ def unprivileged(compiled):
         proa = Proa(root, Path(shutil.copy(BINARY, root)), user=NOBODY)
         pipelines = Pipelines(proa, shutil.copytree(compiled, root / "compiled"))
         proa.env |= {"HOME": folder, "PATH": "/usr/bin:/bin"}
-        for path in root, proa.work:
+        for path in root, proa.work, pipelines.compiled:
             os.chown(path, NOBODY, NOBODY)
         try:
             yield pipelines

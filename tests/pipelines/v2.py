@@ -89,9 +89,9 @@ def report(status: dsl.PipelineTaskFinalStatus) -> None:
 
 
 @pipeline
-def reported(body: str, memory: str = "1Mi") -> None:
+def reported(body: str) -> None:
     with dsl.ExitHandler(report()):
-        sh("work", 'eval "$0"', body).set_memory_request(memory)
+        sh("work", 'eval "$0"', body).set_memory_request("1Mi")
 
 
 @pipeline
@@ -229,6 +229,6 @@ def existing_claim(claim: str) -> None:
 
 @pipeline
 def configured() -> None:
-    task = sh("work", 'echo "$PASSWORD $(cat /etc/settings/colour)" >>log')
+    task = sh("work", 'echo "$PASSWORD $(cat /etc/settings/colour)"')
     kubernetes.use_secret_as_env(task, "login", {"password": "PASSWORD"})
     kubernetes.use_config_map_as_volume(task, "settings", "/etc/settings")
