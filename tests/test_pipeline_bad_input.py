@@ -152,7 +152,10 @@ def test_a_file_saved_on_windows_runs(proa, pipelines, generation):
 
 
 def test_recursion_without_end_fails_at_a_limit(pipelines):
-    run = pipelines.run(workflow(dag("again", again=[])), code=1)
+    again = dag("again", again=[])
+    assert "never ends" in refusal(pipelines.proa, pipelines.file(workflow(again)))
+    again["dag"]["tasks"][0]["when"] = "{{workflow.name}} != other"
+    run = pipelines.run(workflow(again), code=1)
     assert "1000" in run["status"]["message"].replace(",", "")
 
 
@@ -162,7 +165,7 @@ def test_an_unreadable_output_fails_its_step_by_name(pipelines, script):
     message = pipelines.run(workflow(shell("a", script, outputs=outputs)), code=1)["status"][
         "message"
     ]
-    assert "`answer`" in message or "/tmp/out" in message
+    assert "answer" in message
 
 
 def test_a_loop_over_what_is_not_a_list_fails_by_name(pipelines):
