@@ -6,6 +6,7 @@ PROA_TEST_CONTEXT is a context of the kubeconfig instead, with the images of `im
 
 import fcntl
 import os
+import subprocess
 import uuid
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import images
 import pytest
 from harness import experiment as any_experiment
 from harness import pod_of, require
+from pipeline_harness import SOURCES, sdk_python
 from testbed import Cluster, Kubectl, Remote, manifest, until
 
 
@@ -85,12 +87,19 @@ def experiment(cluster):
     return make
 
 
+@pytest.fixture
+def stored_pipeline(cluster, tmp_path):
+    path = tmp_path / "stored.yaml"
+    subprocess.run([sdk_python("v2"), SOURCES / "stored.py", cluster.images.kfp, path], check=True)
+    return path
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     """Shows the state of a failed test's namespace, and proa's log."""
     report = yield
     used = getattr(item, "funcargs", {})
     if report.failed and call.when == "call" and "kubectl" in used and "cluster" in used:
-        state = used["kubectl"]("get", "experiments,trials,jobs,pods,events", code=None)
+        state = used["kubectl"]("get", "experiments,trials,runs,jobs,pods,events", code=None)
         report.sections += [("namespace", state.stdout), ("proa", used["cluster"].report())]
     return report

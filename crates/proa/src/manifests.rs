@@ -10,7 +10,7 @@ use proa_api::katib::ConfigMapSource;
 use proa_api::schema::{Reading, Schema};
 use proa_api::{FieldPath, Problem, Problems, Severity, choices, keys, metadata};
 use proa_apiserver::{Kind, kinds};
-use proa_node::{Site, preflight};
+use proa_node::{Site, preflight, refusals};
 use proa_pipelines::package;
 use proa_tuning::{Checker, StoredTemplate, read_template, stored_template};
 use serde_json::Value;
@@ -300,6 +300,7 @@ impl Manifest {
             "Experiment" => checker.experiment(&mut self.object),
             "Trial" => checker.trial(&mut self.object),
             "Job" | "Pod" => job(&self.object, &FieldPath::root()),
+            "PersistentVolumeClaim" if here.is_some() => refusals(&self.object, &FieldPath::root()),
             "Run" | "Schedule" => proa_pipelines::check(&self.object, &|pod| check_step(pod, here)),
             _ => Problems::new(),
         });

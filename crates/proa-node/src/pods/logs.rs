@@ -92,16 +92,18 @@ pub async fn logs(
             "container `{container}` of Pod `{name}` is waiting to start"
         ));
     }
-    let file = path.clone();
-    let (offset, length) = blocking(move || match File::open(file) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok((0, 0)),
-        file => span(&file?, query.tail_lines),
+    let place = path.clone();
+    let (file, (offset, length)) = blocking(move || {
+        let file = open(&place)?;
+        let span = file.as_ref().map_or(Ok((0, 0)), |file| span(file, query.tail_lines));
+        span.map(|span| (file, span))
     })
     .await
     .map_err(|error| format!("{}: {error}", path.display()))?;
     let limit = query.limit_bytes.unwrap_or(u64::MAX);
     let reader = Reader {
         path,
+        file,
         offset,
         left: if follow {
             limit
@@ -126,8 +128,9 @@ pub async fn logs(
 
 /// The last `lines` lines of a file, within its last 64 KiB.
 pub fn read_tail(path: &Path, lines: u64) -> io::Result<Vec<u8>> {
-    let (start, end) = span(&File::open(path)?, Some(lines))?;
-    read_at(path, start.max(end.saturating_sub(CHUNK)), CHUNK)
+    let file = File::open(path)?;
+    let (start, end) = span(&file, Some(lines))?;
+    read_at(&file, start.max(end.saturating_sub(CHUNK)), CHUNK)
 }
 
 fn state_of(folder: &Path, container: &str) -> Option<ContainerState> {
@@ -167,22 +170,25 @@ fn span(file: &File, lines: Option<u64>) -> io::Result<(u64, u64)> {
     Ok((0, length))
 }
 
-/// A log that does not exist, yet or any more, is empty.
-fn read_at(path: &Path, offset: u64, most: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
+/// None for a log that does not exist, yet or any more.
+fn open(path: &Path) -> io::Result<Option<File>> {
     match File::open(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-        file => {
-            let mut file = file?;
-            file.seek(SeekFrom::Start(offset))?;
-            file.take(most).read_to_end(&mut bytes)?;
-        }
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        file => file.map(Some),
     }
+}
+
+fn read_at(mut file: &File, offset: u64, most: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.seek(SeekFrom::Start(offset))?;
+    file.take(most).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
 struct Reader {
     path: PathBuf,
+    /// Held open, since a step's Pod is deleted as soon as it ends.
+    file: Option<File>,
     offset: u64,
     left: u64,
     /// While more may come.
@@ -203,7 +209,14 @@ impl Reader {
     async fn next(mut self) -> io::Result<Option<(Bytes, Reader)>> {
         while self.left > 0 {
             let (path, offset, most) = (self.path.clone(), self.offset, self.left.min(CHUNK));
-            let bytes = blocking(move || read_at(&path, offset, most)).await?;
+            let held = self.file.take();
+            let bytes;
+            (self.file, bytes) = blocking(move || {
+                let file = held.map_or_else(|| open(&path), |file| Ok(Some(file)))?;
+                let bytes = file.as_ref().map(|file| read_at(file, offset, most));
+                io::Result::Ok((file, bytes.transpose()?.unwrap_or_default()))
+            })
+            .await?;
             if !bytes.is_empty() {
                 self.offset += bytes.len() as u64;
                 self.left -= bytes.len() as u64;

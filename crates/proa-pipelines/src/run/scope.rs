@@ -7,7 +7,7 @@ use kube::{Resource, ResourceExt};
 use proa_api::pipelines::Run;
 use proa_artifacts::Key;
 use proa_control::retrying;
-use proa_dag::{Execution, Pipeline, RunFacts};
+use proa_dag::{Execution, Format, Pipeline, RunFacts};
 use proa_records::history::RunRecord;
 use serde_json::json;
 use tokio::sync::watch;
@@ -98,7 +98,11 @@ impl Scope {
             .map(|(name, _)| (name.clone(), format!("{}-{name}", names::unique(&run))))
             .collect::<BTreeMap<_, _>>();
         let facts = RunFacts {
-            name: run.name_any(),
+            // kfp 2's pipelines take theirs to be generated, and so never used twice.
+            name: match pipeline.format() {
+                Format::V1 => run.name_any(),
+                Format::V2 => names::unique(&run),
+            },
             display_name: (run.spec.display_name.clone()).unwrap_or_else(|| run.name_any()),
             namespace: namespace.clone(),
             uid: uid.clone(),

@@ -155,6 +155,11 @@ async fn lookup(
         return Err(reason);
     }
     if !parts.contains_key("the cache key") {
+        // A script that comes as a file may name the host's files too.
+        let main = &mut pod["spec"]["containers"][0];
+        let texts = step.given.iter().filter_map(|(_, bytes)| str::from_utf8(bytes).ok());
+        let words = main["args"].as_array().into_iter().flatten().cloned();
+        main["args"] = words.chain(texts.map(Value::from)).collect();
         super::pod::adopt(&mut pod, &scope.run.metadata);
         parts.extend(scope.cx.site.surroundings(&pod).await?);
         parts.extend(contents(scope, task).await?);

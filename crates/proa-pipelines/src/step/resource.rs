@@ -9,7 +9,7 @@ use kube::api::Patch;
 use proa_api::pipelines::{TaskPhase, Values};
 use proa_dag::{Fault, MergeStrategy, ResourceStep, Verb, Verdict};
 use serde_json::{Value, json};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::target::Target;
 use super::{Setback, Work, is_stopped, stopped};
@@ -18,6 +18,9 @@ use crate::run::Scope;
 /// Annotation: the step and attempt that made an object.
 const MADE_BY: &str = "pipelines.proa.dev/made-by";
 const CLAIM: &str = "PersistentVolumeClaim";
+const SNAPSHOT: &str = "VolumeSnapshot";
+/// kfp gives a snapshot no failure condition, and a driver's errors often pass.
+const SNAPSHOT_PATIENCE: Duration = Duration::from_secs(60);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// With its suffix, a generated name is a DNS label, as Kubernetes' are.
@@ -92,9 +95,14 @@ impl Work<'_> {
         if target.kind == CLAIM && matches!(step.verb, Verb::Create | Verb::Apply) {
             self.progress.step.detail.made_claim = Some(target.name.clone());
         }
+        let mut troubled_since = None;
         loop {
             let object = found.ok_or_else(absent)?;
             let error = object["status"]["error"]["message"].as_str();
+            troubled_since = error.and(troubled_since.or_else(|| Some(Instant::now())));
+            if target.kind == SNAPSHOT && troubled_since.is_some_and(|since| since.elapsed() > SNAPSHOT_PATIENCE) {
+                return Err(failure(format!("{title}: {}", error.unwrap_or_default())));
+            }
             match step.verdict(&object) {
                 Verdict::Succeeded => return step.outputs(&object).map_err(failure),
                 Verdict::Failed(message) => return Err(failure(format!("{title}: {message}"))),

@@ -12,6 +12,7 @@ use crate::output;
 struct Example {
     name: &'static str,
     about: &'static str,
+    /// The first is the one to run.
     files: &'static [(&'static str, &'static str)],
 }
 
@@ -21,7 +22,7 @@ macro_rules! example {
     };
 }
 
-const EXAMPLES: [Example; 2] = [
+const EXAMPLES: [Example; 4] = [
     example!(
         "digits",
         "Tunes a scikit-learn classifier on handwritten digits",
@@ -35,6 +36,8 @@ const EXAMPLES: [Example; 2] = [
         "train.py",
         "collect.py"
     ),
+    example!("volume-v1", "Trains through a shared volume, in a kfp 1.8 pipeline", "pipeline.yaml", "pipeline.py"),
+    example!("volume-v2", "Trains through a shared volume, in a kfp 2 pipeline", "pipeline.yaml", "pipeline.py"),
 ];
 
 pub fn run(name: Option<&str>) -> anyhow::Result<()> {
@@ -66,6 +69,7 @@ pub fn run(name: Option<&str>) -> anyhow::Result<()> {
         })
         .with_context(|| format!("cannot write {name}/"))?;
     Ok(outln!(
-        "wrote {name}/; to run it:\n  cd {name} && proa run experiment.yaml"
+        "wrote {name}/; to run it:\n  cd {name} && proa run {}",
+        example.files[0].0
     )?)
 }

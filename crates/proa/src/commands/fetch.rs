@@ -14,6 +14,7 @@ use kube::ResourceExt;
 use proa_api::pipelines::{Artifact, TaskPhase, Values};
 use proa_control::is_status;
 use proa_records::history::Step;
+use proa_shim::files::EMPTY_FOLDER;
 
 use crate::cli::Target;
 use crate::client::Engine;
@@ -197,6 +198,9 @@ impl Copier<'_> {
             path.extend((!file.path.is_empty()).then(|| inner(&file.path)));
             let key = (artifact.uri.clone(), file.path.clone());
             fs::create_dir_all(path.parent().unwrap_or(&to))?;
+            if path.ends_with(EMPTY_FOLDER) {
+                continue;
+            }
             if self
                 .copied
                 .get(&key)

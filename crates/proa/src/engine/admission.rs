@@ -138,6 +138,7 @@ impl Reviewers {
                 "Experiment" => checker.experiment(object),
                 "Trial" => checker.trial(object),
                 "Job" | "Pod" => job(object, &FieldPath::root()),
+                "PersistentVolumeClaim" => refusals(object, &FieldPath::root()),
                 _ => Problems::new(),
             }
         };

@@ -874,3 +874,366 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: runs.proa.dev
+spec:
+  group: proa.dev
+  names:
+    categories:
+    - all
+    - proa
+    kind: Run
+    plural: runs
+    singular: run
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.pipelineName
+      name: Pipeline
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              displayName:
+                type: string
+              largeParameters:
+                additionalProperties:
+                  type: string
+                type: object
+              noCache:
+                type: boolean
+              parameters:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              pipeline:
+                type: string
+              pipelineDigest:
+                type: string
+              pipelineRoot:
+                type: string
+              retries:
+                minimum: 0
+                type: integer
+              scheduledTime:
+                format: date-time
+                type: string
+              serviceAccountName:
+                type: string
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+          status:
+            properties:
+              claims:
+                items:
+                  type: string
+                type: array
+              completionTime:
+                format: date-time
+                type: string
+              largeOutputs:
+                additionalProperties:
+                  type: string
+                type: object
+              message:
+                type: string
+              notices:
+                items:
+                  type: string
+                type: array
+              outputs:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              phase:
+                enum:
+                - Pending
+                - Running
+                - Succeeded
+                - Failed
+                - Cancelled
+                type: string
+              pipelineName:
+                type: string
+              retries:
+                minimum: 0
+                type: integer
+              startTime:
+                format: date-time
+                type: string
+              steps:
+                properties:
+                  cached:
+                    minimum: 0
+                    type: integer
+                  cancelled:
+                    minimum: 0
+                    type: integer
+                  failed:
+                    minimum: 0
+                    type: integer
+                  running:
+                    minimum: 0
+                    type: integer
+                  skipped:
+                    minimum: 0
+                    type: integer
+                  succeeded:
+                    minimum: 0
+                    type: integer
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        type: object
+        x-kubernetes-preserve-unknown-fields: true
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: taskruns.proa.dev
+spec:
+  group: proa.dev
+  names:
+    categories:
+    - all
+    - proa
+    kind: TaskRun
+    plural: taskruns
+    singular: taskrun
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.run
+      name: Run
+      type: string
+    - jsonPath: .spec.path
+      name: Step
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              cacheKey:
+                type: string
+              path:
+                type: string
+              run:
+                type: string
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+          status:
+            properties:
+              attempts:
+                minimum: 0
+                type: integer
+              cache:
+                type: string
+              cached:
+                type: boolean
+              completionTime:
+                format: date-time
+                type: string
+              message:
+                type: string
+              phase:
+                enum:
+                - Pending
+                - Running
+                - Succeeded
+                - Failed
+                - Skipped
+                - Cancelled
+                type: string
+              pod:
+                type: string
+              startTime:
+                format: date-time
+                type: string
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        type: object
+        x-kubernetes-preserve-unknown-fields: true
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: schedules.proa.dev
+spec:
+  group: proa.dev
+  names:
+    categories:
+    - all
+    - proa
+    kind: Schedule
+    plural: schedules
+    singular: schedule
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.runs
+      name: Runs
+      type: integer
+    - jsonPath: .status.nextTimes[0]
+      name: Next
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              cron:
+                type: string
+              endTime:
+                format: date-time
+                type: string
+              intervalSeconds:
+                minimum: 0
+                type: integer
+              maxConcurrency:
+                minimum: 0
+                type: integer
+              noCatchup:
+                type: boolean
+              run:
+                properties:
+                  displayName:
+                    type: string
+                  largeParameters:
+                    additionalProperties:
+                      type: string
+                    type: object
+                  noCache:
+                    type: boolean
+                  parameters:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  pipeline:
+                    type: string
+                  pipelineDigest:
+                    type: string
+                  pipelineRoot:
+                    type: string
+                  retries:
+                    minimum: 0
+                    type: integer
+                  scheduledTime:
+                    format: date-time
+                    type: string
+                  serviceAccountName:
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              runLabels:
+                additionalProperties:
+                  type: string
+                type: object
+              startTime:
+                format: date-time
+                type: string
+              suspend:
+                type: boolean
+              timeZone:
+                type: string
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+          status:
+            properties:
+              activeRuns:
+                items:
+                  type: string
+                type: array
+              lastRun:
+                type: string
+              message:
+                type: string
+              nextTimes:
+                items:
+                  format: date-time
+                  type: string
+                type: array
+              observedGeneration:
+                format: int64
+                type: integer
+              runs:
+                minimum: 0
+                type: integer
+              settledTime:
+                format: date-time
+                type: string
+              timeZone:
+                type: string
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        type: object
+        x-kubernetes-preserve-unknown-fields: true
+    served: true
+    storage: true
+    subresources:
+      status: {}
