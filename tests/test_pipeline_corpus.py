@@ -103,9 +103,10 @@ def test_the_volume_examples_agree_with_each_other_and_themselves(proa):
             assert not run["status"]["steps"].get("cached")
             described = proa("describe", "run", name_of(run)).stdout
             metric = float(re.search(r"evaluate +accuracy +(\S+)", described)[1])
-            proa("fetch", name_of(run), "--step", "evaluate")
+            fetched = proa.root / name_of(run)
+            proa("fetch", name_of(run), "--step", "evaluate", "--to", fetched)
             output = "Output" if example == "volume-v2" else "evaluate-accuracy"
-            assert float((proa.work / name_of(run) / output).read_text()) == metric
+            assert float((fetched / output).read_text()) == metric
             assert example == "volume-v1" or run["status"]["outputs"] == {"accuracy": metric}
             yield metric
 
