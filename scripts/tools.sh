@@ -19,7 +19,9 @@ python_environment() {
   uv_tool
   if ! cmp -s "$2" "$folder/requirements.txt"; then
     python3 -m venv --clear --without-pip "$folder"
-    uv pip install --quiet --system-certs --python "$folder/bin/python" pip --requirement "$2"
+    # Under PYTHONDONTWRITEBYTECODE, every import would otherwise compile its source again.
+    uv pip install --quiet --system-certs --compile-bytecode --python "$folder/bin/python" \
+      pip --requirement "$2"
     cp "$2" "$folder/requirements.txt"
   fi
 }

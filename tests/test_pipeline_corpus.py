@@ -94,6 +94,7 @@ def test_the_volume_examples_agree_with_each_other_and_themselves(proa):
         (proa.root / "bin/uv").symlink_to(uv)
         path.append(proa.root / "bin")
     proa.env["PATH"] = ":".join(map(str, path))
+    proa.env.pop("PYTHONDONTWRITEBYTECODE", None)
 
     def accuracies(example):
         proa("example", example)
