@@ -4,8 +4,10 @@
 
 mod declare;
 pub mod document;
+pub mod json;
 pub mod katib;
 pub mod keys;
+pub mod labels;
 pub mod metadata;
 pub mod pipelines;
 mod problem;

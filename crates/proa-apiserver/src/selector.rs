@@ -1,6 +1,7 @@
 //! Label and field selectors.
 
 use proa_api::choices;
+use proa_api::labels::Test;
 use proa_api::metadata::{is_label_key, is_label_value};
 use serde_json::Value;
 
@@ -14,38 +15,6 @@ const MOST_BYTES: usize = 16 << 10;
 pub(crate) struct Selector {
     labels: Vec<(String, Test)>,
     fields: Vec<(String, Test)>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-enum Test {
-    In(Vec<String>),
-    NotIn(Vec<String>),
-    Exists,
-    Absent,
-    Above(i64),
-    Below(i64),
-}
-
-impl Test {
-    fn passes(&self, value: Option<&str>) -> bool {
-        let is_in = |values: &[String]| values.iter().any(|one| Some(one.as_str()) == value);
-        let number = || value?.parse::<i64>().ok();
-        match self {
-            Self::In(values) => is_in(values),
-            Self::NotIn(values) => !is_in(values),
-            Self::Exists => value.is_some(),
-            Self::Absent => value.is_none(),
-            Self::Above(bound) => number().is_some_and(|number| number > *bound),
-            Self::Below(bound) => number().is_some_and(|number| number < *bound),
-        }
-    }
-
-    fn only_value(&self) -> Option<&str> {
-        match self {
-            Self::In(values) if values.len() == 1 => Some(&values[0]),
-            _ => None,
-        }
-    }
 }
 
 impl Selector {

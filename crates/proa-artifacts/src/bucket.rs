@@ -22,6 +22,8 @@ use crate::{Entry, Error, Key, MOST_FILES};
 const PART_BYTES: usize = 16 << 20;
 /// Each upload holds up to three parts in memory.
 const UPLOADS_AT_ONCE: usize = 6;
+/// Logs and parameters do not wait behind models.
+const SMALL_BYTES: usize = 1 << 20;
 const SILENCE: Duration = Duration::from_secs(120);
 
 pub struct S3Settings {
@@ -88,14 +90,16 @@ impl Bucket {
         key: &Key,
         mut stream: BoxStream<'_, io::Result<Bytes>>,
     ) -> Result<u64, Error> {
-        let _turn = self.uploads.acquire().await;
         let broken = |cause| Error::Io {
             action: "write",
             uri: self.uri(key),
             cause,
         };
-        let mut head = BytesMut::new();
+        let (mut head, mut turn) = (BytesMut::new(), None);
         while head.len() < PART_BYTES {
+            if head.len() > SMALL_BYTES && turn.is_none() {
+                turn = self.uploads.acquire().await.ok();
+            }
             let Some(chunk) = stream.try_next().await.map_err(broken)? else {
                 let size = head.len() as u64;
                 return self.put(key, head.freeze()).await.map(|()| size);

@@ -60,7 +60,7 @@ impl Error {
 }
 
 /// One file of an artifact.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Entry {
     /// Below the key. Empty if the key is itself a file.
     pub path: String,

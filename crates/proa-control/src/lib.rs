@@ -2,10 +2,12 @@
 //!
 //! This crate knows no particular kind, and not where its API server runs.
 
+mod pages;
 mod watches;
 mod workers;
 mod writes;
 
+pub use pages::Pages;
 pub use watches::{Change, Watches, changes};
 pub use workers::Workers;
 pub use writes::{

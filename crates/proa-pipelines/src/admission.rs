@@ -7,7 +7,7 @@ use proa_api::{FieldPath, Problem, Problems, keys, metadata};
 use proa_dag::Pipeline;
 use serde_json::Value;
 
-use crate::library::Loaded;
+use crate::library::{Loaded, MOST_DEPTH, depth};
 use crate::{Context, Pipelines, Preflight, check_pods, schedule};
 
 const GIVE_TEXT: &str = "give the text of a compiled pipeline as `pipeline`";
@@ -90,6 +90,14 @@ fn check_parsed(
     warnings.extend(findings.into_iter().map(|finding| finding.problem));
     let mut problems = within(warnings, &at.child("pipeline"));
     let parameters = at.child("parameters");
+    for (name, _) in arguments
+        .into_iter()
+        .flatten()
+        .filter(|(_, value)| depth(value) > MOST_DEPTH)
+    {
+        let message = format!("it is nested over {MOST_DEPTH} deep");
+        problems.error(parameters.child(name), message, "pass it as text");
+    }
     let wrong = arguments
         .into_iter()
         .flat_map(|given| pipeline.check_arguments(given));

@@ -15,6 +15,9 @@ const MOST_REMEMBERED: usize = 4;
 /// As JSON, in an object: each value, and all of one map together.
 const MOST_VALUE_BYTES: usize = 8 << 10;
 const MOST_MAP_BYTES: usize = 32 << 10;
+const MOST_OBJECT_DEPTH: usize = 16;
+/// Of any value. JSON is read to a depth of 128, with what surrounds the value.
+pub const MOST_DEPTH: usize = 64;
 
 #[derive(Clone)]
 pub struct Loaded {
@@ -99,7 +102,9 @@ impl Library {
         for (name, value) in values.iter() {
             let text = value.to_string();
             let is_short = text.len() <= digest("").len();
-            if is_short || text.len() <= room.min(MOST_VALUE_BYTES) {
+            if depth(value) <= MOST_OBJECT_DEPTH
+                && (is_short || text.len() <= room.min(MOST_VALUE_BYTES))
+            {
                 room = room.saturating_sub(text.len());
             } else if dry_run {
                 large.insert(name.clone(), digest(&text));
@@ -121,4 +126,12 @@ impl Library {
 pub fn digests(spec: &RunSpec) -> Vec<String> {
     let large = spec.large_parameters.values();
     large.chain([&spec.pipeline_digest]).cloned().collect()
+}
+
+pub fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
 }

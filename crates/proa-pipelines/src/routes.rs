@@ -148,7 +148,7 @@ async fn steps(
     // Details are larger.
     let page = cx
         .history
-        .steps(uid, run.spec.retries, ask.after, PAGE / 10);
+        .steps(uid, run.spec.retries, ask.after, PAGE / 40);
     Ok(Json(page.await.map_err(unavailable)?))
 }
 

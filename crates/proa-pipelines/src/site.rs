@@ -31,6 +31,9 @@ pub trait Site: Send + Sync + 'static {
     /// The place of `uri` in the store, if `run` may use it.
     fn locate(&self, run: &Run, uri: &str) -> Option<Key>;
 
+    /// Whether a step that names no fixed paths gets the store's own files, not copies.
+    fn reads_in_place(&self) -> bool;
+
     /// Whether runs in `namespace` may keep their files at `key`.
     fn may_write(&self, namespace: &str, key: &Key) -> bool;
 

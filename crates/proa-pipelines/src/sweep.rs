@@ -8,6 +8,7 @@ use kube::api::{DeleteParams, ListParams};
 use kube::{Api, ResourceExt};
 use proa_api::pipelines::{Run, TaskRun};
 use proa_artifacts::Key;
+use proa_control::Pages;
 use proa_records::history::RunRecord;
 use tokio::time::{Instant, timeout};
 
@@ -89,19 +90,15 @@ async fn tidy(cx: &Context, with_blobs: bool) -> Result<(), Fault> {
 /// Only finished ones, since the run may be retried meanwhile.
 async fn remove_objects(cx: &Context, record: &RunRecord) -> kube::Result<()> {
     let tasks = Api::<TaskRun>::namespaced(cx.client.clone(), &record.namespace);
-    let mut params = of_run(record).limit(500);
-    loop {
-        let page = tasks.list(&params).await?;
+    let mut pages = Pages::new(&tasks, of_run(record));
+    while let Some(page) = pages.next_page().await? {
         let is_over = |task: &&TaskRun| task.status.as_ref().is_some_and(|is| is.phase.is_final());
-        for task in page.items.iter().filter(is_over) {
+        for task in page.iter().filter(is_over) {
             let params = DeleteParams::background();
             proa_control::delete(&cx.client, tasks.resource_url(), &task.metadata, params).await?;
         }
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if params.continue_token.is_none() {
-            return Ok(());
-        }
     }
+    Ok(())
 }
 
 fn of_run(record: &RunRecord) -> ListParams {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, PodSpec};
+use proa_api::labels::Test;
 
 use crate::{Labels, NodeInfo};
 
@@ -92,25 +93,20 @@ impl Affinity {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Term {
-    labels: Box<[(String, Test)]>,
-    name: Box<[Test]>,
+    labels: Box<[(String, Option<Test>)]>,
+    name: Box<[Option<Test>]>,
 }
 
 impl Term {
     fn new(term: &NodeSelectorTerm) -> Self {
-        let on_name = |one: &NodeSelectorRequirement| {
-            if one.key == "metadata.name" {
-                Test::new(one)
-            } else {
-                Test::Invalid
-            }
-        };
+        let on_name =
+            |one: &NodeSelectorRequirement| parse(one).filter(|_| one.key == "metadata.name");
         Self {
             labels: term
                 .match_expressions
                 .iter()
                 .flatten()
-                .map(|one| (one.key.clone(), Test::new(one)))
+                .map(|one| (one.key.clone(), parse(one)))
                 .collect(),
             name: term.match_fields.iter().flatten().map(on_name).collect(),
         }
@@ -121,76 +117,53 @@ impl Term {
             && self
                 .labels
                 .iter()
-                .all(|(key, test)| test.passes(node.labels().get(key)))
-            && self.name.iter().all(|test| test.passes(Some(node.name())))
+                .all(|(key, test)| passes(test, node.labels().get(key)))
+            && self.name.iter().all(|test| passes(test, Some(node.name())))
     }
 
     fn describe(&self) -> String {
-        let labels = self.labels.iter().map(|(key, test)| test.describe(key));
-        let name = self.name.iter().map(|test| test.describe("metadata.name"));
+        let labels = self.labels.iter().map(|(key, test)| describe(test, key));
+        let name = self.name.iter().map(|test| describe(test, "metadata.name"));
         labels.chain(name).collect::<Vec<_>>().join(" and ")
     }
 
     fn named_nodes(&self) -> Option<BTreeSet<String>> {
         let lists = self.name.iter().filter_map(|test| match test {
-            Test::In(names) => Some(names.iter().cloned().collect::<BTreeSet<_>>()),
+            Some(Test::In(names)) => Some(names.iter().cloned().collect::<BTreeSet<_>>()),
             _ => None,
         });
         lists.reduce(|left, right| &left & &right)
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-enum Test {
-    In(Vec<String>),
-    NotIn(Vec<String>),
-    Exists,
-    DoesNotExist,
-    Above(i64),
-    Below(i64),
-    /// As on Kubernetes, a requirement that cannot be read matches nothing.
-    Invalid,
+/// None where Kubernetes cannot parse it, which makes its term match nothing.
+fn parse(requirement: &NodeSelectorRequirement) -> Option<Test> {
+    match (
+        requirement.operator.as_str(),
+        requirement.values.as_deref().unwrap_or_default(),
+    ) {
+        ("In", values @ [_, ..]) => Some(Test::In(values.to_vec())),
+        ("NotIn", values @ [_, ..]) => Some(Test::NotIn(values.to_vec())),
+        ("Exists", []) => Some(Test::Exists),
+        ("DoesNotExist", []) => Some(Test::Absent),
+        ("Gt", [bound]) => bound.parse().ok().map(Test::Above),
+        ("Lt", [bound]) => bound.parse().ok().map(Test::Below),
+        _ => None,
+    }
 }
 
-impl Test {
-    fn new(requirement: &NodeSelectorRequirement) -> Self {
-        match (
-            requirement.operator.as_str(),
-            requirement.values.as_deref().unwrap_or_default(),
-        ) {
-            ("In", values @ [_, ..]) => Self::In(values.to_vec()),
-            ("NotIn", values @ [_, ..]) => Self::NotIn(values.to_vec()),
-            ("Exists", []) => Self::Exists,
-            ("DoesNotExist", []) => Self::DoesNotExist,
-            ("Gt", [bound]) => bound.parse().map_or(Self::Invalid, Self::Above),
-            ("Lt", [bound]) => bound.parse().map_or(Self::Invalid, Self::Below),
-            _ => Self::Invalid,
-        }
-    }
+fn passes(test: &Option<Test>, value: Option<&str>) -> bool {
+    test.as_ref().is_some_and(|test| test.passes(value))
+}
 
-    fn describe(&self, key: &str) -> String {
-        match self {
-            Self::In(values) => format!("{key} in ({})", values.join(",")),
-            Self::NotIn(values) => format!("{key} notin ({})", values.join(",")),
-            Self::Exists => key.into(),
-            Self::DoesNotExist => format!("!{key}"),
-            Self::Above(bound) => format!("{key}>{bound}"),
-            Self::Below(bound) => format!("{key}<{bound}"),
-            Self::Invalid => format!("an unreadable requirement on {key}"),
-        }
-    }
-
-    fn passes(&self, value: Option<&str>) -> bool {
-        let is_in = |values: &[String]| values.iter().any(|one| Some(one.as_str()) == value);
-        let number = || value?.parse::<i64>().ok();
-        match self {
-            Self::In(values) => is_in(values),
-            Self::NotIn(values) => !is_in(values),
-            Self::Exists => value.is_some(),
-            Self::DoesNotExist => value.is_none(),
-            Self::Above(bound) => number().is_some_and(|number| number > *bound),
-            Self::Below(bound) => number().is_some_and(|number| number < *bound),
-            Self::Invalid => false,
-        }
+fn describe(test: &Option<Test>, key: &str) -> String {
+    match test {
+        Some(Test::In(values)) => format!("{key} in ({})", values.join(",")),
+        Some(Test::NotIn(values)) => format!("{key} notin ({})", values.join(",")),
+        Some(Test::Exists) => key.into(),
+        Some(Test::Absent) => format!("!{key}"),
+        Some(Test::Above(bound)) => format!("{key}>{bound}"),
+        Some(Test::Below(bound)) => format!("{key}<{bound}"),
+        None => format!("an unreadable requirement on {key}"),
     }
 }

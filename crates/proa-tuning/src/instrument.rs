@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use kube::ResourceExt;
+use proa_api::json::items;
 use proa_api::katib::{self, CollectorKind, MetricsCollectorSpec, PathKind, Trial};
 use proa_api::metadata::is_on;
 use proa_api::{FieldPath, Problems, choices, keys};
@@ -163,10 +164,6 @@ pub fn command_words(container: &Value) -> Vec<&str> {
         .chain(items(&container["args"]))
         .filter_map(Value::as_str)
         .collect()
-}
-
-pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 /// Appends to a list that may be absent, and gives the item's index.

@@ -33,6 +33,9 @@ pub use kubelets::{Kubelets, Standing};
 pub use routes::{routes, trial_path};
 pub use trial::{Unfinished, job_kind, keep_log, primary_pods, telling_containers};
 
+/// Starts the message of an Experiment that is held up.
+pub const NO_TRIAL: &str = "No trial can be made";
+
 #[derive(Clone)]
 pub struct Tuning(Arc<Context>);
 

@@ -29,6 +29,8 @@ record!(
         scheduled_time: Option<Time>,
         /// Raising it starts a finished run again, keeping the steps that succeeded.
         retries: u32,
+        /// The paths of steps that this retry does not keep.
+        rerun: Vec<String>,
     }
 );
 

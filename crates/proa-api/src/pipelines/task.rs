@@ -16,6 +16,8 @@ record!(
         run: String,
         /// The step's place in the pipeline, such as `for-loop-2[3]/train`.
         path: String,
+        /// It runs after a failure or a cancel too.
+        is_exit_task: bool,
         /// What its result will be cached under, if at all.
         cache_key: Option<String>,
     }

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use proa_api::json::items;
 use proa_shim::files::{Plan, URL_VARIABLE};
 use serde_json::{Value, json};
 
 use super::transfer;
 use crate::webhook::launcher::{FOLDER, IN_POD, Launcher, NON_ROOT_USER, VOLUME, own_user};
-use crate::webhook::{items, prepend};
+use crate::webhook::prepend;
 
 /// Folders that hold nothing but a step's files.
 const RESERVED: [&str; 3] = ["/tmp/inputs", "/tmp/outputs", "/argo/staging"];

@@ -15,6 +15,7 @@ use axum::http::{HeaderMap, HeaderValue, Request};
 use futures::future::BoxFuture;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::{Api, Client, ResourceExt};
+use proa_api::json::items;
 use proa_api::keys;
 use proa_api::pipelines::Run;
 use proa_artifacts::{Key, Store};
@@ -24,7 +25,7 @@ use proa_shim::files::Plan;
 use serde_json::Value;
 
 use crate::access;
-use crate::webhook::{Launcher, items};
+use crate::webhook::Launcher;
 pub use storage::{Storage, StorageOptions};
 pub use transfer::routes;
 
@@ -54,6 +55,10 @@ impl Site for Cluster {
         self.storage
             .is_open_to(&run.namespace()?, &key)
             .then_some(key)
+    }
+
+    fn reads_in_place(&self) -> bool {
+        false
     }
 
     fn may_write(&self, namespace: &str, key: &Key) -> bool {

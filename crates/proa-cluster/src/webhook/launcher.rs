@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
+use proa_api::json::items;
 use proa_api::{FieldPath, Problems, keys};
 use proa_shim::collect::{Plan, Source};
 use serde_json::{Value, json};
 
-use super::{items, prepend};
+use super::prepend;
 
 const IN_IMAGE: &str = "/usr/local/bin/proa-launcher";
 /// Where the Pod's containers see the launcher's volume.

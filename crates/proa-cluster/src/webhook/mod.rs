@@ -21,6 +21,7 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::api::ListParams;
 use kube::{Api, Client};
+use proa_api::json::items;
 use proa_api::schema::Schema;
 use proa_api::{Problem, Problems, Severity};
 use proa_tuning::Unfinished;
@@ -227,10 +228,6 @@ fn conform(schema: &Schema, object: &mut Value, request: &Request) -> Problems {
         .into_iter()
         .filter_map(judge)
         .collect()
-}
-
-pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 pub fn prepend(list: &mut Value, first: impl IntoIterator<Item = Value>) {

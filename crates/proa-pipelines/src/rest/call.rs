@@ -9,6 +9,7 @@ use axum::extract::{FromRequestParts, Query, RawPathParams};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
+use proa_api::json::text_of;
 use proa_api::{choices, metadata};
 use proa_control::error_text;
 use proa_records::history::{Entry, Shelf};
@@ -197,12 +198,6 @@ pub fn bounded<'a>(field: &str, text: &'a str) -> Outcome<&'a str> {
     (text.len() <= MOST_TEXT_BYTES)
         .then_some(text)
         .ok_or_else(|| invalid(message()))
-}
-
-pub fn text_of(value: &Value) -> String {
-    value
-        .as_str()
-        .map_or_else(|| value.to_string(), str::to_owned)
 }
 
 /// A view without its null fields, as protobuf's JSON has it.

@@ -9,10 +9,11 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use jiff::Timestamp;
 use proa_api::choices;
+use proa_api::json::text_of;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::call::{Answer, Call, Outcome, invalid, text_of};
+use super::call::{Answer, Call, Outcome, invalid};
 
 const DEFAULT_SIZE: usize = 20;
 const MOST_SIZE: usize = 200;

@@ -1,19 +1,22 @@
 //! A Run as each dialect shows it.
 
 use kube::ResourceExt;
+use proa_api::json::text_of;
 use proa_api::pipelines::{Run, RunPhase, TaskPhase};
 use proa_api::{keys, metadata};
-use proa_records::history::Step;
+use proa_records::history::{Step, Summary};
 use serde_json::{Map, Value, json};
 
-use super::call::{Call, Dialect, Outcome, lean, text_of};
+use super::call::{Call, Dialect, Outcome, lean};
 use super::experiments::storage_state;
 use super::submission;
 use crate::{Right, labels, shortened};
 
 /// A longer run's other steps are for the command line.
 const MOST_STEPS: u32 = 1000;
-const MOST_VALUE_BYTES: usize = 64 << 10;
+/// A step's outputs may be large.
+pub const STEPS_AT_ONCE: u32 = 10;
+const MOST_VALUE_BYTES: usize = 16 << 10;
 /// gRPC's codes.
 const CANCELLED: u32 = 1;
 const UNKNOWN: u32 = 2;
@@ -74,28 +77,33 @@ pub async fn detail(call: &Call, mut run: Run) -> Outcome<Value> {
     let mut view = summary(call, &run);
     let pipeline = submission::add_pipeline(call, &mut view, &run.spec).await;
     let uid = run.uid().unwrap_or_default();
-    let steps = call
-        .cx
-        .history
-        .steps(uid.clone(), run.spec.retries, 0, MOST_STEPS)
-        .await?;
-    let mut steps: Vec<Step> = steps.into_iter().map(|(_, step)| step).collect();
+    let (history, epoch) = (&call.cx.history, run.spec.retries);
     if call.dialect == Dialect::V2 {
-        view["run_details"] =
-            json!({"task_details": steps.iter().map(|step| task(&uid, step)).collect::<Value>()});
+        let steps = history.summaries(uid.clone(), epoch, 0, MOST_STEPS).await?;
+        view["run_details"] = json!({"task_details": steps.iter().map(|(_, step)| task(&uid, step)).collect::<Value>()});
         return Ok(view);
     }
     // What steps passed each other counts as their logs.
-    if call
+    let shows_values = call
         .permit(&run.namespace().unwrap_or_default(), Right::ReadLogs)
         .await
-        .is_err()
-    {
-        steps
-            .iter_mut()
-            .for_each(|step| step.detail = Default::default());
+        .is_ok();
+    let (mut nodes, mut numbers, mut after) = (Map::new(), Vec::new(), 0);
+    while nodes.len() < MOST_STEPS as usize {
+        let page = history
+            .steps(uid.clone(), epoch, after, STEPS_AT_ONCE)
+            .await?;
+        let Some((last, _)) = page.last() else { break };
+        after = *last;
+        for (_, mut step) in page {
+            if !shows_values {
+                step.detail = Default::default();
+            }
+            numbers.extend(metrics(&step));
+            nodes.insert(node_id(&step.summary).into(), node(&step));
+        }
     }
-    view["metrics"] = steps.iter().flat_map(metrics).collect();
+    view["metrics"] = numbers.into();
     let mut workflow = Some(pipeline)
         .filter(|found| found["metadata"].is_object())
         .unwrap_or(json!({}));
@@ -107,17 +115,17 @@ pub async fn detail(call: &Call, mut run: Run) -> Outcome<Value> {
         "message": view["error"],
         "startedAt": run.status.as_ref().map(|status| &status.start_time),
         "finishedAt": view["finished_at"],
-        "nodes": steps.iter().map(|step| (node_id(step).to_owned(), node(step))).collect::<Map<_, _>>(),
+        "nodes": nodes,
     }));
     Ok(json!({"run": view, "pipeline_runtime": {"workflow_manifest": workflow.to_string()}}))
 }
 
-pub fn node_id(step: &Step) -> &str {
-    step.summary.task_run.as_ref().unwrap_or(&step.summary.path)
+pub fn node_id(step: &Summary) -> &str {
+    step.task_run.as_ref().unwrap_or(&step.path)
 }
 
-fn task(run_id: &str, step: &Step) -> Value {
-    let status = &step.summary.status;
+fn task(run_id: &str, step: &Summary) -> Value {
+    let status = &step.status;
     let state = match status.phase {
         TaskPhase::Cancelled => "CANCELED".into(),
         phase => format!("{phase:?}").to_uppercase(),
@@ -126,7 +134,7 @@ fn task(run_id: &str, step: &Step) -> Value {
     lean(json!({
         "run_id": run_id,
         "task_id": node_id(step),
-        "display_name": step.summary.name,
+        "display_name": step.name,
         "create_time": status.start_time,
         "start_time": status.start_time,
         "end_time": status.completion_time,
@@ -147,7 +155,7 @@ fn node(step: &Step) -> Value {
         })
     };
     lean(json!({
-        "id": node_id(step),
+        "id": node_id(&step.summary),
         "name": path,
         "displayName": path.rsplit('/').next(),
         "type": if step.summary.task_run.is_some() { "Pod" } else { "Skipped" },
@@ -166,5 +174,5 @@ fn metrics(step: &Step) -> impl Iterator<Item = Value> {
         .filter(|one| one.schema_title == "system.Metrics")
         .flat_map(|one| &one.metadata);
     (all.filter(|(_, value)| value.is_number()))
-        .map(|(name, value)| json!({"name": name, "node_id": node_id(step), "number_value": value, "format": "RAW"}))
+        .map(|(name, value)| json!({"name": name, "node_id": node_id(&step.summary), "number_value": value, "format": "RAW"}))
 }

@@ -9,6 +9,7 @@ use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
 use proa_api::pipelines::{Artifact, Run, RunPhase};
 use proa_api::{keys, metadata};
+use proa_control::Pages;
 use proa_records::history::{Entry, RunRecord, Shelf};
 use serde_json::{Value, json};
 
@@ -19,7 +20,6 @@ use super::listing::Listing;
 use super::{run_views, submission};
 use crate::{Right, labels, library, package};
 
-const PAGE: u32 = 500;
 /// An artifact goes back as text in one answer.
 const MOST_ARTIFACT_BYTES: u64 = 32 << 20;
 
@@ -140,7 +140,7 @@ pub async fn act(call: Call) -> Answer {
         ("terminate", phase) if phase.is_final() => return done(),
         ("terminate", _) => json!({"metadata": {"annotations": {keys::CANCEL: "true"}}}),
         ("retry", RunPhase::Failed | RunPhase::Cancelled) => {
-            json!({"spec": {"retries": run.spec.retries.saturating_add(1)}})
+            json!({"spec": {"retries": run.spec.retries.saturating_add(1), "rerun": null}})
         }
         ("retry", _) => {
             return Err(invalid(
@@ -222,12 +222,17 @@ async fn find_artifact(call: &Call, run: &Run, node: &str, name: &str) -> Outcom
         let page = call
             .cx
             .history
-            .steps(run.uid().unwrap_or_default(), run.spec.retries, after, PAGE)
+            .steps(
+                run.uid().unwrap_or_default(),
+                run.spec.retries,
+                after,
+                run_views::STEPS_AT_ONCE,
+            )
             .await?;
         after = page.last().ok_or_else(|| not_found("node", node))?.0;
         if let Some((_, step)) = page
             .iter()
-            .find(|(_, step)| run_views::node_id(step) == node)
+            .find(|(_, step)| run_views::node_id(&step.summary) == node)
         {
             let found = step
                 .detail
@@ -265,15 +270,11 @@ async fn named(call: &Call, right: Right) -> Outcome<Run> {
 }
 
 async fn each(runs: &Api<Run>, params: ListParams, mut see: impl FnMut(Run)) -> Outcome<()> {
-    let mut params = params.limit(PAGE);
-    loop {
-        let page = runs.list(&params).await?;
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        page.items.into_iter().for_each(&mut see);
-        if params.continue_token.is_none() {
-            return Ok(());
-        }
+    let mut pages = Pages::new(runs, params);
+    while let Some(page) = pages.next_page().await? {
+        page.into_iter().for_each(&mut see);
     }
+    Ok(())
 }
 
 fn api(call: &Call, namespace: &str) -> Api<Run> {

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use kube::api::ObjectMeta;
+use proa_api::json::text_of;
 use proa_api::pipelines::RunSpec;
 use proa_dag::Pipeline;
 use proa_records::history::{Entry, Shelf};
 use serde_json::{Value, json};
 
-use super::call::{Call, Dialect, Fields, Outcome, invalid, lean, not_found, reference, text_of};
+use super::call::{Call, Dialect, Fields, Outcome, invalid, lean, not_found, reference};
 use super::{experiments, pipelines};
 use crate::{Right, labels, names};
 

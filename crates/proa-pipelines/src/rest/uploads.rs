@@ -5,10 +5,11 @@ use axum::body::Body;
 use axum::http::header::CONTENT_TYPE;
 use multer::{Constraints, Multipart, SizeLimit};
 use proa_api::document::MOST_BYTES;
+use proa_api::json::text_of;
 use proa_records::history::{Entry, Shelf};
 use serde_json::{Map, Value};
 
-use super::call::{Answer, Call, Fields, Outcome, bounded, invalid, text_of};
+use super::call::{Answer, Call, Fields, Outcome, bounded, invalid};
 use super::experiments::{add, new_entry};
 use super::pipelines::{pipeline_view, version_view};
 use crate::{Right, package};

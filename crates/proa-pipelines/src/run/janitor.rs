@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, ListParams, ObjectMeta};
 use kube::{Api, Resource};
 use proa_api::pipelines::{TaskPhase, TaskRun, TaskRunStatus};
-use proa_control::{now, retrying, set_status};
+use proa_control::{Pages, now, retrying, set_status};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
@@ -19,7 +19,6 @@ use crate::{answered, names};
 
 const QUEUE: usize = 256;
 const WRITES_AT_ONCE: usize = 8;
-const PAGE: u32 = 500;
 
 pub struct Leftovers {
     pub task_run: TaskRun,
@@ -59,7 +58,8 @@ impl Janitor {
     pub async fn finish(self) {
         drop(self.queue);
         self.task.join_all().await;
-        if self.scope.has_past {
+        // A stop may cut off the making of a Pod.
+        if self.scope.has_past || self.scope.stop.borrow().is_some() {
             retrying("flush the records", || self.scope.cx.history.flush()).await;
             retrying("clear a run's steps away", || clear_strays(&self.scope)).await;
         }
@@ -90,10 +90,9 @@ async fn clear_strays(scope: &Scope) -> kube::Result<()> {
     let name = scope.run.metadata.name.as_deref().unwrap_or_default();
     let of_run = ListParams::default().labels(&names::selector(name, &scope.uid));
     let tasks = Api::<TaskRun>::namespaced(client.clone(), &scope.namespace);
-    let mut params = of_run.clone().limit(PAGE);
-    loop {
-        let page = tasks.list(&params).await?;
-        for task_run in page.items {
+    let mut pages = Pages::new(&tasks, of_run.clone());
+    while let Some(page) = pages.next_page().await? {
+        for task_run in page {
             let known = task_run.status.clone().unwrap_or_default();
             if known.phase.is_final() {
                 continue;
@@ -110,10 +109,6 @@ async fn clear_strays(scope: &Scope) -> kube::Result<()> {
                 },
             };
             set_status(client, &task_run, &status).await?;
-        }
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if params.continue_token.is_none() {
-            break;
         }
     }
     let pods = Api::<Pod>::namespaced(client.clone(), &scope.namespace);

@@ -2,14 +2,16 @@
 
 mod janitor;
 mod pace;
+mod replay;
 mod scope;
 mod worker;
 
 use std::collections::HashSet;
+use std::error::Error;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use kube::ResourceExt;
+use kube::{Api, ResourceExt};
 use proa_api::pipelines::Run;
 use proa_control::{Change, Workers, retrying};
 use tokio::sync::mpsc::Receiver;
@@ -61,7 +63,9 @@ impl Controller {
             }
             Change::Synced => {
                 for uid in self.unlisted.take().into_iter().flatten() {
-                    self.forget(uid).await;
+                    if !retrying("read a run", || exists(&self.cx, &uid)).await {
+                        self.forget(uid).await;
+                    }
                 }
                 self.cx.run_deleted.notify_one();
             }
@@ -96,4 +100,14 @@ impl Controller {
             tracing::warn!("could not remove the records of a deleted run: {error}");
         }
     }
+}
+
+/// A run can be recorded after a list was taken, and before that list is read.
+async fn exists(cx: &Context, uid: &str) -> Result<bool, Box<dyn Error + Send + Sync>> {
+    let Some(record) = cx.history.run(uid.into()).await? else {
+        return Ok(false);
+    };
+    let runs = Api::<Run>::namespaced(cx.client.clone(), &record.namespace);
+    let found = runs.get_opt(&record.name).await?;
+    Ok(found.is_some_and(|run| run.uid() == Some(record.uid)))
 }

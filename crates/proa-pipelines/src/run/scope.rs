@@ -1,6 +1,6 @@
 //! What every step of one run shares, and how it is set up. Every part can be repeated.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use kube::{Resource, ResourceExt};
@@ -33,6 +33,8 @@ pub struct Scope {
     /// The records may hold steps of this run.
     pub has_past: bool,
     pub stop: watch::Sender<Option<Stop>>,
+    /// Artifacts that a step has changed, by key, with that step's path.
+    pub spoiled: watch::Sender<HashMap<String, String>>,
     pub notices: Vec<String>,
     /// The claims that the run makes for itself, by the pipeline's name for them.
     pub claims: BTreeMap<String, String>,
@@ -128,6 +130,7 @@ impl Scope {
             account,
             has_past: known.is_some(),
             stop: watch::Sender::new(None),
+            spoiled: watch::Sender::default(),
             notices,
             claims,
         };

@@ -20,6 +20,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::janitor::Janitor;
 use super::pace::Pace;
+use super::replay::Replay;
 use super::{Scope, Stop};
 use crate::step::{self, Finished};
 use crate::{Context, answered, shortened};
@@ -46,6 +47,7 @@ pub async fn run(cx: Arc<Context>, view: watch::Receiver<Arc<Run>>) {
             let worker = Worker {
                 janitor: Janitor::start(scope.clone()),
                 pace: Pace::new(scope.pipeline.parallelism()),
+                replay: Replay::of(&scope).await,
                 steps: JoinSet::new(),
                 status: &mut status,
                 scope,
@@ -65,6 +67,7 @@ struct Worker<'a> {
     status: &'a mut RunStatus,
     steps: JoinSet<Finished>,
     pace: Pace,
+    replay: Replay,
     janitor: Janitor,
 }
 
@@ -79,8 +82,9 @@ impl Worker<'_> {
             }
             let mut has_more = false;
             if next.is_none() {
+                self.tell_cancellations(false);
                 match self.execution.next_event() {
-                    Some(Event::Ready(task)) => next = Some(task),
+                    Some(Event::Ready(task)) => self.replay.reach(&next.insert(task).path),
                     Some(Event::Settled {
                         path,
                         name,
@@ -90,6 +94,7 @@ impl Worker<'_> {
                         self.settle(path, name, phase, &message).await;
                         has_more = true;
                     }
+                    None if self.steps.is_empty() && self.tell_cancellations(true) => continue,
                     None if self.steps.is_empty() => break self.execution.ending().cloned(),
                     None => {}
                 }
@@ -144,6 +149,15 @@ impl Worker<'_> {
         }
     }
 
+    /// Says whether there were any.
+    fn tell_cancellations(&mut self, is_stuck: bool) -> bool {
+        let released = self.replay.release(is_stuck);
+        for &(id, epoch) in &released {
+            self.execution.finish(id, Outcome::Cancelled, epoch);
+        }
+        !released.is_empty()
+    }
+
     fn stop(&self, why: Stop) {
         (self.scope.stop).send_if_modified(|stop| stop.is_none() && stop.replace(why).is_none());
     }
@@ -160,6 +174,7 @@ impl Worker<'_> {
             name,
             task_run: None,
             made_in: self.scope.epoch(),
+            missed_cache: false,
             status,
         };
         let detail = Default::default();
@@ -176,17 +191,20 @@ impl Worker<'_> {
     ) {
         let Step { summary, detail } = step;
         self.status.steps.add(&summary.status);
-        for claim in detail.claims.into_iter().chain(detail.made_claim) {
+        for claim in detail.claims.into_keys() {
             if self.status.claims.len() < MOST_CLAIMS && !self.status.claims.contains(&claim) {
                 self.status.claims.push(claim);
             }
         }
-        let outcome = match summary.status.phase {
-            TaskPhase::Succeeded => Outcome::Succeeded(detail.outputs),
-            TaskPhase::Cancelled => Outcome::Cancelled,
-            _ => Outcome::Failed(summary.status.message),
-        };
-        self.execution.finish(id, outcome, summary.made_in);
+        for key in detail.spoiled {
+            (self.scope.spoiled).send_modify(|all| drop(all.insert(key, summary.path.clone())));
+        }
+        let (execution, epoch) = (&mut self.execution, summary.made_in);
+        match summary.status.phase {
+            TaskPhase::Succeeded => execution.finish(id, Outcome::Succeeded(detail.outputs), epoch),
+            TaskPhase::Cancelled => self.replay.hold(id, epoch),
+            _ => execution.finish(id, Outcome::Failed(summary.status.message), epoch),
+        }
         if let Some(leftovers) = leftovers {
             self.janitor.take(leftovers).await;
         }

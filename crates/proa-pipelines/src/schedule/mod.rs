@@ -44,8 +44,8 @@ pub fn check(spec: &ScheduleSpec) -> Problems {
             help,
         );
     }
-    if spec.run.retries != 0 || spec.run.scheduled_time.is_some() {
-        let message = "`retries` and `scheduledTime` belong to a single run";
+    if spec.run.retries != 0 || !spec.run.rerun.is_empty() || spec.run.scheduled_time.is_some() {
+        let message = "`retries`, `rerun` and `scheduledTime` belong to a single run";
         problems.error(at.child("run"), message, "remove them");
     }
     let labels = metadata::check(&json!({"labels": spec.run_labels}), &FieldPath::root());

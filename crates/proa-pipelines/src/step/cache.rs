@@ -11,6 +11,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use kube::core::{PartialObjectMeta, Request};
+use proa_api::json::{items, references, visit};
 use proa_api::metadata::is_dns_name;
 use proa_control::{error_text, is_status, retrying};
 use proa_dag::{Action, Caching, Task};
@@ -46,13 +47,15 @@ pub enum Verdict {
 }
 
 pub struct Lookup {
+    /// The step has a result on record, perhaps under another key.
+    pub has_forerunner: bool,
     key: String,
     step: String,
     parts: Parts,
 }
 
 impl Verdict {
-    fn never(reason: impl Into<String>) -> Self {
+    pub fn never(reason: impl Into<String>) -> Self {
         Self::Miss {
             reason: reason.into(),
             lookup: None,
@@ -84,20 +87,26 @@ pub async fn consult(scope: &Scope, task: &Task, names: &StepNames, identity: Pa
         Caching::Off(reason) => return Verdict::never(reason),
         Caching::On { most_age } => *most_age,
     };
-    let lookup = match lookup(scope, task, names, identity).await {
+    let mut lookup = match lookup(scope, task, names, identity).await {
         Ok(lookup) => lookup,
         Err(reason) => return Verdict::never(reason),
     };
     let read = || (scope.cx.history).nearest_cached(lookup.key.clone(), lookup.step.clone());
-    let nearest = match scope.run.spec.no_cache {
-        true => Err("the run was started without the cache".into()),
+    let nearest = match scope.run.spec.no_cache || scope.run.spec.rerun.contains(&task.path) {
+        true => Err("it was asked to run in any case".into()),
         false => (retrying("read the cache", read).await).ok_or("it has not run before".into()),
     };
+    lookup.has_forerunner = nearest.is_ok();
     let reason = match nearest {
         Err(reason) => reason,
         Ok(other) if other.key != lookup.key => changes(&other.parts, &lookup.parts),
         Ok(cached) if most_age.is_some_and(|most| age(&cached) > most) => {
             "the cached result is too old".into()
+        }
+        Ok(cached)
+            if !outputs::hold(scope, cached.stamps.keys().chain(&cached.logs).cloned()).await =>
+        {
+            "the run that had its result was deleted".into()
         }
         Ok(cached) => match outputs::altered(scope, &cached.stamps).await {
             Some(fate) => format!("the cached output {fate}"),
@@ -157,8 +166,11 @@ async fn lookup(
     if !parts.contains_key("the cache key") {
         // A script that comes as a file may name the host's files too.
         let main = &mut pod["spec"]["containers"][0];
-        let texts = step.given.iter().filter_map(|(_, bytes)| str::from_utf8(bytes).ok());
-        let words = main["args"].as_array().into_iter().flatten().cloned();
+        let texts = step
+            .given
+            .iter()
+            .filter_map(|(_, bytes)| str::from_utf8(bytes).ok());
+        let words = items(&main["args"]).cloned();
         main["args"] = words.chain(texts.map(Value::from)).collect();
         super::pod::adopt(&mut pod, &scope.run.metadata);
         parts.extend(scope.cx.site.surroundings(&pod).await?);
@@ -167,6 +179,7 @@ async fn lookup(
     }
     let pipeline = (&scope.namespace, &scope.account, scope.pipeline.name());
     Ok(Lookup {
+        has_forerunner: false,
         key: digest(&json!((pipeline, &parts)).to_string()),
         step: digest(&json!((pipeline, &task.path)).to_string()),
         parts,
@@ -175,7 +188,7 @@ async fn lookup(
 
 /// Why a Pod's effects or inputs reach beyond what a key can hold.
 fn unsettled(pod: &Value) -> Option<String> {
-    for volume in pod["spec"]["volumes"].as_array().into_iter().flatten() {
+    for volume in items(&pod["spec"]["volumes"]) {
         if let Some(claim) = volume["persistentVolumeClaim"]["claimName"].as_str() {
             return Some(format!("it mounts the claim `{claim}`"));
         }
@@ -209,18 +222,8 @@ async fn contents(scope: &Scope, task: &Task) -> Result<Parts, String> {
 
 /// The versions of the ConfigMaps and Secrets that the Pod reads, and never their content.
 async fn objects(scope: &Scope, pod: &Value) -> Result<Parts, String> {
-    let mut named = BTreeSet::new();
-    visit(&pod["spec"], &mut |field, value| {
-        let kind = match field {
-            "configMap" | "configMapRef" | "configMapKeyRef" => "ConfigMap",
-            "secret" | "secretRef" | "secretKeyRef" => "Secret",
-            _ => return,
-        };
-        let name = value["name"].as_str().or(value["secretName"].as_str());
-        named.extend(name.map(|name| (kind, name.to_owned())));
-    });
     let mut parts = Parts::new();
-    for (kind, name) in named {
+    for (kind, name) in references(&pod["spec"]) {
         let unknown = |cause| format!("the {kind} `{name}` cannot be looked at: {cause}");
         if !is_dns_name(&name) {
             return Err(unknown("that is not a valid name".into()));
@@ -243,17 +246,6 @@ async fn objects(scope: &Scope, pod: &Value) -> Result<Parts, String> {
         parts.insert(format!("the {kind} `{name}`"), version.to_string());
     }
     Ok(parts)
-}
-
-fn visit(value: &Value, see: &mut impl FnMut(&str, &Value)) {
-    match value {
-        Value::Array(items) => items.iter().for_each(|item| visit(item, see)),
-        Value::Object(fields) => fields.iter().for_each(|(field, value)| {
-            see(field, value);
-            visit(value, see);
-        }),
-        _ => {}
-    }
 }
 
 fn age(cached: &Cached) -> Duration {

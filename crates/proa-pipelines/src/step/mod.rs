@@ -1,7 +1,9 @@
 //! One step: taken from the records, kept from before a retry, found in the cache, or run.
 
 mod cache;
+mod claims;
 mod ending;
+mod inputs;
 mod keep;
 mod log;
 mod outputs;
@@ -12,16 +14,19 @@ mod snapshot;
 mod target;
 
 use std::collections::BTreeMap;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::api::ObjectMeta;
+use proa_api::json::text_of;
 use proa_api::pipelines::{TaskPhase, TaskRunStatus, Values};
 use proa_artifacts::Key;
 use proa_control::{now, retrying};
 use proa_dag::{Action, Attempt, Fault, Task, TaskId};
 use proa_records::history::{Cached, Detail, Step, Summary, digest};
+use tokio::time::sleep;
 
 use crate::names::StepNames;
 use crate::run::{Leftovers, Scope, Turn, delete_pod};
@@ -70,7 +75,7 @@ struct Work<'a> {
     pod: Option<ObjectMeta>,
 }
 
-pub async fn run(scope: Arc<Scope>, task: Task, turn: Turn) -> Finished {
+pub async fn run(scope: Arc<Scope>, task: Task, mut turn: Turn) -> Finished {
     let finished = |step, leftovers| Finished {
         id: task.id,
         step,
@@ -98,8 +103,26 @@ pub async fn run(scope: Arc<Scope>, task: Task, turn: Turn) -> Finished {
         return finished(step, None);
     }
 
-    let verdict = cache::consult(&scope, &task, &names, identity).await;
-    let progress = match Progress::open(&scope, &names, step, turn, verdict.key()).await {
+    outputs::hold(&scope, outputs::keys(&scope, &task.inputs)).await;
+    let verdict = {
+        let mut consulted = pin!(cache::consult(&scope, &task, &names, identity));
+        let mut is_shown = false;
+        loop {
+            tokio::select! {
+                biased;
+                verdict = &mut consulted => break verdict,
+                () = sleep(progress::QUIET) => if is_stopped(&scope, &task) {
+                    break cache::Verdict::never("it was stopped");
+                } else if !std::mem::replace(&mut is_shown, true) {
+                    turn.has_reported();
+                    let mut shown = step.clone();
+                    shown.summary.status.message = "its packages and files are being prepared".into();
+                    record(&scope, &shown, None).await;
+                }
+            }
+        }
+    };
+    let progress = match Progress::open(&scope, &task, &names, step, turn, verdict.key()).await {
         Ok(progress) => progress,
         Err(failed) => {
             record(&scope, &failed, None).await;
@@ -130,6 +153,8 @@ impl Work<'_> {
         let (result, lookup) = match verdict.for_step(&self.progress) {
             cache::Verdict::Hit(cached) => (Ok(self.take_over(*cached)), None),
             cache::Verdict::Miss { reason, lookup } => {
+                self.progress.step.summary.missed_cache =
+                    lookup.as_ref().is_some_and(|lookup| lookup.has_forerunner);
                 self.progress.step.summary.status.cache = shortened(&reason, MOST_MESSAGE_BYTES);
                 (self.attempts().await, lookup)
             }
@@ -179,7 +204,20 @@ impl Work<'_> {
         let mut number = self.progress.step.summary.status.attempts.max(1);
         loop {
             self.progress.step.summary.status.attempts = number;
+            if let Some(due) = self.progress.step.detail.retry_time.take() {
+                let pause =
+                    Duration::try_from(Timestamp::now().duration_until(due)).unwrap_or_default();
+                self.progress.turn.has_started();
+                self.progress.turn.has_reported();
+                if !pause.is_zero() {
+                    unless_stopped(self.scope, self.task, sleep(pause)).await?;
+                }
+            }
             let (fault, message) = match self.attempt(number).await {
+                // An earlier engine deleted the Pod, to stop it.
+                Err(Setback::Fault(Fault::Error, _)) if is_stopped(self.scope, self.task) => {
+                    return Err(Setback::Cancelled);
+                }
                 Err(Setback::Fault(fault, message)) => (fault, message),
                 done => return done,
             };
@@ -199,14 +237,14 @@ impl Work<'_> {
             // A restart must find the next number before this attempt's Pod goes.
             number += 1;
             let waiting = format!("attempt {} failed: {message}", number - 1);
+            self.progress.step.detail.retry_time = Some(
+                Timestamp::now()
+                    .checked_add(pause)
+                    .unwrap_or(Timestamp::MAX),
+            );
             self.progress.await_attempt(number, &waiting).await;
             if let Some(pod) = self.pod.take() {
                 delete_pod(self.scope, &pod).await;
-            }
-            tokio::select! {
-                biased;
-                () = stopped(self.scope, self.task) => return Err(Setback::Cancelled),
-                () = tokio::time::sleep(pause) => {}
             }
         }
     }
@@ -215,11 +253,26 @@ impl Work<'_> {
         let folder = self.scope.folder.join(&self.names.folder(number))?;
         let attempt = attempt(self.scope, &self.names, number, &folder);
         let outputs = match self.task.action(&attempt)? {
-            Action::Pod(step) => self.run_pod(&step, attempt.pod_name, &folder).await?,
+            Action::Pod(step) => {
+                let before = inputs::Before::of(self.scope, self.task, &step).await?;
+                let ended = self.run_pod(&step, attempt.pod_name, &folder).await;
+                for key in before.spoiled(self.scope).await {
+                    self.progress.remark = format!("its input /{key} changed while it ran");
+                    self.progress.step.detail.spoiled.push(key);
+                }
+                ended?
+            }
             Action::Resource(step) => self.run_resource(&step).await?,
             Action::Import(outputs) => outputs,
         };
+        outputs::check_depth(&outputs)?;
+        outputs::hold(self.scope, outputs::keys(self.scope, &outputs)).await;
         self.progress.step.detail.stamps = outputs::seal(self.scope, &outputs, &folder).await?;
+        let Step { summary, detail } = &self.progress.step;
+        let mut named = outputs::keys(self.scope, &outputs).into_iter();
+        if summary.status.pod.is_none() && named.any(|key| !detail.stamps.contains_key(&key)) {
+            self.progress.remark = "there is nothing at its URI".into();
+        }
         Ok(outputs)
     }
 
@@ -243,9 +296,7 @@ fn attempt(scope: &Scope, names: &StepNames, number: u32, folder: &Key) -> Attem
 fn blank(scope: &Scope, task: &Task, identity: &BTreeMap<String, String>) -> Step {
     let mut inputs = task.inputs.clone();
     for value in inputs.parameters.values_mut() {
-        let text = value
-            .as_str()
-            .map_or_else(|| value.to_string(), str::to_owned);
+        let text = text_of(value);
         if text.len() > MOST_SHOWN_INPUT_BYTES {
             *value = shortened(&text, MOST_SHOWN_INPUT_BYTES).into();
         }
@@ -256,6 +307,7 @@ fn blank(scope: &Scope, task: &Task, identity: &BTreeMap<String, String>) -> Ste
             name: task.name.clone(),
             task_run: None,
             made_in: scope.epoch(),
+            missed_cache: false,
             status: TaskRunStatus::default(),
         },
         detail: Detail {
@@ -274,4 +326,16 @@ fn is_stopped(scope: &Scope, task: &Task) -> bool {
 async fn stopped(scope: &Scope, task: &Task) {
     let mut stop = scope.stop.subscribe();
     let _ = (stop.wait_for(|stop| stop.is_some() && !task.is_cleanup)).await;
+}
+
+async fn unless_stopped<T>(
+    scope: &Scope,
+    task: &Task,
+    work: impl Future<Output = T>,
+) -> Result<T, Setback> {
+    tokio::select! {
+        biased;
+        () = stopped(scope, task) => Err(Setback::Cancelled),
+        done = work => Ok(done),
+    }
 }

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 
 use proa_api::pipelines::Values;
 use proa_artifacts::{Error, Key};
+use proa_control::retrying;
 use proa_dag::{Fault, PodStep, Reading};
 
 use super::Setback;
+use crate::library::{MOST_DEPTH, depth};
 use crate::patiently;
 use crate::run::Scope;
 
@@ -45,6 +47,41 @@ pub(super) async fn read(scope: &Scope, step: &PodStep, folder: &Key) -> Result<
             files.insert(name, bytes.map(Vec::from));
         }
     }
+}
+
+/// The records could not read back what is nested deeper.
+pub(super) fn check_depth(outputs: &Values) -> Result<(), Setback> {
+    let metadata = outputs.artifacts.iter().flat_map(|(name, artifacts)| {
+        let values = artifacts
+            .iter()
+            .flat_map(|artifact| artifact.metadata.values());
+        values.map(move |value| (name, value))
+    });
+    match (outputs.parameters.iter().chain(metadata)).find(|(_, value)| depth(value) > MOST_DEPTH) {
+        Some((name, _)) => Err(format!(
+            "the output `{name}` is nested over {MOST_DEPTH} deep; pass it as an artifact"
+        )
+        .into()),
+        None => Ok(()),
+    }
+}
+
+/// The places of the artifacts that lie in the store.
+pub fn keys(scope: &Scope, values: &Values) -> Vec<String> {
+    let artifacts = values.artifacts.values().flatten();
+    let keys = artifacts.filter_map(|artifact| scope.cx.site.locate(&scope.run, &artifact.uri));
+    keys.map(|key| key.to_string()).collect()
+}
+
+/// Keeps other runs' files for as long as this run exists. Says whether that was in time.
+pub async fn hold(scope: &Scope, keys: impl IntoIterator<Item = String>) -> bool {
+    let own = format!("{}/", scope.folder);
+    let others: Vec<String> = keys
+        .into_iter()
+        .filter(|key| !key.starts_with(&own))
+        .collect();
+    let hold = || scope.cx.history.hold(scope.uid.clone(), others.clone());
+    others.is_empty() || retrying("keep another run's files", hold).await
 }
 
 /// Brings the artifacts in `folder` to the disk, and gives the stamp of each one that has files.

@@ -7,25 +7,25 @@ use k8s_openapi::api::core::v1::{Event, Pod};
 use kube::api::{ListParams, ObjectMeta, PostParams};
 use kube::core::{PartialObjectMeta, Request};
 use kube::{Api, Resource, ResourceExt};
+use proa_api::keys;
 use proa_api::pipelines::{TaskPhase, Values};
-use proa_api::{keys, metadata};
 use proa_artifacts::Key;
-use proa_control::{child_meta, controller_uid, error_text, is_status};
-use proa_dag::PodStep;
+use proa_control::{child_meta, controller_uid, error_text, is_refusal, is_status};
+use proa_dag::{Fault, PodStep};
 use proa_shim::files::{Input, Plan, Transfer};
 use serde_json::{Value, json};
-use tokio::time::{Instant, MissedTickBehavior, interval_at};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
 
 use super::ending::{self, Standing};
-use super::{Setback, Work, is_stopped, log, outputs, stopped};
+use super::{Setback, Work, claims, log, outputs, stopped, unless_stopped};
 use crate::pods::Subscription;
-use crate::run::{Scope, delete_pod};
+use crate::run::delete_pod;
 use crate::{answered, patiently};
 
 /// How long a log may trail its Pod.
 const LOG_PATIENCE: Duration = Duration::from_secs(30);
 const INQUIRY_PERIOD: Duration = Duration::from_secs(10);
-const QUOTA_PAUSE: Duration = Duration::from_secs(2);
+const SUBMISSION_PAUSE: Duration = Duration::from_secs(2);
 
 impl Work<'_> {
     pub(super) async fn run_pod(
@@ -37,17 +37,32 @@ impl Work<'_> {
         let (scope, owner) = (self.scope, self.progress.task_run.uid().unwrap_or_default());
         let mut watched = scope.cx.pods.subscribe(&owner, &scope.namespace, &name);
         self.progress.step.summary.status.pod = Some(name.clone());
-        self.progress.step.detail.claims = claims(&step.pod);
+        for claim in claims::mounted_by(&step.pod) {
+            self.progress
+                .step
+                .detail
+                .claims
+                .entry(claim.into())
+                .or_default();
+        }
         let mut found = None;
         if std::mem::take(&mut self.progress.is_adopted) {
             found = self.fetch(&name).await?;
             if found.is_none() {
-                patiently(|| scope.cx.site.store().remove(folder)).await?;
+                unless_stopped(
+                    scope,
+                    self.task,
+                    patiently(|| scope.cx.site.store().remove(folder)),
+                )
+                .await??;
             }
         }
         self.pod = Some(match &found {
             Some(pod) => pod.metadata.clone(),
-            None => self.create(step, &name, folder).await?,
+            None => {
+                let (scope, task) = (self.scope, self.task);
+                unless_stopped(scope, task, self.create(step, &name, folder)).await??
+            }
         });
 
         let (last, result) = self.attend(step, &mut watched, found).await?;
@@ -55,14 +70,25 @@ impl Work<'_> {
             self.stop_pod(step, &mut watched, folder).await?;
             return Err(Setback::Cancelled);
         };
+        let mut main_log = Ok(());
         for container in ending::started(&last) {
             let key = log_key(folder, step, container)?;
-            if log::copy(scope, &name, container, &key, false).await {
+            let kept = log::keep(scope, &name, container, &key).await;
+            if kept.is_stored {
                 self.keep_log(&key);
+            }
+            if container == step.container {
+                main_log = kept.fault.map_or(Ok(()), Err);
             }
         }
         result?;
         if let Some(file) = &step.wants_stdout {
+            main_log.map_err(|cause| {
+                Setback::Fault(
+                    Fault::Error,
+                    format!("its output could not be read: {cause}"),
+                )
+            })?;
             let (log, to) = (log_key(folder, step, &step.container)?, folder.join(file)?);
             patiently(|| log::duplicate(scope, &log, &to)).await?;
         }
@@ -76,15 +102,8 @@ impl Work<'_> {
         folder: &Key,
     ) -> Result<ObjectMeta, Setback> {
         let (scope, site) = (self.scope, &self.scope.cx.site);
-        if is_stopped(scope, self.task) {
-            return Err(Setback::Cancelled);
-        }
-        for claim in &self.progress.step.detail.claims {
-            require_claim(scope, claim).await?;
-        }
-        for (file, bytes) in &step.given {
-            let key = folder.join(file)?;
-            patiently(|| site.store().put(&key, bytes.clone().into())).await?;
+        for (claim, uid) in &mut self.progress.step.detail.claims {
+            *uid = Some(claims::find(scope, claim).await?);
         }
         let (mut pod, task_run) = (step.pod.clone(), &self.progress.task_run);
         let mut meta = child_meta(task_run, name.into());
@@ -96,37 +115,46 @@ impl Work<'_> {
             pod["metadata"]["labels"][key] = value.into();
         }
         let scratch = Key::new(&format!("{folder}.plan"))?;
-        (site.equip(&mut pod, self.plan(step, folder)?, scratch)).await?;
-
-        let pods = Request::new(Pod::url_path(&(), Some(&scope.namespace)));
-        let body = pod.to_string().into_bytes();
-        let create = || async {
-            let request = pods.create(&PostParams::default(), body.clone());
-            let request = request.map_err(kube::Error::BuildRequest)?;
-            match scope.cx.client.request::<PartialObjectMeta>(request).await {
-                // An earlier call whose answer was lost.
-                Err(error) if is_status(&error, 409) => Ok(None),
-                created => Ok(Some(created?.metadata)),
+        let plan = self.plan(step, folder)?;
+        let furnish = async {
+            for (file, bytes) in &step.given {
+                let key = folder.join(file)?;
+                patiently(|| site.store().put(&key, bytes.clone().into())).await?;
             }
+            Ok::<_, Setback>(site.equip(&mut pod, plan, scratch).await?)
         };
+        self.progress
+            .while_waiting("for the artifact store", furnish)
+            .await?;
+        self.submit(name, pod.to_string().into_bytes()).await
+    }
+
+    /// A quota that is used up, or an admission that is down, is waited out.
+    async fn submit(&mut self, name: &str, pod: Vec<u8>) -> Result<ObjectMeta, Setback> {
+        let pods = Request::new(Pod::url_path(&(), Some(&self.scope.namespace)));
         loop {
-            let refusal = match answered("create a step's Pod", create).await {
-                Ok(Some(created)) => return Ok(created),
-                Ok(None) => {
-                    let found = self.fetch(name).await?.map(|pod| pod.metadata.clone());
-                    return found.ok_or_else(ending::deleted);
-                }
-                Err(error) => error_text(&error),
+            let request = pods.create(&PostParams::default(), pod.clone());
+            let created = self
+                .scope
+                .cx
+                .client
+                .request::<PartialObjectMeta>(request.map_err(|error| error.to_string())?);
+            let error = match created.await {
+                Ok(created) => return Ok(created.metadata),
+                Err(error) => error,
             };
-            if !refusal.contains("exceeded quota") {
-                return Err(format!("its Pod was refused: {refusal}").into());
+            let cause = error_text(&error);
+            if is_status(&error, 409) {
+                // An earlier call whose answer was lost.
+                if let Some(found) = self.fetch(name).await? {
+                    return Ok(found.metadata.clone());
+                }
+            } else if is_refusal(&error) && !cause.contains("exceeded quota") {
+                return Err(format!("its Pod was refused: {cause}").into());
             }
-            self.progress.note(TaskPhase::Pending, &refusal);
-            self.progress.write().await;
-            tokio::select! {
-                () = stopped(scope, self.task) => return Err(Setback::Cancelled),
-                () = tokio::time::sleep(QUOTA_PAUSE) => {}
-            }
+            self.progress
+                .while_waiting(&cause, sleep(SUBMISSION_PAUSE))
+                .await;
         }
     }
 
@@ -244,7 +272,11 @@ impl Work<'_> {
         };
         let key = log_key(folder, step, &step.container)?;
         // A Pod can go before a follower has reached it, so what there is now is kept first.
-        let mut has_log = log::copy(scope, &name, &step.container, &key, false).await;
+        let so_far = timeout(
+            LOG_PATIENCE,
+            log::copy(scope, &name, &step.container, &key, false),
+        );
+        let mut has_log = so_far.await.is_ok_and(|kept| kept.is_stored);
         {
             let mut rest = std::pin::pin!(log::copy(scope, &name, &step.container, &key, true));
             let mut gone = std::pin::pin!(async {
@@ -257,9 +289,9 @@ impl Work<'_> {
                 biased;
                 kept = &mut rest => {
                     gone.await;
-                    kept
+                    kept.is_stored
                 }
-                () = &mut gone => tokio::time::timeout(LOG_PATIENCE, rest).await.unwrap_or(false),
+                () = &mut gone => timeout(LOG_PATIENCE, rest).await.is_ok_and(|kept| kept.is_stored),
             };
         }
         if has_log {
@@ -306,36 +338,6 @@ pub fn adopt(pod: &mut Value, parent: &ObjectMeta) {
             own[key] = value.as_str().into();
         }
     }
-}
-
-/// Kubernetes would leave the Pod pending for ever.
-pub(super) async fn require_claim(scope: &Scope, claim: &str) -> Result<(), Setback> {
-    let namespace = &scope.namespace;
-    let missing =
-        || format!("there is no claim `{claim}` in namespace `{namespace}`; create it first");
-    if !metadata::is_dns_name(claim) {
-        return Err(missing().into());
-    }
-    let claims = Request::new(format!(
-        "/api/v1/namespaces/{namespace}/persistentvolumeclaims"
-    ));
-    let read = || async {
-        let request = claims.get(claim, &Default::default());
-        let request = request.map_err(kube::Error::BuildRequest)?;
-        scope.cx.client.request::<PartialObjectMeta>(request).await
-    };
-    match answered("read a claim", read).await {
-        Ok(found) if found.metadata.deletion_timestamp.is_none() => Ok(()),
-        Ok(_) => Err(format!("the claim `{claim}` is being deleted").into()),
-        Err(error) if is_status(&error, 404) => Err(missing().into()),
-        Err(error) => Err(error_text(&error).into()),
-    }
-}
-
-fn claims(pod: &Value) -> Vec<String> {
-    let volumes = pod["spec"]["volumes"].as_array().into_iter().flatten();
-    let names = volumes.filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str());
-    names.map(str::to_owned).collect()
 }
 
 /// Beside the attempt's folder, where no output can have its name.

@@ -7,15 +7,16 @@ use kube::{Api, ResourceExt};
 use proa_api::keys;
 use proa_api::pipelines::{TaskPhase, TaskRun, TaskRunSpec, TaskRunStatus};
 use proa_control::{child_meta, controller_uid, error_text, is_status, now, set_status};
+use proa_dag::Task;
 use proa_records::history::Step;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{MOST_MESSAGE_BYTES, record};
 use crate::names::StepNames;
 use crate::run::{Scope, Turn};
 use crate::{answered, shortened};
 
-const QUIET: Duration = Duration::from_millis(300);
+pub const QUIET: Duration = Duration::from_millis(300);
 const MOST_PATH_BYTES: usize = 2048;
 
 pub struct Progress<'a> {
@@ -41,6 +42,7 @@ impl<'a> Progress<'a> {
     /// Makes or adopts the TaskRun. An error is the step, failed.
     pub async fn open(
         scope: &'a Scope,
+        task: &Task,
         names: &StepNames,
         mut step: Step,
         turn: Turn,
@@ -51,6 +53,7 @@ impl<'a> Progress<'a> {
             spec: TaskRunSpec {
                 run: scope.run.name_any(),
                 path: shortened(&step.summary.path, MOST_PATH_BYTES),
+                is_exit_task: task.is_cleanup,
                 cache_key,
             },
             status: None,
@@ -126,11 +129,23 @@ impl<'a> Progress<'a> {
         self.turn.has_reported();
     }
 
+    /// Gives `why` as the reason for as long as `work` takes, if that is long enough to tell.
+    pub async fn while_waiting<T>(&mut self, why: &str, work: impl Future<Output = T>) -> T {
+        let mut work = std::pin::pin!(work);
+        if let Ok(done) = timeout(QUIET, &mut work).await {
+            return done;
+        }
+        self.note(TaskPhase::Pending, why);
+        if self.written.as_ref() != Some(&self.step.summary.status) {
+            self.write().await;
+        }
+        work.await
+    }
+
     pub async fn await_attempt(&mut self, number: u32, why: &str) {
         self.note(TaskPhase::Pending, why);
         let status = &mut self.step.summary.status;
         (status.attempts, status.pod) = (number, None);
-        self.turn.has_started();
         self.write().await;
     }
 

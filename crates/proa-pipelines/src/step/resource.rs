@@ -93,14 +93,23 @@ impl Work<'_> {
             }
         };
         if target.kind == CLAIM && matches!(step.verb, Verb::Create | Verb::Apply) {
-            self.progress.step.detail.made_claim = Some(target.name.clone());
+            let uid = found
+                .as_ref()
+                .and_then(|claim| claim["metadata"]["uid"].as_str());
+            let detail = &mut self.progress.step.detail;
+            detail
+                .claims
+                .insert(target.name.clone(), uid.map(str::to_owned));
+            detail.makes_claim = true;
         }
         let mut troubled_since = None;
         loop {
             let object = found.ok_or_else(absent)?;
             let error = object["status"]["error"]["message"].as_str();
             troubled_since = error.and(troubled_since.or_else(|| Some(Instant::now())));
-            if target.kind == SNAPSHOT && troubled_since.is_some_and(|since| since.elapsed() > SNAPSHOT_PATIENCE) {
+            if target.kind == SNAPSHOT
+                && troubled_since.is_some_and(|since| since.elapsed() > SNAPSHOT_PATIENCE)
+            {
                 return Err(failure(format!("{title}: {}", error.unwrap_or_default())));
             }
             match step.verdict(&object) {

@@ -1,5 +1,7 @@
 //! Which runs exist, where their files are, and who still needs those files.
 
+use std::collections::BTreeSet;
+
 use proa_api::pipelines::Values;
 use rusqlite::{Connection, OptionalExtension, Params, Row};
 
@@ -118,6 +120,37 @@ impl History {
         .await
     }
 
+    /// Keeps the folders of the runs in which `keys` lie, for as long as `holder` exists.
+    /// Says whether none of them was already free to be removed. Not flushed.
+    pub async fn hold(&self, holder: String, keys: Vec<String>) -> Result<bool, Error> {
+        const OWNER: &str =
+            "SELECT uid, deleted AND NOT EXISTS (SELECT 1 FROM holds WHERE owner = uid)
+            FROM runs WHERE folder = ? AND uid != ?";
+        self.write_unflushed(move |db| {
+            let above = keys
+                .iter()
+                .flat_map(|key| key.match_indices('/').map(|(end, _)| &key[..end]));
+            let mut is_in_time = true;
+            for folder in above
+                .chain(keys.iter().map(String::as_str))
+                .collect::<BTreeSet<_>>()
+            {
+                let read = |row: &Row<'_>| <(String, bool)>::try_from(row);
+                if let Some((owner, was_free)) = db
+                    .prepare_cached(OWNER)?
+                    .query_row((folder, &holder), read)
+                    .optional()?
+                {
+                    db.prepare_cached("INSERT OR IGNORE INTO holds VALUES (?, ?)")?
+                        .execute((&holder, owner))?;
+                    is_in_time &= !was_free;
+                }
+            }
+            Ok(is_in_time)
+        })
+        .await
+    }
+
     /// Deleted runs whose files no other run has taken over.
     pub async fn unneeded_runs(&self) -> Result<Vec<RunRecord>, Error> {
         let condition = "deleted AND NOT EXISTS (SELECT 1 FROM holds WHERE owner = uid)";
@@ -129,15 +162,6 @@ impl History {
         self.write_unflushed(move |db| db.execute(statement, [uid]).map(drop))
             .await
     }
-}
-
-/// Keeps the folder in which `key` lies for as long as `holder` exists, if it is another run's.
-pub(super) fn hold(db: &Connection, holder: &str, key: &str) -> rusqlite::Result<()> {
-    let statement = "INSERT OR IGNORE INTO holds SELECT ?1, uid FROM runs
-        WHERE folder = ?2 AND uid != ?1";
-    let mut statement = db.prepare_cached(statement)?;
-    let folders = key.match_indices('/').map(|(end, _)| &key[..end]);
-    (folders.chain([key])).try_for_each(|folder| statement.execute((holder, folder)).map(drop))
 }
 
 fn records(db: &Connection, condition: &str, of: impl Params) -> rusqlite::Result<Vec<RunRecord>> {

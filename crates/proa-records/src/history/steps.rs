@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use proa_api::pipelines::{TaskRunStatus, Values};
 use rusqlite::{Connection, OptionalExtension, Row};
 use serde::{Deserialize, Serialize};
 
-use super::{Cached, History, cache, from_json, runs, to_json};
+use super::{Cached, History, cache, from_json, to_json};
 use crate::Error;
 
 const MOST_MENTIONS: u32 = 100;
@@ -27,6 +28,8 @@ pub struct Summary {
     pub task_run: Option<String>,
     /// The epoch in which it ran. A retry keeps steps of earlier ones.
     pub made_in: u32,
+    /// An earlier result was there, and could not be used.
+    pub missed_cache: bool,
     pub status: TaskRunStatus,
 }
 
@@ -42,9 +45,14 @@ pub struct Detail {
     pub stamps: BTreeMap<String, String>,
     /// The keys of its logs, oldest first.
     pub logs: Vec<String>,
-    /// The claims that it mounted.
-    pub claims: Vec<String>,
-    pub made_claim: Option<String>,
+    /// The claims that it mounted or made, each with its UID if it was there.
+    pub claims: BTreeMap<String, Option<String>>,
+    /// It made those claims.
+    pub makes_claim: bool,
+    /// The keys of input artifacts that changed while it ran.
+    pub spoiled: Vec<String>,
+    /// When its next attempt is due.
+    pub retry_time: Option<Timestamp>,
     /// A claim that it deleted in the ordinary course of the pipeline, not as an exit task.
     pub removed_claim: Option<String>,
 }
@@ -72,6 +80,13 @@ impl History {
             VALUES (?, ?, ?, ?, ?, ?)";
         let texts = (to_json(&step.summary), to_json(&step.detail));
         self.write_unflushed(move |db| {
+            // A deleted run's worker may write once more before it stops.
+            if !db
+                .prepare_cached("SELECT 1 FROM runs WHERE uid = ? AND NOT deleted")?
+                .exists([&run])?
+            {
+                return Ok(());
+            }
             let Step { summary, detail } = &step;
             let claim = &detail.removed_claim;
             db.prepare_cached(statement)?.execute((
@@ -83,10 +98,6 @@ impl History {
                 texts.1,
             ))?;
             trace(db, &run, &step)?;
-            if summary.status.cached || summary.status.pod.is_none() {
-                let mut keys = detail.stamps.keys().chain(&detail.logs);
-                keys.try_for_each(|key| runs::hold(db, &run, key))?;
-            }
             entry.map_or(Ok(()), |entry| cache::store(db, &run, &entry))
         })
         .await
@@ -119,13 +130,20 @@ impl History {
             .await
     }
 
-    /// See [`Detail::removed_claim`].
-    pub async fn has_removed_claim(&self, run: String, claim: String) -> Result<bool, Error> {
-        let query = "SELECT 1 FROM steps WHERE run = ? AND removed_claim = ?";
-        (self
-            .database
-            .read(move |db| db.prepare(query)?.exists((run, claim))))
-        .await
+    /// Whether the run itself was done with `claim` before `epoch`: it deleted it in the ordinary
+    /// course, and no step that mounts it has failed since.
+    pub async fn is_done_with(
+        &self,
+        run: String,
+        epoch: u32,
+        claim: String,
+    ) -> Result<bool, Error> {
+        let query = "SELECT 1 FROM steps WHERE run = ?1 AND removed_claim = ?3 AND NOT EXISTS (
+            SELECT 1 FROM steps, json_each(detail, '$.claims') WHERE run = ?1 AND epoch = ?2 - 1
+            AND key = ?3 AND summary ->> '$.status.phase' IS NOT 'Succeeded')";
+        self.database
+            .read(move |db| db.prepare(query)?.exists((run, epoch, claim)))
+            .await
     }
 
     /// At most `most` steps that were written after the position `after`, with their positions.

@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use kube::ResourceExt;
+use proa_api::json::items;
 use proa_api::katib::{Experiment, NameValue, Parameter, Trial, finite};
 use proa_api::metadata::is_on;
 use proa_api::schema::{Reading, Schema};
@@ -12,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::template::job_path;
 use crate::experiment::new_trial;
-use crate::instrument::{command_words, instrument, items};
+use crate::instrument::{command_words, instrument};
 use crate::template::Template;
 
 type CheckJob<'a> = &'a dyn Fn(&Value, &FieldPath) -> Problems;

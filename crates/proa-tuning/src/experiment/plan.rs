@@ -74,7 +74,7 @@ impl Ending {
             Self::TooManyFailures => "The failed trials reached maxFailedTrialCount".into(),
             Self::Hopeless => format!("The first {HOPELESS_TRIALS} trials all failed"),
             Self::Cancelled => "The Experiment was cancelled".into(),
-            Self::Broken(why) => format!("No trial can be made: {why}"),
+            Self::Broken(why) => format!("{}: {why}", crate::NO_TRIAL),
         }
     }
 }

@@ -36,8 +36,18 @@ const EXAMPLES: [Example; 4] = [
         "train.py",
         "collect.py"
     ),
-    example!("volume-v1", "Trains through a shared volume, in a kfp 1.8 pipeline", "pipeline.yaml", "pipeline.py"),
-    example!("volume-v2", "Trains through a shared volume, in a kfp 2 pipeline", "pipeline.yaml", "pipeline.py"),
+    example!(
+        "volume-v1",
+        "Trains through a shared volume, in a kfp 1.8 pipeline",
+        "pipeline.yaml",
+        "pipeline.py"
+    ),
+    example!(
+        "volume-v2",
+        "Trains through a shared volume, in a kfp 2 pipeline",
+        "pipeline.yaml",
+        "pipeline.py"
+    ),
 ];
 
 pub fn run(name: Option<&str>) -> anyhow::Result<()> {

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use clap::Args;
 use kube::ResourceExt;
+use proa_api::json::text_of;
 use proa_api::pipelines::{Artifact, TaskPhase, Values};
 use proa_control::is_status;
 use proa_records::history::Step;
@@ -20,7 +21,7 @@ use crate::cli::Target;
 use crate::client::Engine;
 use crate::exit::{Exit, bad_input};
 use crate::output::plain;
-use crate::pipelines::{self, Reader, select, text_of};
+use crate::pipelines::{self, Reader, select};
 use crate::place::Place;
 
 #[derive(Args)]

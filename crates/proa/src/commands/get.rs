@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use clap::{Args, ValueEnum};
 use kube::api::{DynamicObject, ListParams, TypeMeta};
 use kube::{Api, ResourceExt};
+use proa_api::json::text_of;
 use proa_api::katib::Trial;
 use proa_apiserver::Kind;
 use serde_json::Value;
@@ -127,10 +128,6 @@ impl Get {
         kind: &Kind,
         params: ListParams,
     ) -> anyhow::Result<Vec<Vec<String>>> {
-        let text = |cell: &Value| {
-            cell.as_str()
-                .map_or_else(|| cell.to_string(), str::to_owned)
-        };
         let list = |list: &Value| list.as_array().cloned().unwrap_or_default();
         let shows_namespace = self.all_namespaces && kind.namespaced;
         let (mut params, mut rows) = (params.limit(objects::PAGE), Vec::new());
@@ -166,14 +163,14 @@ impl Get {
                     "NAMESPACE".into(),
                     columns
                         .iter()
-                        .map(|column| text(&column["name"]).to_uppercase())
+                        .map(|column| text_of(&column["name"]).to_uppercase())
                         .collect(),
                 ));
             }
             for found in list(&table["rows"]) {
                 rows.push(row(
-                    text(&found["object"]["metadata"]["namespace"]),
-                    list(&found["cells"]).iter().map(text).collect(),
+                    text_of(&found["object"]["metadata"]["namespace"]),
+                    list(&found["cells"]).iter().map(text_of).collect(),
                 ));
             }
             params.continue_token = table["metadata"]["continue"]

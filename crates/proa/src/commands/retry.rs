@@ -17,8 +17,11 @@ use crate::client::{Engine, again_if_cut};
 use crate::exit::bad_input;
 use crate::manifests::Manifests;
 use crate::objects::{self, Object};
-use crate::pipelines::{Reader, Settings};
+use crate::pipelines::{Reader, Settings, select};
 use crate::place::Place;
+
+/// Their paths go into the Run.
+const MOST_RERUN: usize = 1000;
 
 #[derive(Args)]
 pub struct Retry {
@@ -28,6 +31,9 @@ pub struct Retry {
     /// The same as FILE
     #[arg(short, long, value_name = "FILE")]
     filename: Option<PathBuf>,
+    /// Run this step again although it succeeded, and so all that follows it
+    #[arg(long, value_name = "STEP")]
+    rerun: Vec<String>,
     #[command(flatten)]
     start: Start,
     #[command(flatten)]
@@ -58,13 +64,14 @@ impl Retry {
         let mut spec = self
             .revised(&engine, &object, old.spec.clone(), &files, place)
             .await?;
-        if spec == old.spec && old.phase() == RunPhase::Succeeded {
+        if spec == old.spec && self.rerun.is_empty() && old.phase() == RunPhase::Succeeded {
             let message = format!("{} succeeded", object.title());
             return Err(bad_input(
                 message,
-                "give a corrected file or parameter, or use `proa run`",
+                "give a corrected file, a parameter or `--rerun STEP`, or use `proa run`",
             ));
         }
+        spec.rerun = self.paths_to_rerun(&engine, &object).await?;
         spec.retries += 1;
         object.stored.data["spec"] = serde_json::to_value(&spec)?;
         if self.start.fit {
@@ -78,6 +85,29 @@ impl Retry {
         let object = submit(&engine, object).await?;
         note!("{} started again", object.arguments());
         run::attend(&engine, &[object], &self.start, interrupts).await
+    }
+
+    async fn paths_to_rerun(&self, engine: &Engine, run: &Object) -> anyhow::Result<Vec<String>> {
+        let (mut reader, mut paths) = (Reader::new(engine, run), Vec::new());
+        for word in &self.rerun {
+            reader.refresh().await?;
+            paths.extend(
+                select(&reader.steps, word)?
+                    .iter()
+                    .map(|step| step.path.clone()),
+            );
+        }
+        if paths.len() > MOST_RERUN {
+            let message = format!(
+                "`--rerun` names {} steps, and the most is {MOST_RERUN}",
+                paths.len()
+            );
+            return Err(bad_input(
+                message,
+                "name a step before them, or use `proa run`",
+            ));
+        }
+        Ok(paths)
     }
 
     async fn revised(

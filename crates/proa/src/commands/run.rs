@@ -5,6 +5,7 @@ use std::pin::pin;
 
 use kube::ResourceExt;
 use kube::api::{ListParams, PostParams};
+use proa_api::json::references;
 use proa_api::keys;
 use proa_control::is_status;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -115,7 +116,7 @@ async fn require_unused(engine: &Engine, manifest: &Manifest) -> anyhow::Result<
     }
     let (kind, mention) = (
         objects::kind("experiment")?,
-        format!("\"{}\"", manifest.name()),
+        (manifest.kind.kind, manifest.name().to_owned()),
     );
     // On a cluster, other namespaces may be closed to this user.
     let experiments = objects::api(
@@ -126,9 +127,7 @@ async fn require_unused(engine: &Engine, manifest: &Manifest) -> anyhow::Result<
     objects::list(&experiments, ListParams::default(), |stored| {
         let user = Object { kind, stored };
         if ending(&user).is_some()
-            || !user.stored.data["spec"]["trialTemplate"]
-                .to_string()
-                .contains(&mention)
+            || !references(&user.stored.data["spec"]["trialTemplate"]).contains(&mention)
         {
             return Ok(());
         }

@@ -53,6 +53,10 @@ impl Site for Machine {
             .key_of(uri.strip_prefix("file://").unwrap_or(uri))
     }
 
+    fn reads_in_place(&self) -> bool {
+        true
+    }
+
     fn may_write(&self, _: &str, _: &Key) -> bool {
         true
     }

@@ -31,7 +31,7 @@ async fn ask_why(engine: &Engine, object: &Object) -> kube::Result<Option<String
         "Experiment" => {
             let conditions = object.stored.data["status"]["conditions"].as_array();
             let message = conditions.and_then(|all| all.last()?["message"].as_str());
-            if let Some(trouble) = message.filter(|text| text.starts_with("No trial can be made")) {
+            if let Some(trouble) = message.filter(|text| text.starts_with(proa_tuning::NO_TRIAL)) {
                 return Ok(Some(trouble.into()));
             }
             let lists = ["pendingTrialList", "runningTrialList"]

@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use kube::ResourceExt;
+use proa_api::json::text_of;
 use proa_api::keys;
 use proa_api::pipelines::{Run, Schedule, Values};
 use proa_pipelines::routes::Traced;
 use proa_records::history::{Mention, Step};
 use serde_json::Value;
 
-use super::{Reader, counts, logs, select, text_of, tree};
+use super::{Reader, counts, logs, select, tree};
 use crate::client::Engine;
 use crate::commands::describe::{fact, section, time};
 use crate::exit::bad_input;
@@ -23,7 +24,7 @@ type Rows = Vec<Vec<String>>;
 const MOST_VALUE_WIDTH: usize = 2000;
 const MOST_ROWS: usize = 50;
 /// Metrics are looked for in the first steps only.
-const MOST_PAGES: usize = 5;
+const MOST_PAGES: usize = 20;
 
 pub async fn describe_run(engine: &Engine, object: &Object, mut facts: Rows) -> anyhow::Result<()> {
     let run: Run = object.typed()?;
@@ -113,7 +114,10 @@ pub async fn describe_step(engine: &Engine, run: &Object, word: &str) -> anyhow:
         fact("Started", time(status.start_time.as_ref())),
         fact("Ended", time(status.completion_time.as_ref())),
         fact("Cache", cache),
-        fact("Claims", detail.claims.join(", ")),
+        fact(
+            "Claims",
+            detail.claims.keys().cloned().collect::<Vec<_>>().join(", "),
+        ),
     ];
     facts.retain(|fact| !fact[1].is_empty());
     output::table("", &facts)?;

@@ -68,7 +68,9 @@ pub async fn follow(engine: &Engine, run: &Object, prints: bool) -> anyhow::Resu
 async fn tell_end(run: &Object, status: &RunStatus, reader: &Reader<'_>) {
     let (title, steps) = (run.title(), counts(&status.steps));
     let has_failed = |step: &&Summary| step.status.phase == TaskPhase::Failed;
-    if let Some(step) = reader.steps.iter().find(has_failed)
+    let is_blamed = |step: &&Summary| status.message.starts_with(&format!("`{}`", step.path));
+    let mut failed = reader.steps.iter().filter(has_failed);
+    if let Some(step) = failed.clone().find(is_blamed).or_else(|| failed.next())
         && let Ok(lines @ [_, ..]) = logs::last_lines(reader, step).await.as_deref()
     {
         note!(

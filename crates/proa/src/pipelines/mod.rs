@@ -10,7 +10,6 @@ mod tree;
 
 use kube::ResourceExt;
 use proa_api::pipelines::{StepCounts, TaskRun};
-use serde_json::Value;
 
 use crate::client::Engine;
 use crate::exit::bad_input;
@@ -39,13 +38,6 @@ pub async fn run_and_step(
         (_, None) => Ok(None),
         (kind, Some(_)) => Err(bad_input(format!("a {kind} has no steps"), "name a Run")),
     }
-}
-
-/// A parameter as a step would receive it.
-pub fn text_of(value: &Value) -> String {
-    value
-        .as_str()
-        .map_or_else(|| value.to_string(), str::to_owned)
 }
 
 /// How many steps there are of each outcome, in words.

@@ -31,7 +31,7 @@ struct Node<'a> {
     counts: StepCounts,
 }
 
-/// With `explains`, a step that ran says why the cache did not have it.
+/// With `explains`, every step that ran says why the cache did not have it.
 pub fn lines(steps: &[Summary], now: Timestamp, explains: bool) -> Vec<Line> {
     let nodes = grow(steps);
     let mut lines = Vec::new();
@@ -103,7 +103,11 @@ pub fn line(step: &Summary, now: Timestamp, explains: bool) -> Line {
         (_, "") => None,
         (_, message) => Some(message.into()),
     });
-    if explains && !status.cached && !status.cache.is_empty() && status.pod.is_some() {
+    if (explains || step.missed_cache)
+        && !status.cached
+        && !status.cache.is_empty()
+        && status.pod.is_some()
+    {
         remarks.push(format!("not cached: {}", status.cache));
     }
     Line {

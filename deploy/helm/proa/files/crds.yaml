@@ -935,6 +935,10 @@ spec:
                 type: string
               pipelineRoot:
                 type: string
+              rerun:
+                items:
+                  type: string
+                type: array
               retries:
                 minimum: 0
                 type: integer
@@ -1062,6 +1066,8 @@ spec:
             properties:
               cacheKey:
                 type: string
+              isExitTask:
+                type: boolean
               path:
                 type: string
               run:
@@ -1180,6 +1186,10 @@ spec:
                     type: string
                   pipelineRoot:
                     type: string
+                  rerun:
+                    items:
+                      type: string
+                    type: array
                   retries:
                     minimum: 0
                     type: integer
