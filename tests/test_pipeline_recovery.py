@@ -8,6 +8,8 @@ from pathlib import Path
 from harness import eventually, is_alive, job, named, pod_of
 from pipeline_harness import SLEEP, WAIT_FOR_GO, name_of
 
+CANCEL = "proa.dev/cancel"
+
 
 def test_the_cache_hits_until_something_changes_and_names_it(proa, pipelines, generation):
     file, script = f"{generation}/scripted", proa.work / "train.sh"
@@ -175,3 +177,42 @@ def test_a_cancellation_survives_the_engine(proa, pipelines):
     (proa.work / "go").touch()
     assert pipelines.finish(run, code=1)["status"]["phase"] == "Cancelled"
     assert proa.lines("log") == ["began", "c"]
+
+
+def test_every_begun_iteration_cleans_up_after_a_cancel_and_a_crash(proa, pipelines):
+    proa.configure('[node]\ndefault_cpu = "10m"\n')
+    run = pipelines.start("v2/guarded_loop")
+    eventually(lambda: len(proa.lines("began")) == 24)
+    follower = proa.start("cancel", name_of(run))
+    eventually(lambda: proa.get("run", name_of(run))["metadata"]["annotations"].get(CANCEL))
+    proa.kill_engine()
+    follower.communicate(timeout=60)
+    assert pipelines.finish(run, code=1)["status"]["phase"] == "Cancelled"
+    assert sorted(proa.lines("cleaned")) == sorted(proa.lines("began"))
+
+
+def test_a_retry_runs_a_kept_step_again_when_told_to(proa, pipelines):
+    run = pipelines.run("v2/three_steps", "--no-cache", second="true")
+    assert "kept" in proa("retry", name_of(run), "--rerun", "second").stderr
+    assert proa.lines("log") == ["first", "second", "third", "second", "third"]
+    assert "no step `absent`" in proa("retry", name_of(run), "--rerun", "absent", code=2).stderr
+
+
+def test_a_retry_fills_a_deleted_claim_anew_once_a_step_needs_it(proa, pipelines):
+    run = pipelines.run("v2/volume_then", script="true")
+    assert "retry once more" in proa("retry", name_of(run), "-p", "script=:", code=1).stderr
+    proa("retry", name_of(run))
+    assert proa.lines("log") == ["filled"] * 2
+
+
+def test_a_deeply_nested_output_passes_or_is_refused_by_name(pipelines):
+    assert str(pipelines.run("v2/nested", depth=60)["status"]["outputs"]["Output"]).count("[") == 61
+    assert (
+        "`Output` is nested" in pipelines.run("v2/nested", depth=120, code=1)["status"]["message"]
+    )
+
+
+def test_no_step_reads_an_artifact_that_another_has_changed(pipelines):
+    pipelines.run("v2/handled_twice", script="touch index")
+    spoiled = pipelines.run("v2/handled_twice", script="echo more >>parts/rows.txt", code=1)
+    assert "was changed by `handle" in spoiled["status"]["message"]

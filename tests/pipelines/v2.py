@@ -232,3 +232,47 @@ def configured() -> None:
     task = sh("work", 'echo "$PASSWORD $(cat /etc/settings/colour)"')
     kubernetes.use_secret_as_env(task, "login", {"password": "PASSWORD"})
     kubernetes.use_config_map_as_volume(task, "settings", "/etc/settings")
+
+
+@dsl.pipeline
+def guarded_item(item: str) -> None:
+    with dsl.ExitHandler(sh("clean", 'echo "$0" >>cleaned', item)):
+        sh("work", 'echo "$0" >>began; exec sleep 600', item)
+
+
+@pipeline
+def guarded_loop() -> None:
+    with dsl.ParallelFor([str(n) for n in range(24)]) as item:
+        guarded_item(item=item)
+
+
+@pipeline
+def volume_then(script: str) -> None:
+    claim = new_claim(pvc_name_suffix="-data").output
+    writer = mounted(sh("write", "echo filled | tee -a log >/mnt/shared/file"), claim)
+    reader = mounted(sh("read", 'cat /mnt/shared/file; eval "$0"', script), claim).after(writer)
+    kubernetes.DeletePVC(pvc_name=claim).after(reader)
+
+
+@component
+def nest(depth: int) -> list:
+    value: list = []
+    for _ in range(depth):
+        value = [value]
+    return value
+
+
+@pipeline
+def nested(depth: int) -> list:
+    return nest(depth=depth).output
+
+
+@dsl.container_component
+def handle(script: str, data: Input[Dataset]) -> dsl.ContainerSpec:
+    return dsl.ContainerSpec(IMAGE, ["sh", "-ec", 'cd "$1"; eval "$0"'], [script, data.path])
+
+
+@pipeline
+def handled_twice(script: str) -> None:
+    data = prepare(rows=1).output
+    handle(script="true", data=data).after(handle(script=script, data=data))
