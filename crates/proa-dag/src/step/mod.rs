@@ -4,6 +4,7 @@ mod identity;
 pub mod kube;
 pub mod pod;
 pub mod query;
+mod report;
 pub mod resource;
 pub mod retry;
 pub mod sample;

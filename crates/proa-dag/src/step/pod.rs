@@ -6,6 +6,7 @@ use proa_api::pipelines::{Artifact, Values};
 use serde_json::{Map, Value, json};
 
 use super::kube::MAIN;
+use super::report;
 use crate::value::{self, Kind, items};
 
 /// The file in which kfp's executor reports, in the attempt's folder.
@@ -116,14 +117,10 @@ impl PodStep {
             let Some(file) = files.get(EXECUTOR_OUTPUT) else {
                 return Ok(Reading::Need(vec![EXECUTOR_OUTPUT.into()]));
             };
-            report = read_report(file.as_deref().unwrap_or_default())?;
+            report = report::read(file.as_deref().unwrap_or_default())?;
         }
-        let reported = |name: &str| {
-            let values = report
-                .get("parameterValues")
-                .or(report.get("parameter_values"));
-            values?.get(name).filter(|value| !value.is_null())
-        };
+        let reported =
+            |name: &str| (report::parameters(&report)?.get(name)).filter(|it| !it.is_null());
         let has_metrics = self.executor_output.is_none() && known.artifacts.contains_key(METRICS);
         let mut needed: Vec<String> = (parameters.iter())
             .filter(|parameter| reported(&parameter.name).is_none())
@@ -192,15 +189,6 @@ impl ExpectedParameter {
             None => Ok(text.strip_suffix('\n').unwrap_or(text).into()),
         }
     }
-}
-
-fn read_report(bytes: &[u8]) -> Result<Value, String> {
-    if bytes.trim_ascii().is_empty() {
-        return Ok(Value::Null);
-    }
-    serde_json::from_slice(bytes).map_err(|error| {
-        format!("its executor output is not JSON: {error}; JSON has no NaN or Infinity, so check the numbers that the step returns or logs")
-    })
 }
 
 /// An artifact as the step returned it.

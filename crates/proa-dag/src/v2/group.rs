@@ -211,7 +211,17 @@ impl<'a> Tasks<'a> {
             }
             "componentInputParameter" => {
                 let name = field.text()?;
-                let input = field.find("input of the group", &name, &self.own.inputs.parameters)?;
+                let known = &self.own.inputs.parameters;
+                if let Some((_, key)) = name.rsplit_once("-subvar-")
+                    && !known.contains_key(&*name)
+                {
+                    field.error(
+                        format!("there is no input named `{name}`: kfp compiles a field of a loop's item wrongly inside a string"),
+                        format!("pass `item.{key}` directly, and build the text in the component"),
+                    );
+                    return None;
+                }
+                let input = field.find("input of the group", &name, known)?;
                 (Hole::Input(name), input.kind)
             }
             "taskOutputParameter" => self.output(&field, "producerTask")?,

@@ -52,6 +52,10 @@ fn faulty_v2_tasks_are_refused_by_name() {
             &["`1.5` is not of type `int`"],
         ),
         (x("{componentInputParameter: y}"), &["named `y`"]),
+        (
+            x("{componentInputParameter: ds-loop-item-subvar-a}"),
+            &["pass `item.a` directly"],
+        ),
         (x("{}"), &["exactly one source"]),
         (
             x("{runtimeValue: {constant: '{{$.pipeline_job_nam}}'}}"),

@@ -133,10 +133,6 @@ fn outputs_come_from_the_report_or_their_files() {
         outputs(None, None).unwrap_err(),
         "did not write /s3/store/a/Output",
     );
-    assert_has(
-        read(&step, |_| Some("{\"a\": NaN}".into())).unwrap_err(),
-        "NaN",
-    );
     let story = play(
         start(&v2_tasks("a: {componentRef: {name: text}}", "")),
         echo,
@@ -145,6 +141,36 @@ fn outputs_come_from_the_report_or_their_files() {
         (name == "out").then(|| " a\n".into())
     });
     assert_eq!(text.unwrap().parameters["out"], " a\n");
+}
+
+#[test]
+fn numbers_that_are_not_finite_may_be_metadata_but_not_parameters() {
+    let step = pod(&features("run", KFP2, json!({})).tasks["train"]);
+    let outputs = |value: &str| {
+        let metadata = r#"{"a": NaN, "b": [Infinity, -Infinity], "c": "\" NaN \\"}"#;
+        let artifacts = format!(r#"{{"model": {{"artifacts": [{{"metadata": {metadata}}}]}}}}"#);
+        let report = format!(
+            r#"{{"parameterValues": {{"Output": {value}, "text": "NaN"}}, "artifacts": {artifacts}}}"#
+        );
+        read(&step, |_| Some(report.clone()))
+    };
+    assert_eq!(
+        json!(outputs("3").unwrap().artifacts["model"][0].metadata),
+        json!({"a": "NaN", "b": ["Infinity", "-Infinity"], "c": "\" NaN \\"})
+    );
+    for value in ["NaN", "[1, -Infinity]"] {
+        assert_has(
+            outputs(value).unwrap_err(),
+            "`Output` cannot be read: a parameter cannot hold NaN",
+        );
+    }
+    for value in [r#""\ud800""#, r#""\udc80""#] {
+        let error = outputs(value).unwrap_err();
+        assert!(
+            error.contains("Unicode") && !error.contains("NaN"),
+            "{error}"
+        );
+    }
 }
 
 #[test]
