@@ -112,7 +112,8 @@ impl Builder<'_> {
             say,
         )
         .await?;
-        self.place_files(&mut container, &mut env).await?;
+        self.place_files(&mut container, &mut env, &declared)
+            .await?;
         self.settle_mounts(spec, &mut container, &mut env, &declared);
 
         let folder = self.folder.join(format!("{}.component", spec.name));
@@ -135,6 +136,7 @@ impl Builder<'_> {
         &mut self,
         container: &mut proa_shim::Container,
         env: &mut Env,
+        declared: &[String],
     ) -> Result<(), Failure> {
         let Some(plan) = self
             .files
@@ -149,7 +151,9 @@ impl Builder<'_> {
             working: &self.origin.caller.folder,
             directory: container.directory.as_path(),
             mounts: std::mem::take(&mut container.mounts),
+            argv: &container.argv,
             env,
+            declared,
         };
         let places = Places::arrange(&plan, ground)
             .map_err(|error| Failure::new(reasons::FILES_FAILED, error.to_string()))?;

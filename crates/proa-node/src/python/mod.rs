@@ -2,12 +2,14 @@
 //!
 //! Invariants:
 //! - Nothing is installed into the caller's Python, whose packages stay visible.
+//! - A wheel or a project folder that has changed gets a new environment.
 //! - An environment is used only once it is marked ready; half of one is built again.
 //! - Pods that ask at once share one build, which stops when none is left waiting.
 
 mod build;
 pub mod component;
 mod interpreter;
+mod local;
 pub mod preamble;
 mod requirements;
 pub mod warm;
@@ -24,7 +26,8 @@ pub use interpreter::{Interpreter, PASSING};
 pub use requirements::requirements;
 
 use crate::callers::{Caller, Origin};
-use crate::lock;
+use crate::surroundings::Digests;
+use crate::{blocking, lock};
 use build::Build;
 use interpreter::Interpreters;
 
@@ -69,6 +72,7 @@ type Building = BoxFuture<'static, Result<(), String>>;
 pub struct Environments {
     folder: PathBuf,
     pub interpreters: Interpreters,
+    digests: Arc<Digests>,
     building: Mutex<HashMap<PathBuf, WeakShared<Building>>>,
 }
 
@@ -77,6 +81,7 @@ impl Environments {
         Environments {
             folder: home.join("python"),
             interpreters: Interpreters::default(),
+            digests: Arc::default(),
             building: Mutex::default(),
         }
     }
@@ -109,12 +114,19 @@ impl Environments {
         }
         let caller = &origin.caller;
         let interpreter = self.callers(origin, request.interpreter.as_deref()).await?;
-        let anchor = |one: &String| anchored(one, &caller.folder);
+        let anchor = |one: &String| local::anchored(one, &caller.folder);
         let packages: Vec<String> = request.packages.iter().map(anchor).collect();
         let bare: Vec<String> = request.bare.iter().map(anchor).collect();
-        let folder = self
-            .folder
-            .join(key(&interpreter, &packages, &bare, &request.sources));
+        let paths = Vec::from_iter(
+            packages
+                .iter()
+                .chain(&bare)
+                .filter_map(|one| local::path(one)),
+        );
+        let (digests, own) = (self.digests.clone(), self.folder.clone());
+        let contents = blocking(move || local::contents(&paths, &own, &digests)).await?;
+        let name = key(&interpreter, &packages, &bare, &request.sources, &contents);
+        let folder = self.folder.join(name);
         if !build::is_ready(&folder) {
             self.share(Build {
                 folder: folder.clone(),
@@ -126,7 +138,10 @@ impl Environments {
             })
             .await?;
         }
-        lock(&origin.environments).insert(request, folder.clone());
+        // What is on this machine may be edited before the caller's next Pod.
+        if contents.is_empty() {
+            lock(&origin.environments).insert(request, folder.clone());
+        }
         Ok(folder)
     }
 
@@ -143,37 +158,14 @@ impl Environments {
     }
 }
 
-/// Makes a requirement that is a relative path absolute.
-fn anchored(requirement: &str, folder: &Path) -> String {
-    let is_path =
-        requirement.starts_with('.') || requirement.contains('/') || requirement.ends_with(".whl");
-    let path = folder.join(requirement.split('[').next().unwrap_or(requirement));
-    match is_path && path.exists() {
-        true => folder.join(requirement).display().to_string(),
-        false => requirement.to_owned(),
-    }
-}
-
 fn key(
     interpreter: &Interpreter,
     packages: &[String],
     bare: &[String],
     sources: &[String],
+    contents: &[String],
 ) -> String {
-    // A wheel that was rebuilt under its old name is another package.
-    let files = packages
-        .iter()
-        .chain(bare)
-        .map(Path::new)
-        .filter(|path| path.is_absolute() && path.is_file());
-    let versions: Vec<_> = files
-        .filter_map(|file| {
-            file.metadata()
-                .and_then(|m| Ok((m.len(), m.modified()?)))
-                .ok()
-        })
-        .collect();
-    let identity = serde_json::to_vec(&(interpreter, packages, bare, sources, versions))
+    let identity = serde_json::to_vec(&(interpreter, packages, bare, sources, contents))
         .unwrap_or_else(|_| packages.concat().into());
     hex::encode(&Sha256::digest(identity)[..10])
 }

@@ -8,9 +8,11 @@
 //! from nothing that it is given cannot be seen.
 
 mod digests;
+mod imports;
 mod mentions;
 mod paths;
 mod scan;
+mod variables;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -25,7 +27,7 @@ use proa_shim::{Mount, OsText};
 use tokio::sync::watch;
 
 pub use digests::Digests;
-use mentions::Mentions;
+use mentions::{Mentions, python_option};
 use paths::Outlook;
 use scan::Scan;
 
@@ -52,6 +54,13 @@ pub async fn of(shared: &Arc<Shared>, pod: &Pod) -> Result<BTreeMap<String, Stri
         }
     }
     Ok(found)
+}
+
+/// The paths that an argument or a variable may name, with `*` for what is computed.
+pub fn paths_in(value: &str) -> impl Iterator<Item = String> + use<> {
+    Mentions::of(value, mentions::Language::Value)
+        .paths
+        .into_iter()
 }
 
 /// Sees the container as it would be started.
@@ -89,7 +98,8 @@ async fn begin(
         env.insert((&name).into(), text(value));
     }
     let python = &shared.pods.python;
-    pods::provide_python(python, origin, (pod, spec), &mut argv, &mut env, drop).await?;
+    let environment =
+        pods::provide_python(python, origin, (pod, spec), &mut argv, &mut env, drop).await?;
     read_command(&argv, &mut mentions);
     let mounts = spec.volume_mounts.iter().flatten();
     let outlook = Outlook {
@@ -111,6 +121,11 @@ async fn begin(
     };
     let mut scan = Scan::new(outlook, mentions);
     (scan.found).insert("the image's settings in proa.toml".into(), digest(image));
+    // An environment's name covers the content of the wheels and folders that it was made from.
+    if let Some(folder) = environment {
+        let name = "the requested Python packages".into();
+        scan.found.insert(name, digest(&folder.as_os_str()));
+    }
     Ok(scan)
 }
 
@@ -128,16 +143,14 @@ fn read_command(argv: &[OsText], mentions: &mut Mentions) {
             .names
             .extend((argv[0].as_path().file_name()).map(|name| name.display().to_string()));
     }
-    let mut before = std::borrow::Cow::from("");
-    for word in arguments.iter().map(|word| word.0.to_string_lossy()) {
-        match &*before {
+    let words = Vec::from_iter(arguments.iter().map(|word| word.0.to_string_lossy()));
+    mentions.invocations(words.iter().map(|word| &**word));
+    let mut before = "";
+    for word in &words {
+        match before {
             "--function_to_execute" => {}
-            "-c" if runs_python => mentions.python(&word),
-            "-m" => {
-                mentions.run_module(&word);
-                mentions.value(&word);
-            }
-            _ => mentions.value(&word),
+            _ if runs_python && python_option(before, 'c') == Some("") => mentions.python(word),
+            _ => mentions.value(word),
         }
         before = word;
     }

@@ -17,6 +17,8 @@ const SYSTEM: &str = "/ /bin /boot /etc /home /lib /lib64 /media /mnt /opt /root
     /tmp /usr /usr/bin /usr/lib /usr/local /usr/local/bin /usr/local/lib /usr/sbin /usr/share \
     /var /var/lib /var/log /var/run /var/tmp";
 
+const SYSTEM_PROGRAMS: &str = "/bin /etc /lib /nix /opt/homebrew /sbin /snap /usr";
+
 /// How one container sees the host.
 pub struct Outlook {
     /// Without links.
@@ -38,7 +40,10 @@ impl Outlook {
     }
 
     pub fn is_left_out(&self, real: &Path) -> bool {
-        real.starts_with(&self.home) || UNREAL.iter().any(|top| real.starts_with(top))
+        // Claims hold the user's data, which nothing else in the key covers.
+        let own = real.strip_prefix(&self.home);
+        own.is_ok_and(|inner| !inner.starts_with("volumes"))
+            || UNREAL.iter().any(|top| real.starts_with(top))
     }
 
     /// The host's path, without links, of what the container finds at `path`.
@@ -85,6 +90,14 @@ impl Outlook {
         (SYSTEM.split_whitespace().chain(own)).any(|folder| path == Path::new(folder))
     }
 
+    /// Whether a program came with the system or a package manager. Such scripts mention all of it.
+    pub fn is_system_program(&self, real: &Path) -> bool {
+        let folder = real.parent().unwrap_or(real);
+        let is_managed = folder.ends_with("shims") || folder.with_file_name("conda-meta").exists();
+        let is_system = SYSTEM_PROGRAMS.split(' ').any(|top| real.starts_with(top));
+        is_managed || (is_system && !real.starts_with(&self.working))
+    }
+
     /// A variable that only the script knows becomes `*`.
     fn expand(&self, mention: &str) -> String {
         static VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
@@ -111,6 +124,10 @@ fn glob(base: &Path, pattern: &str) -> Vec<PathBuf> {
         // `data/*` is `data`, and a lone `*` is as likely a product.
         let is_named = folder.contains(char::is_alphanumeric);
         return Vec::from_iter(is_named.then(|| base.join(folder)));
+    }
+    if before.is_empty() && !suffix.contains('.') && !suffix.starts_with(['_', '-']) {
+        // As in `took {seconds}s`, this is a unit.
+        return Vec::new();
     }
     let entries = fs::read_dir(base.join(folder))
         .into_iter()

@@ -9,13 +9,15 @@ use std::sync::Arc;
 use super::digests::{Digests, MAX_FILES};
 use super::mentions::{Language, Mentions};
 use super::paths::Outlook;
+use super::variables;
 use crate::digest;
 use crate::python::{Interpreter, is_interpreter};
 
 const MAX_LOOKUPS: usize = 500_000;
-/// Variables that say where things are looked for, or that differ from one shell to the next.
-const UNCOUNTED: &str =
-    "PATH PYTHONPATH LD_LIBRARY_PATH VIRTUAL_ENV HOME HOSTNAME TMPDIR PWD OLDPWD SHLVL _";
+/// A larger JSON, YAML or TOML file is data, and is not searched for paths.
+const MAX_SETTINGS: u64 = 64 << 10;
+/// A larger file with no sign of a language is data, whatever word comes before it.
+const MAX_UNMARKED_SCRIPT: u64 = 1 << 20;
 
 pub struct Scan {
     pub outlook: Outlook,
@@ -28,10 +30,10 @@ pub struct Scan {
     /// Where relative paths may start.
     bases: BTreeSet<PathBuf>,
     /// Where modules that are not installed may lie.
-    roots: BTreeSet<PathBuf>,
-    editable: BTreeSet<(String, PathBuf)>,
-    modules: BTreeSet<String>,
-    imported: HashSet<(PathBuf, String)>,
+    pub(super) roots: BTreeSet<PathBuf>,
+    pub(super) editable: BTreeSet<(String, PathBuf)>,
+    pub(super) modules: BTreeSet<String>,
+    pub(super) imported: HashSet<(PathBuf, String)>,
     names: HashSet<String>,
     seen: HashSet<(PathBuf, Option<Language>)>,
     pythons: HashSet<PathBuf>,
@@ -41,11 +43,13 @@ pub struct Scan {
 
 impl Scan {
     pub fn new(outlook: Outlook, command: Mentions) -> Scan {
+        let ambient = variables::ambient(&outlook).into_iter();
+        let found = ambient.map(|(name, value)| (format!("the variable `{name}`"), digest(&value)));
         Scan {
             bases: [outlook.directory.clone()].into(),
             roots: [outlook.directory.clone()].into(),
             outlook,
-            found: BTreeMap::new(),
+            found: found.collect(),
             new_pythons: Vec::new(),
             pending: vec![(Arc::new(command), None)],
             editable: BTreeSet::new(),
@@ -117,31 +121,34 @@ impl Scan {
                 self.path(digests, &path, takes_folders)?;
             }
         }
-        for module in &mentions.modules {
-            let name = module.trim_start_matches('.');
-            match (module.len() - name.len()).checked_sub(1) {
-                None => _ = self.modules.insert(module.clone()),
-                Some(up) => {
-                    if let Some(package) = folder.and_then(|folder| folder.ancestors().nth(up)) {
-                        self.import(digests, package, name)?;
-                    }
+        for dots in &mentions.dots {
+            let path = self.outlook.directory.join(dots);
+            if let Some(real) = self.outlook.real(&path) {
+                self.folder(digests, &path, &real)?;
+            }
+        }
+        for (mention, language) in &mentions.scripts {
+            for path in self.outlook.candidates(mention, &bases) {
+                if let Some(Ok((real, file))) = self.outlook.real(&path).map(with_metadata)
+                    && file.is_file()
+                    && file.len() <= MAX_UNMARKED_SCRIPT
+                    && self.language(&real, &file).is_none()
+                    && !self.outlook.is_system_program(&real)
+                {
+                    self.script(digests, &real, &file, *language, true)?;
                 }
             }
         }
-        Ok(())
+        self.follow_imports(digests, mentions, folder)
     }
 
     /// A word may name a variable, and a program on `PATH`.
     fn name(&mut self, digests: &Digests, name: &str) -> Result<(), String> {
         self.count()?;
-        if let Some(value) = self.outlook.env.get(&name.into())
-            && !self.outlook.declared.contains(name)
-            && !UNCOUNTED.split(' ').any(|uncounted| uncounted == name)
-        {
-            let (content, value) = (digest(value), value.0.to_string_lossy());
-            let mentions = Arc::new(Mentions::of(&value, Language::Value));
-            self.pending.push((mentions, None));
-            self.add(&format!("the variable `{name}`"), content);
+        for (name, value) in variables::named(&self.outlook, name) {
+            let mentions = Mentions::of(&value.0.to_string_lossy(), Language::Value);
+            self.pending.push((Arc::new(mentions), None));
+            self.add(&format!("the variable `{name}`"), digest(&value));
         }
         let Some(program) = self.program(name) else {
             return Ok(());
@@ -151,12 +158,16 @@ impl Scan {
         } else if let Ok((real, file)) = program.canonicalize().and_then(with_metadata) {
             let outline = digest(&(real.as_os_str(), Digests::outline(&file)));
             self.add(&format!("the program `{name}`"), outline);
-            // Other shell scripts on PATH are the system's, and mention all of it.
-            let language = self.language(&real, &file);
-            let is_own = real.starts_with(&self.outlook.working);
-            if let Some(language) = language.filter(|one| is_own || *one == Language::Python) {
+            let Some(language) = self.language(&real, &file) else {
+                return Ok(());
+            };
+            if language == Language::Python || !self.outlook.is_system_program(&real) {
                 self.script(digests, &real, &file, language, true)?;
-            } else if language.is_some() && program.with_file_name("python3").exists() {
+            }
+            if language == Language::Shell
+                && program.with_file_name("python3").exists()
+                && !real.starts_with(&self.outlook.working)
+            {
                 self.note_python(program.with_file_name("python3"));
             }
         }
@@ -193,17 +204,23 @@ impl Scan {
             && ![path, &real]
                 .iter()
                 .any(|at| self.outlook.is_system_folder(at))
-            && self.seen.insert((path.to_owned(), None))
         {
+            self.folder(digests, path, &real)?;
+        }
+        Ok(())
+    }
+
+    fn folder(&mut self, digests: &Digests, path: &Path, real: &Path) -> Result<(), String> {
+        if self.seen.insert((path.to_owned(), None)) {
             let name = format!("the folder `{}`", self.shown(path));
             let is_left_out = |path: &Path| self.outlook.is_left_out(path);
-            let content = digests.folder(&real, is_left_out, &mut self.files_left);
+            let content = digests.folder(real, is_left_out, &mut self.files_left);
             self.add(&name, content.ok_or_else(|| too_many(&name))?);
         }
         Ok(())
     }
 
-    fn file(
+    pub(super) fn file(
         &mut self,
         digests: &Digests,
         path: &Path,
@@ -219,7 +236,7 @@ impl Scan {
     }
 
     /// The folder of a program that `is_run` comes first among the places of its modules.
-    fn script(
+    pub(super) fn script(
         &mut self,
         digests: &Digests,
         real: &Path,
@@ -248,6 +265,9 @@ impl Scan {
         match extension.unwrap_or_default() {
             "py" => Some(Language::Python),
             "sh" | "bash" | "zsh" | "R" | "r" | "jl" | "pl" | "rb" => Some(Language::Shell),
+            "json" | "yaml" | "yml" | "toml" => {
+                (file.len() <= MAX_SETTINGS).then_some(Language::Settings)
+            }
             _ if real.ends_with("Makefile") => Some(Language::Shell),
             _ if file.len() < 2 => None,
             _ => first_line(real).map(|line| match line.contains("python") {
@@ -257,53 +277,7 @@ impl Scan {
         }
     }
 
-    fn import_all(&mut self, digests: &Digests) -> Result<(), String> {
-        let (roots, editable) = (self.roots.clone(), self.editable.clone());
-        for module in self.modules.clone() {
-            for root in &roots {
-                self.import(digests, root, &module)?;
-            }
-            for (package, place) in &editable {
-                if let Some(rest) = module.strip_prefix(package)
-                    && (rest.is_empty() || rest.starts_with('.'))
-                    && let Some((root, name)) = place.parent().zip(place.file_name())
-                {
-                    self.import(digests, root, &format!("{}{rest}", name.display()))?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Importing `a.b` runs `a` too.
-    fn import(&mut self, digests: &Digests, root: &Path, module: &str) -> Result<(), String> {
-        if !self.imported.insert((root.to_owned(), module.into())) {
-            return Ok(());
-        }
-        let mut place = root.to_owned();
-        for part in module.split('.') {
-            self.count()?;
-            let files = [
-                place.join(format!("{part}.py")),
-                place.join(part).join("__init__.py"),
-            ];
-            for path in files {
-                if let Some(Ok((real, file))) = self.outlook.real(&path).map(with_metadata)
-                    && file.is_file()
-                {
-                    self.file(digests, &path, &real, &file)?;
-                    self.script(digests, &real, &file, Language::Python, false)?;
-                }
-            }
-            place.push(part);
-            if self.outlook.real(&place).is_none() {
-                break;
-            }
-        }
-        Ok(())
-    }
-
-    fn count(&mut self) -> Result<(), String> {
+    pub(super) fn count(&mut self) -> Result<(), String> {
         self.lookups += 1;
         match self.lookups > MAX_LOOKUPS {
             true => Err(format!(
@@ -330,7 +304,7 @@ fn too_many(name: &str) -> String {
     format!("with {name} it names over {MAX_FILES} files, too many to check for changes")
 }
 
-fn with_metadata(path: PathBuf) -> std::io::Result<(PathBuf, Metadata)> {
+pub(super) fn with_metadata(path: PathBuf) -> std::io::Result<(PathBuf, Metadata)> {
     path.metadata().map(|found| (path, found))
 }
 

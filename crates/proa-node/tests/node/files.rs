@@ -13,6 +13,8 @@ use crate::mounts::{mount, passes_without_views};
 crate::tests![
     paths_in_the_store_need_no_copy_and_no_view,
     view_gives_each_step_its_own_fixed_paths,
+    view_keeps_imported_files_from_change,
+    view_shows_what_a_step_names_in_the_hosts_tmp,
     view_places_files_in_volumes,
     view_stores_outputs_after_a_crash,
     an_output_that_cannot_be_stored_fails_the_pod,
@@ -140,6 +142,51 @@ async fn view_gives_each_step_its_own_fixed_paths() {
     ] {
         assert!(!Path::new(path).exists(), "{path}");
     }
+}
+
+async fn view_keeps_imported_files_from_change() {
+    let engine = Engine::new().await;
+    let files = ["data.csv", "set/x", "root/run/first/out"];
+    files.iter().for_each(|file| engine.write(file, "mine"));
+    let at = |name: &str| engine.work.join(name).display().to_string();
+    let paths = ["data.csv", "set", "root/run/first/out", "absent"].map(at);
+    let inputs = paths.each_ref().map(|path| (&**path, &**path));
+    let plan = Plan {
+        folders: vec![at("root/run/second")],
+        has_fixed_paths: false,
+        ..plan(&engine, &inputs, &[])
+    };
+    let script = "mv data.csv moved; echo more >> data.csv; rm -r set; cat data.csv set/x > root/run/second/out";
+    let mut pod = pod("p", script);
+    pod["metadata"]["labels"] = json!({keys::RUN_LABEL: "run"});
+    let pod = step(&engine, pod, plan);
+    assert!(!pod["metadata"].to_string().contains(&paths[2]));
+    engine.output(pod).await;
+    assert_eq!(files.map(|file| engine.read(file)), ["mine"; 3]);
+    assert_eq!(engine.read("root/run/second/out"), "minemine");
+}
+
+async fn view_shows_what_a_step_names_in_the_hosts_tmp() {
+    let engine = Engine::new().await;
+    let folders = [(); 3].map(|()| tempfile::tempdir_in("/tmp").unwrap());
+    let files = [(); 2].map(|()| tempfile::NamedTempFile::new_in("/tmp").unwrap());
+    let [data, results, mixed] = folders.each_ref().map(|it| it.path().to_str().unwrap());
+    let [loose, declared] = files.each_ref().map(|it| it.path().to_str().unwrap());
+    engine.write(&format!("{data}/in"), "a");
+    engine.write(loose, "b");
+    let inner = format!("{mixed}/out");
+    let script = format!(
+        "set -e; mkdir -p {results}/new; cat $IN {loose} | tee {results}/new/model {mixed}/side {inner} {declared}"
+    );
+    let mut pod = pod("p", &script);
+    pod["spec"]["containers"][0]["env"] = json!([{"name": "IN", "value": format!("{data}/in")}]);
+    let plan = plan(&engine, &[], &[("0", declared), ("1", &inner)]);
+    engine.output(step(&engine, pod, plan)).await;
+    assert_eq!(["0", "1"].map(|name| get(&engine, name)), ["ab"; 2]);
+    for kept in [format!("{results}/new/model"), format!("{mixed}/side")] {
+        assert_eq!(engine.read(&kept), "ab", "{kept}");
+    }
+    assert!(engine.read(declared).is_empty() && !Path::new(&inner).exists());
 }
 
 async fn view_places_files_in_volumes() {

@@ -12,7 +12,8 @@ use crate::engine::{Engine, assert_says, gate, job, pod};
 crate::tests![
     an_environment_is_built_once_and_sees_the_callers_packages,
     a_failed_install_shows_its_output,
-    half_an_environment_is_built_again
+    half_an_environment_is_built_again,
+    an_edited_project_folder_is_installed_again
 ];
 
 const SETUP: &str = r#"
@@ -163,4 +164,25 @@ async fn half_an_environment_is_built_again() {
         std::fs::read_to_string(environments(&engine)[0].with_extension("log")).unwrap(),
         ""
     );
+}
+
+async fn an_edited_project_folder_is_installed_again() {
+    let engine = engine().await;
+    // A stand-in for uv, which leaves in the project what setuptools does.
+    let project = engine.work.join("project").display().to_string();
+    let script = format!(
+        "#!/bin/sh\ncp {project}/lib.py .; cd {project}; mkdir -p build a.egg-info; touch build/$$ a.egg-info/$$"
+    );
+    engine.write("venv/bin/uv", &script);
+    let runnable = std::fs::Permissions::from_mode(0o755);
+    std::fs::set_permissions(engine.work.join("venv/bin/uv"), runnable).unwrap();
+    let mut seen = Vec::new();
+    for (name, text) in [("a", "one"), ("b", "one"), ("c", "two")] {
+        engine.write("project/lib.py", text);
+        let pod = needing(name, "./project[extra]", "cat $VIRTUAL_ENV/lib.py");
+        seen.push(engine.node().surroundings(&pod).await.unwrap());
+        assert_eq!(engine.output(pod).await.trim(), text);
+    }
+    assert!(seen[0] == seen[1] && seen[1] != seen[2], "{seen:?}");
+    assert_eq!(environments(&engine).len(), 2);
 }

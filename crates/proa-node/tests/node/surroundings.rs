@@ -1,6 +1,7 @@
 //! What a cached step depends on, and whose folder and environment that is.
 
 use std::collections::BTreeMap;
+use std::os::unix::fs::PermissionsExt;
 
 use proa_api::keys;
 use serde_json::{Value, json};
@@ -13,6 +14,8 @@ crate::tests![
     whatever_a_command_names_counts,
     python_counts_with_its_packages_and_local_imports,
     what_is_not_the_steps_own_does_not_count,
+    code_and_data_that_are_named_indirectly_count,
+    the_callers_variables_and_scripts_count,
     too_many_files_are_a_reason,
     a_caller_is_staged_again_and_replaced,
 ];
@@ -171,6 +174,111 @@ async fn what_is_not_the_steps_own_does_not_count() {
     let first = of(&engine, &writing("first")).await;
     assert!(first.contains_key("the variable `FROM_CALLER`"));
     assert_eq!(of(&engine, &writing("second")).await, first);
+}
+
+async fn code_and_data_that_are_named_indirectly_count() {
+    let engine = with_kfp().await;
+    for (file, text) in [
+        ("runme", "cat inner.txt"),
+        ("c.json", r#"{"path": "from.json.txt", "logs": 1}"#),
+        (
+            "c.yaml",
+            "# logs\r\nlogs: 1\r\ndata:\r\n  - from.yaml.txt # it\r\n",
+        ),
+        ("c.toml", "files = ['from toml.txt']"),
+        (
+            "far/scripts/t.py",
+            "import sys\nsys.path.insert(0, up)\nimport common",
+        ),
+        ("zoo/deep/__init__.py", ""),
+    ] {
+        engine.write(file, text);
+    }
+    let python = |source: &str, parameters: Value| {
+        let mut pod = component("p", source);
+        let input =
+            json!({"inputs": {"parameterValues": parameters}, "outputs": {"outputFile": "/x"}});
+        pod["spec"]["containers"][0]["args"] = json!(["--executor_input", input.to_string()]);
+        pod
+    };
+    let source = |source: &str| python(source, json!({"logs": 1}));
+    let command = |words: Value| {
+        let mut pod = pod("p", "");
+        pod["spec"]["containers"][0]["command"] = words;
+        pod
+    };
+    let claimed = format!("{}/volumes/uid/x", engine.home.display());
+    let cases = [
+        (python("", json!({"m": "resnet"})), "resnet.py"),
+        (source("import_module(f'zoo.{m}')"), "zoo/deep/vit.py"),
+        (source("from pkg import *"), "pkg/sub.py"),
+        (pod("p", "python3 -um one"), "one.py"),
+        (pod("p", "python3 -mtwo"), "two.py"),
+        (command(json!(["python3", "-um", "three"])), "three.py"),
+        (pod("p", "python3 far/scripts/t.py"), "far/common.py"),
+        (source("open(split + '.tsv')"), "train.tsv"),
+        (source("open('c.json')"), "from.json.txt"),
+        (source("open('c.yaml')"), "from.yaml.txt"),
+        (source("open('c.toml')"), "from toml.txt"),
+        (python("", json!({"weights": {"k.txt": 1}})), "k.txt"),
+        (pod("p", "bash -e runme"), "inner.txt"),
+        (command(json!(["bash", "runme"])), "inner.txt"),
+        (python("", json!({"p": claimed})), &claimed),
+    ];
+    for (pod, file) in &cases {
+        assert_eq!(
+            changed(&engine, pod, file).await,
+            [format!("the file `{file}`")]
+        );
+        assert_eq!(
+            changed(&engine, pod, "logs/run.log").await,
+            [""; 0],
+            "{file}"
+        );
+    }
+    let ordinary =
+        source("print(f'took {t}s', f'{t:.1f}'); join('.', 'runme'); open(out.path + '.bin')");
+    for file in ["logs/run.log", "results", "model.bin", "inner.txt"] {
+        assert_eq!(changed(&engine, &ordinary, file).await, [""; 0], "{file}");
+    }
+
+    let mut listing = command(json!(["ls", "."]));
+    listing["spec"]["containers"][0]["workingDir"] = "far".into();
+    assert_eq!(
+        changed(&engine, &listing, "far/new").await,
+        ["the folder `far`"]
+    );
+}
+
+async fn the_callers_variables_and_scripts_count() {
+    let engine = Engine::new().await;
+    let tools = tempfile::tempdir().unwrap();
+    let tool = tools.path().join("mytool");
+    std::fs::write(&tool, "#!/bin/sh\ncat conf.txt").unwrap();
+    std::fs::set_permissions(&tool, std::fs::Permissions::from_mode(0o755)).unwrap();
+    let path = format!("{}:/usr/bin:/bin", tools.path().display());
+    let pod = pod("p", "mytool; env | grep ^APP_");
+    let with = async |name: &str| {
+        let mut caller = engine.caller();
+        caller.env = vec![("PATH".into(), (&path).into()), (name.into(), "1".into())];
+        engine.node().set_default_caller(caller).await.unwrap();
+        of(&engine, &pod).await
+    };
+    let plain = with("OTHER").await;
+    assert_eq!(with("LC_TERMINAL").await, plain);
+    for name in [
+        "TZ",
+        "LC_ALL",
+        "PYTHONHASHSEED",
+        "OMP_NUM_THREADS",
+        "APP_MODE",
+    ] {
+        assert_ne!(with(name).await, plain, "{name}");
+    }
+    assert_eq!(
+        changed(&engine, &pod, "conf.txt").await,
+        ["the file `conf.txt`"]
+    );
 }
 
 async fn too_many_files_are_a_reason() {

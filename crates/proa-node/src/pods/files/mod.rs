@@ -1,12 +1,15 @@
 //! Carries out a step's file plan. A key `K` is the host's path `/K`.
 //!
 //! Invariants:
-//! - A path that is its key's own costs no copy and no mount.
-//! - An input is a copy, so a step cannot change an artifact.
+//! - A path that is its key's own costs no copy. Any other input is a copy.
+//! - An input in place that no step made is read-only, where there are views. One that a step
+//!   made costs no mount and stays writable: the controller fails a step that changes it.
 //! - Both placing inputs and storing outputs can be repeated after a crash.
 
+mod host_tmp;
 mod places;
 
+use std::cell::LazyCell;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -26,6 +29,8 @@ use crate::reasons::{self, Failure};
 
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
+/// Each read-only input costs a mount, and room in the annotation.
+const MAX_READ_ONLY: usize = 256;
 
 pub fn plan(pod: &Pod) -> Result<Option<Plan>, Failure> {
     let Some(json) = pod.annotations().get(keys::FILES) else {
@@ -58,7 +63,7 @@ fn stored(key: &str) -> PathBuf {
     Path::new("/").join(key)
 }
 
-/// The annotation for `plan`, without what `pod` sees in place.
+/// The annotation for `plan`, without what `pod` may use in place as it is.
 pub fn annotation(shared: &Shared, mut plan: Plan, pod: &Value) -> String {
     let items = |list: &'_ Value| list.as_array().cloned().unwrap_or_default();
     let containers = pod["spec"]["containers"].as_array().into_iter().flatten();
@@ -85,9 +90,32 @@ pub fn annotation(shared: &Shared, mut plan: Plan, pod: &Value) -> String {
         path.strip_prefix('/') == Some(key)
             && (covered.iter()).all(|cover| !Path::new(path).starts_with(cover) || is_kept(cover))
     };
-    plan.inputs.retain(|one| !is_in_place(&one.key, &one.path));
+    let stores = LazyCell::new(|| own_stores(home, &plan.folders, pod));
+    let mut imported = 0;
+    plan.inputs.retain(|one| {
+        if !is_in_place(&one.key, &one.path) {
+            return true;
+        }
+        let is_made = (stores.iter()).any(|store| Path::new(&one.path).starts_with(store));
+        imported += usize::from(!is_made);
+        !is_made && imported <= MAX_READ_ONLY
+    });
     plan.outputs.retain(|one| !is_in_place(&one.key, &one.path));
     serde_json::to_string(&plan).expect("a plan is plain data")
+}
+
+/// Where steps leave artifacts: in the state directory, and in the folder of the Pod's run.
+fn own_stores(home: &Path, folders: &[String], pod: &Value) -> Vec<PathBuf> {
+    let run = pod["metadata"]["labels"][keys::RUN_LABEL].as_str();
+    let is_runs = |folder: &&Path| {
+        let name = folder.file_name().and_then(|name| name.to_str());
+        (name.zip(run)).is_some_and(|(name, run)| name.starts_with(run))
+    };
+    let own =
+        (folders.first()).and_then(|first| Path::new(first).ancestors().skip(1).find(is_runs));
+    let home = home.canonicalize().unwrap_or_else(|_| home.to_owned());
+    let stores = [Some(home.join("artifacts")), own.map(Path::to_owned)];
+    stores.into_iter().flatten().collect()
 }
 
 /// Where the host sees the container's `path`, with no link followed.

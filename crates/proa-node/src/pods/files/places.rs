@@ -4,27 +4,17 @@
 //! a layer over the nearest folder that the host has, or is rewritten where there are no views.
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use proa_shim::files::Plan;
 use proa_shim::{Layer, Mount, OsText, Sight};
 
-use super::{stored, transfers};
+use super::{host_tmp, on_host, stored, transfers};
 use crate::create_private_folder;
 use crate::pods::volumes::is_mount_path;
 
 pub const TMP: &str = "/tmp";
-/// Variables that list folders without which a program does not start.
-const FOLDER_LISTS: [&str; 6] = [
-    "PATH",
-    "PYTHONPATH",
-    "LD_LIBRARY_PATH",
-    "HOME",
-    "VIRTUAL_ENV",
-    "CONDA_PREFIX",
-];
 
 /// What a container has before its plan is carried out.
 pub struct Ground<'a> {
@@ -33,7 +23,10 @@ pub struct Ground<'a> {
     pub working: &'a Path,
     pub directory: &'a Path,
     pub mounts: Vec<Mount>,
+    pub argv: &'a [OsText],
     pub env: &'a BTreeMap<OsText, OsText>,
+    /// The names in `env` that are not the caller's.
+    pub declared: &'a [String],
 }
 
 pub struct Places {
@@ -54,7 +47,7 @@ fn mount(source: &Path, target: &Path) -> Mount {
 }
 
 /// The deepest mount at or above `path`.
-fn cover<'a>(mounts: &'a [Mount], path: &Path) -> Option<&'a Mount> {
+pub fn cover<'a>(mounts: &'a [Mount], path: &Path) -> Option<&'a Mount> {
     let covers = |mount: &&Mount| path.starts_with(mount.target.as_path());
     (mounts.iter().filter(covers)).max_by_key(|mount| mount.target.0.len())
 }
@@ -82,8 +75,13 @@ impl Places {
             places.mounts.push(mount(&own, TMP.as_ref()));
         }
         if cover(&places.mounts, TMP.as_ref()).is_some() {
-            places.keep.extend(needed_from_tmp(&ground));
+            places.keep.extend(host_tmp::needed(&ground));
         }
+        let named = match places.has_own_tmp {
+            true => host_tmp::named(plan, &ground, &places.keep),
+            false => Vec::new(),
+        };
+        (places.mounts).extend(named.iter().map(|path| mount(path, path)));
         places.sight.mounts = places.mounts.clone();
         for kept in &places.keep {
             if cover(&places.mounts, kept.as_path()).is_some_and(|mount| mount.target != *kept) {
@@ -122,11 +120,31 @@ impl Places {
                 places.rewrite(&path, &ground.scratch)?;
             }
         }
-        let is_kept = |layer: &&Layer| layer.target.as_path().starts_with(ground.working);
-        if ground.working.parent().is_some() {
-            places.sight.kept_layers = places.layers.iter().filter(is_kept).cloned().collect();
-        }
+        let is_kept = |layer: &&Layer| {
+            let mut real = named.iter().map(PathBuf::as_path).chain([ground.working]);
+            real.any(|kept| kept.parent().is_some() && layer.target.as_path().starts_with(kept))
+        };
+        places.sight.kept_layers = places.layers.iter().filter(is_kept).cloned().collect();
+        places.protect_inputs(plan, &ground);
         Ok(places)
+    }
+
+    /// An input that is used in place is the user's only copy.
+    fn protect_inputs(&mut self, plan: &Plan, ground: &Ground) {
+        for input in &plan.inputs {
+            let path = stored(&input.key);
+            let mut written = (plan.folders.iter().map(Path::new)).chain([ground.home]);
+            if on_host(&self.sight, &input.path) == path
+                && path.exists()
+                && !written.any(|folder| folder.starts_with(&path))
+                && proa_shim::views_work()
+            {
+                self.mounts.push(Mount {
+                    read_only: true,
+                    ..mount(&path, Path::new(&input.path))
+                });
+            }
+        }
     }
 
     fn layer(&mut self, path: &Path, ground: &Ground) -> io::Result<()> {
@@ -174,32 +192,4 @@ impl Places {
         self.sight.mounts.push(mount(&own, path));
         Ok(())
     }
-}
-
-/// The folders below the host's `/tmp` that the step's programs come from.
-fn needed_from_tmp(ground: &Ground) -> Vec<OsText> {
-    let variable = |name: &str| ground.env.get(&name.into()).map(|value| &*value.0);
-    let lists = FOLDER_LISTS.into_iter().filter_map(variable);
-    let pythons = ["python3", "python"].into_iter().filter_map(|name| {
-        let program = proa_shim::find_program(name.as_ref(), variable("PATH"), ground.directory)?;
-        Some(program.canonicalize().ok()?.parent()?.to_owned())
-    });
-    let is_below_tmp = |folder: &Path| folder.parent().is_some_and(|above| above.starts_with(TMP));
-    let mut folders: Vec<PathBuf> = (lists.flat_map(std::env::split_paths).chain(pythons))
-        .chain([ground.directory.to_owned()])
-        .map(|folder| match folder.parent() {
-            // The programs of a virtual environment need its `lib`.
-            Some(prefix)
-                if folder.file_name() == Some(OsStr::new("bin")) && is_below_tmp(prefix) =>
-            {
-                prefix.to_owned()
-            }
-            _ => folder,
-        })
-        .filter(|folder| is_below_tmp(folder) && folder.is_dir())
-        .filter(|folder| cover(&ground.mounts, folder).is_none_or(|own| own.target.0 == TMP))
-        .collect();
-    folders.sort();
-    folders.dedup_by(|inner, outer| inner.starts_with(outer));
-    folders.iter().map(OsText::from).collect()
 }
