@@ -3,7 +3,7 @@
 //! Invariants:
 //! - A path that is its key's own costs no copy. Any other input is a copy.
 //! - An input in place that no step made is read-only, where there are views. One that a step
-//!   made costs no mount and stays writable: the controller fails a step that changes it.
+//!   made costs no mount and stays writable: once it is changed, the controller fails its readers.
 //! - Both placing inputs and storing outputs can be repeated after a crash.
 
 mod host_tmp;
