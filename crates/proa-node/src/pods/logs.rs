@@ -95,7 +95,9 @@ pub async fn logs(
     let place = path.clone();
     let (file, (offset, length)) = blocking(move || {
         let file = open(&place)?;
-        let span = file.as_ref().map_or(Ok((0, 0)), |file| span(file, query.tail_lines));
+        let span = file
+            .as_ref()
+            .map_or(Ok((0, 0)), |file| span(file, query.tail_lines));
         span.map(|span| (file, span))
     })
     .await

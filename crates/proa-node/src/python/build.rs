@@ -130,9 +130,15 @@ impl Build {
             self.caller.variable("PATH"),
             &self.caller.folder,
         ) {
-            return tools
-                .run(&uv, &["pip", "install", "--python", "bin/python"], wanted)
-                .await;
+            // Under PYTHONDONTWRITEBYTECODE every step would otherwise compile them again.
+            let install = [
+                "pip",
+                "install",
+                "--compile-bytecode",
+                "--python",
+                "bin/python",
+            ];
+            return tools.run(&uv, &install, wanted).await;
         }
         if tools
             .run(
