@@ -168,7 +168,8 @@ fn outputs(outputs: &Node<'_>, variables: &Variables<'_>) -> Vec<(String, Origin
 /// The step, if the template is exactly what `op.delete()` compiles to.
 pub(super) fn deletion(template: &Node<'_>, variables: &Variables<'_>) -> Option<Leaf> {
     let container = template.get("container");
-    let is_kubectl = container.get("image").value == "gcr.io/cloud-builders/kubectl";
+    let is_kubectl = (container.get("image").value.as_str())
+        .is_some_and(|image| image.ends_with("cloud-builders/kubectl"));
     if !is_kubectl || container.get("args").exists() || template.get("outputs").exists() {
         return None;
     }
