@@ -39,9 +39,9 @@ enum Command {
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
         #[command(flatten)]
-        settings: Settings,
-        #[command(flatten)]
         start: Start,
+        #[command(flatten)]
+        settings: Settings,
     },
     /// Start a pipeline's run again, keeping the steps that succeeded
     Retry(commands::retry::Retry),

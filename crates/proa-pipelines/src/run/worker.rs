@@ -14,6 +14,7 @@ use proa_api::{keys, metadata};
 use proa_control::{now, retrying, set_status};
 use proa_dag::{Event, Execution, Outcome, Task};
 use proa_records::history::{Step, Summary};
+use serde_json::json;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -239,7 +240,10 @@ async fn conclude(cx: &Context, run: &Run, mut status: RunStatus, ending: Outcom
     status.steps.running = 0;
     (status.phase, status.message) = (phase, shortened(&message, MOST_MESSAGE_BYTES));
     status.completion_time = Some(now());
-    let write = || set_status(&cx.client, run, &status);
+    // Scripts read it, so it is there even when it is empty.
+    let mut last = json!(status);
+    last["outputs"] = json!(status.outputs);
+    let write = || set_status(&cx.client, run, &last);
     while let Err(error) = answered("write a run's status", write).await {
         tracing::warn!("a run's last status was refused, trying again: {error}");
         sleep(Duration::from_secs(10)).await;
