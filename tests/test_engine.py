@@ -57,7 +57,7 @@ def test_killing_the_engine_loses_and_repeats_no_trial(proa, seed, retain):
 def test_a_trial_runs_on_while_the_engine_is_stopped(proa):
     waiting = proa.start("run", proa.write(experiment(WAIT_FOR_GO)))
     (pid,) = eventually(lambda: proa.lines("pids"))
-    assert "running trials go on" in proa("stop").stderr
+    assert "trials and steps go on" in proa("stop").stderr
 
     assert "the engine was stopped" in waiting.communicate(timeout=60)[1]
     assert waiting.returncode == 1 and not proa.engine_pid() and is_alive(pid)
