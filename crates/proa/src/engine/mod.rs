@@ -287,6 +287,11 @@ async fn release_memory(parts: Arc<Parts>) {
             parts.server.rest(PERIOD).await;
             // SAFETY: it has no preconditions, and frees only pages that hold nothing.
             unsafe { mimalloc::sys::mi_collect(true) };
+            // SAFETY: likewise. SQLite allocates from the C library.
+            #[cfg(all(target_os = "linux", target_env = "gnu"))]
+            unsafe {
+                libc::malloc_trim(0)
+            };
         }
     }
 }
