@@ -1,6 +1,7 @@
 """Both volume examples give on a cluster what they give on one machine, run after run."""
 
 import json
+from pathlib import Path
 
 from harness import PROJECT
 from pipeline_harness import name_of, with_kfp
@@ -24,6 +25,9 @@ def accuracies(place):
 
 def test_the_examples_give_the_same_everywhere(cluster, kubectl, remote, proa):
     with_kfp(proa)
+    # The test cluster has no route out, and only pip is content with the packages that are there.
+    folders = proa.env["PATH"].split(":")
+    proa.env["PATH"] = ":".join(one for one in folders if not Path(one, "uv").exists())
     add_runner(kubectl)
     expected = accuracies(proa)
     assert expected[0] == expected[1] > 0.95
