@@ -56,13 +56,7 @@ impl Records {
     /// The UID of every Trial that has something here.
     pub async fn trials(&self) -> Result<Vec<String>, Error> {
         let query = "SELECT trial FROM attempts UNION SELECT trial FROM logs";
-        self.database
-            .read(move |db| {
-                db.prepare(query)?
-                    .query_map([], |row| row.get(0))?
-                    .collect()
-            })
-            .await
+        texts(&self.database, query).await
     }
 
     /// Removes everything about these Trials.
@@ -83,4 +77,15 @@ impl Records {
             })
             .await
     }
+}
+
+/// The first column of every row.
+async fn texts(database: &Database, query: &'static str) -> Result<Vec<String>, Error> {
+    database
+        .read(move |db| {
+            db.prepare(query)?
+                .query_map([], |row| row.get(0))?
+                .collect()
+        })
+        .await
 }

@@ -104,7 +104,11 @@ pub async fn consult(scope: &Scope, task: &Task, names: &StepNames, identity: Pa
             "the cached result is too old".into()
         }
         Ok(cached)
-            if !outputs::hold(scope, cached.stamps.keys().chain(&cached.logs).cloned()).await =>
+            if !outputs::hold(
+                scope,
+                cached.stamps.keys().chain(&cached.logs).map(String::as_str),
+            )
+            .await =>
         {
             "the run that had its result was deleted".into()
         }

@@ -1,6 +1,7 @@
 //! The claims that a step mounts.
 
 use kube::core::{PartialObjectMeta, Request};
+use proa_api::json::items;
 use proa_api::metadata;
 use proa_control::{error_text, is_status};
 use serde_json::Value;
@@ -9,7 +10,7 @@ use crate::answered;
 use crate::run::Scope;
 
 pub fn mounted_by(pod: &Value) -> impl Iterator<Item = &str> {
-    let volumes = pod["spec"]["volumes"].as_array().into_iter().flatten();
+    let volumes = items(&pod["spec"]["volumes"]);
     volumes.filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str())
 }
 

@@ -20,7 +20,6 @@ impl Before {
             return Ok(Self(inputs));
         }
         for key in outputs::keys(scope, &task.inputs) {
-            let key = Key::new(&key).map_err(|error| error.to_string())?;
             if let Some(culprit) = scope.spoiled.borrow().get(key.as_str()) {
                 return Err(format!(
                     "its input {} was changed by `{culprit}`; on one machine steps share an \

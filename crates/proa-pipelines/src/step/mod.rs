@@ -103,7 +103,8 @@ pub async fn run(scope: Arc<Scope>, task: Task, mut turn: Turn) -> Finished {
         return finished(step, None);
     }
 
-    outputs::hold(&scope, outputs::keys(&scope, &task.inputs)).await;
+    let inputs = outputs::keys(&scope, &task.inputs);
+    outputs::hold(&scope, inputs.iter().map(Key::as_str)).await;
     let verdict = {
         let mut consulted = pin!(cache::consult(&scope, &task, &names, identity));
         let mut is_shown = false;
@@ -266,11 +267,12 @@ impl Work<'_> {
             Action::Import(outputs) => outputs,
         };
         outputs::check_depth(&outputs)?;
-        outputs::hold(self.scope, outputs::keys(self.scope, &outputs)).await;
-        self.progress.step.detail.stamps = outputs::seal(self.scope, &outputs, &folder).await?;
-        let Step { summary, detail } = &self.progress.step;
-        let mut named = outputs::keys(self.scope, &outputs).into_iter();
-        if summary.status.pod.is_none() && named.any(|key| !detail.stamps.contains_key(&key)) {
+        let keys = outputs::keys(self.scope, &outputs);
+        outputs::hold(self.scope, keys.iter().map(Key::as_str)).await;
+        let Step { summary, detail } = &mut self.progress.step;
+        detail.stamps = outputs::seal(self.scope, &keys, &folder).await?;
+        let lacks_files = |key: &Key| !detail.stamps.contains_key(key.as_str());
+        if summary.status.pod.is_none() && keys.iter().any(lacks_files) {
             self.progress.remark = "there is nothing at its URI".into();
         }
         Ok(outputs)

@@ -67,19 +67,17 @@ pub(super) fn check_depth(outputs: &Values) -> Result<(), Setback> {
 }
 
 /// The places of the artifacts that lie in the store.
-pub fn keys(scope: &Scope, values: &Values) -> Vec<String> {
+pub fn keys(scope: &Scope, values: &Values) -> Vec<Key> {
     let artifacts = values.artifacts.values().flatten();
     let keys = artifacts.filter_map(|artifact| scope.cx.site.locate(&scope.run, &artifact.uri));
-    keys.map(|key| key.to_string()).collect()
+    keys.collect()
 }
 
 /// Keeps other runs' files for as long as this run exists. Says whether that was in time.
-pub async fn hold(scope: &Scope, keys: impl IntoIterator<Item = String>) -> bool {
+pub async fn hold<'a>(scope: &Scope, keys: impl IntoIterator<Item = &'a str>) -> bool {
     let own = format!("{}/", scope.folder);
-    let others: Vec<String> = keys
-        .into_iter()
-        .filter(|key| !key.starts_with(&own))
-        .collect();
+    let others = keys.into_iter().filter(|key| !key.starts_with(&own));
+    let others: Vec<String> = others.map(str::to_owned).collect();
     let hold = || scope.cx.history.hold(scope.uid.clone(), others.clone());
     others.is_empty() || retrying("keep another run's files", hold).await
 }
@@ -87,18 +85,15 @@ pub async fn hold(scope: &Scope, keys: impl IntoIterator<Item = String>) -> bool
 /// Brings the artifacts in `folder` to the disk, and gives the stamp of each one that has files.
 pub(super) async fn seal(
     scope: &Scope,
-    outputs: &Values,
+    keys: &[Key],
     folder: &Key,
 ) -> Result<BTreeMap<String, String>, Setback> {
     let (site, mut stamps) = (&scope.cx.site, BTreeMap::new());
-    for artifact in outputs.artifacts.values().flatten() {
-        let Some(key) = site.locate(&scope.run, &artifact.uri) else {
-            continue;
-        };
+    for key in keys {
         let stamp = match key.is_within(folder) {
-            true => patiently(|| site.store().seal(&key)).await?,
+            true => patiently(|| site.store().seal(key)).await?,
             // Others' data may be too large to list, or closed to proa. It then never matches.
-            false => (patiently(|| site.store().stamp(&key)).await).unwrap_or(Some(String::new())),
+            false => (patiently(|| site.store().stamp(key)).await).unwrap_or(Some(String::new())),
         };
         stamps.extend(stamp.map(|stamp| (key.to_string(), stamp)));
     }

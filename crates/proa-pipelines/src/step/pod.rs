@@ -59,14 +59,10 @@ impl Work<'_> {
         }
         self.pod = Some(match &found {
             Some(pod) => pod.metadata.clone(),
-            None => {
-                let (scope, task) = (self.scope, self.task);
-                unless_stopped(scope, task, self.create(step, &name, folder)).await??
-            }
+            None => unless_stopped(scope, self.task, self.create(step, &name, folder)).await??,
         });
 
-        let (last, result) = self.attend(step, &mut watched, found).await?;
-        let Some(last) = last else {
+        let Some((last, result)) = self.attend(step, &mut watched, found).await? else {
             self.stop_pod(step, &mut watched, folder).await?;
             return Err(Setback::Cancelled);
         };
@@ -194,13 +190,13 @@ impl Work<'_> {
         })
     }
 
-    /// Gives the Pod's last state and its meaning, or no Pod if the step must stop first.
+    /// Gives the Pod's last state and its meaning, or nothing if the step must stop first.
     async fn attend(
         &mut self,
         step: &PodStep,
         watched: &mut Subscription<'_>,
         mut fetched: Option<Arc<Pod>>,
-    ) -> Result<(Option<Arc<Pod>>, Result<(), Setback>), Setback> {
+    ) -> Result<Option<(Arc<Pod>, Result<(), Setback>)>, Setback> {
         let (mut doubts, mut complaint) = (0, String::new());
         let mut inquiry = interval_at(Instant::now() + INQUIRY_PERIOD, INQUIRY_PERIOD);
         inquiry.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -214,8 +210,8 @@ impl Work<'_> {
             // Either may be the newer, and an end is final.
             for pod in [fetched.clone(), seen.pod].into_iter().flatten() {
                 match ending::standing(&pod, &step.container) {
-                    Standing::Succeeded => return Ok((Some(pod), Ok(()))),
-                    Standing::Ended(setback) => return Ok((Some(pod), Err(self.explain(setback)))),
+                    Standing::Succeeded => return Ok(Some((pod, Ok(())))),
+                    Standing::Ended(setback) => return Ok(Some((pod, Err(self.explain(setback))))),
                     Standing::Running => self.progress.note(TaskPhase::Running, ""),
                     Standing::Waiting(why) if why.is_empty() => {
                         self.progress.note(TaskPhase::Pending, &complaint)
@@ -229,7 +225,7 @@ impl Work<'_> {
             tokio::select! {
                 biased;
                 Ok(()) = watched.seen.changed() => {}
-                () = stopped(self.scope, self.task) => return Ok((None, Ok(()))),
+                () = stopped(self.scope, self.task) => return Ok(None),
                 () = self.progress.is_due() => self.progress.write().await,
                 _ = inquiry.tick(), if self.progress.step.summary.status.phase == TaskPhase::Pending => {
                     complaint = self.last_warning().await.unwrap_or_default();

@@ -7,7 +7,7 @@ use rusqlite::{Connection, OptionalExtension, Params, Row};
 
 use super::blobs::add_uses;
 use super::{History, from_json, to_json};
-use crate::Error;
+use crate::{Error, texts};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct RunRecord {
@@ -58,13 +58,7 @@ impl History {
 
     pub async fn run_uids(&self) -> Result<Vec<String>, Error> {
         let query = "SELECT uid FROM runs WHERE NOT deleted";
-        self.database
-            .read(move |db| {
-                db.prepare(query)?
-                    .query_map([], |row| row.get(0))?
-                    .collect()
-            })
-            .await
+        texts(&self.database, query).await
     }
 
     /// Also flushes every step before it.
