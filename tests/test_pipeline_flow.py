@@ -186,3 +186,11 @@ def test_secrets_and_config_maps_reach_a_step_and_its_cache_key(proa, pipelines)
         run = pipelines.run("v2/configured")
         assert proa("logs", name_of(run), "work").stdout == f"{password} red\n"
     assert "the Secret `login`" in pipelines.steps(run)["work"]["cache"]
+
+
+def test_an_importer_hands_on_a_file_with_its_metadata(proa, pipelines):
+    file = proa.work / "rows.csv"
+    for text in "first", "second":
+        file.write_text(text)
+        run = pipelines.run("v2/imported", uri=str(file))
+        assert run["status"]["outputs"] == {"Output": f"{text} from the lab"}

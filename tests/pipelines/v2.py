@@ -276,3 +276,16 @@ def handle(script: str, data: Input[Dataset]) -> dsl.ContainerSpec:
 def handled_twice(script: str) -> None:
     data = prepare(rows=1).output
     handle(script="true", data=data).after(handle(script=script, data=data))
+
+
+@component
+def contents(data: Input[Dataset]) -> str:
+    from pathlib import Path
+
+    return f"{Path(data.path).read_text()} from {data.metadata['source']}"
+
+
+@pipeline
+def imported(uri: str) -> str:
+    data = dsl.importer(uri, Dataset, metadata={"source": "the lab"}).output
+    return contents(data=data).output
