@@ -8,8 +8,9 @@ from harness import PROJECT
 LAYERS = [
     {"proa-api", "proa-shim", "proa-sqlite"},
     {"proa-search", "proa-placement", "proa-control", "proa-records", "proa-apiserver"}
-    | {"proa-launcher", "proa-dag", "proa-artifacts"},
-    {"proa-tuning", "proa-pipelines", "proa-scheduler", "proa-node"},
+    | {"proa-launcher", "proa-dag", "proa-artifacts", "proa-predict"},
+    {"proa-tuning", "proa-pipelines", "proa-scheduler", "proa-node", "proa-serving"}
+    | {"proa-registry", "proa-modelserver", "proa-gateway", "proa-batch"},
     {"proa-cluster"},
     {"proa"},
 ]

@@ -50,3 +50,23 @@ pub const RUN_UID_LABEL: &str = "proa.dev/run-uid";
 pub const CLAIM_FINALIZER: &str = "kubernetes.io/pvc-protection";
 /// Finalizer: a local snapshot stays while a claim is filled from it, and until its data is gone.
 pub const SNAPSHOT_FINALIZER: &str = "volumes.proa.dev/snapshot-protection";
+
+/// Annotation on a local Service: `"true"` means that its Pods listen on its ports themselves.
+pub const DIRECT: &str = "proa.dev/direct";
+/// Annotation on a Pod in a cluster: the place in the store of the model that it may fetch.
+pub const MODEL: &str = "proa.dev/model";
+/// Annotation on an InferenceService: a second name that its model answers to.
+pub const MODEL_NAME: &str = "proa.dev/model-name";
+/// Annotation on a revision's Deployment: how the gateway treats it, as JSON.
+pub const POOL: &str = "proa.dev/pool";
+/// Annotation on an object that a controller keeps up to date: a digest of what it last wrote.
+pub const TEMPLATE: &str = "proa.dev/template";
+
+/// Label on all that is made for an InferenceService: its name.
+pub const SERVICE_LABEL: &str = "serving.kserve.io/inferenceservice";
+/// Label on all that is made for an InferenceService, ModelEndpoint or PredictionJob: its UID.
+pub const SERVING_UID_LABEL: &str = "proa.dev/serving-uid";
+/// Label on a serving Pod: `predictor`, `transformer` or `gateway`.
+pub const COMPONENT_LABEL: &str = "component";
+/// Label on a serving Pod: the name of its Deployment.
+pub const REVISION_LABEL: &str = "proa.dev/revision";

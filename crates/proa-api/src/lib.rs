@@ -14,6 +14,7 @@ mod problem;
 pub mod quantity;
 pub mod resources;
 pub mod schema;
+pub mod serving;
 pub mod snapshot;
 
 pub use problem::{FieldPath, Problem, Problems, Severity, choices, nearest};

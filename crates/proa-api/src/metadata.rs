@@ -67,8 +67,12 @@ pub fn check(metadata: &Value, at: &FieldPath) -> Problems {
 }
 
 fn check_annotation(key: &str, value: &str, at: FieldPath, problems: &mut Problems) {
-    const SWITCHES: [&str; 3] = [keys::SHELL, keys::FIT, keys::CANCEL];
-    const TEXTS: [&str; 5] = [
+    const SWITCHES: [&str; 4] = [keys::SHELL, keys::FIT, keys::CANCEL, keys::DIRECT];
+    const TEXTS: [&str; 9] = [
+        keys::MODEL,
+        keys::MODEL_NAME,
+        keys::POOL,
+        keys::TEMPLATE,
         keys::PIP,
         keys::CALLER,
         keys::COLLECT,

@@ -7,16 +7,20 @@
 use std::sync::LazyLock;
 
 use base64::Engine;
+use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{
-    ConfigMap, Event, Namespace, Node, PersistentVolumeClaim, Pod, Secret,
+    ConfigMap, Event, Namespace, Node, PersistentVolumeClaim, Pod, Secret, Service,
 };
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use schemars::JsonSchema;
 use serde_json::{Map, Value};
 
 use crate::document::{Document, bare_value};
 use crate::problem::Segment;
-use crate::{FieldPath, Problems, Severity, choices, katib, pipelines, quantity, snapshot};
+use crate::{
+    FieldPath, Problems, Severity, choices, katib, pipelines, quantity, serving, snapshot,
+};
 
 pub struct Schema {
     json: Value,
@@ -43,7 +47,19 @@ impl Schema {
             ("v1", "PersistentVolumeClaim") => schema!(PersistentVolumeClaim),
             ("v1", "Pod") => schema!(Pod),
             ("v1", "Secret") => schema!(Secret),
+            ("v1", "Service") => schema!(Service),
+            ("apps/v1", "Deployment") => schema!(Deployment),
             ("batch/v1", "Job") => schema!(Job),
+            ("policy/v1", "PodDisruptionBudget") => schema!(PodDisruptionBudget),
+            (serving::KSERVE_API_VERSION, "InferenceService") => {
+                schema!(Whole<serving::InferenceServiceSpec, serving::InferenceServiceStatus>)
+            }
+            (pipelines::API_VERSION, "ModelEndpoint") => {
+                schema!(Whole<serving::ModelEndpointSpec, serving::ModelEndpointStatus>)
+            }
+            (pipelines::API_VERSION, "PredictionJob") => {
+                schema!(Whole<serving::PredictionJobSpec, serving::PredictionJobStatus>)
+            }
             (katib::API_VERSION, "Experiment") => {
                 schema!(Whole<katib::ExperimentSpec, katib::ExperimentStatus>, katib::mend_lists)
             }
