@@ -30,6 +30,7 @@ pub(crate) enum Subresource {
     Status,
     Log,
     Binding,
+    Scale,
 }
 
 impl Subresource {
@@ -38,6 +39,7 @@ impl Subresource {
             Self::Status => "status",
             Self::Log => "log",
             Self::Binding => "binding",
+            Self::Scale => "scale",
         }
     }
 }
@@ -68,7 +70,7 @@ const KATIB: Kind = Kind {
     ..CORE
 };
 
-const PIPELINES: Kind = Kind {
+const PROA: Kind = Kind {
     group: "proa.dev",
     version: "v1",
     categories: &["all", "proa"],
@@ -187,19 +189,19 @@ static KINDS: &[&Kind] = &[
         kind: "Run",
         plural: "runs",
         columns: columns::RUN,
-        ..PIPELINES
+        ..PROA
     },
     &Kind {
         kind: "TaskRun",
         plural: "taskruns",
         columns: columns::TASK_RUN,
-        ..PIPELINES
+        ..PROA
     },
     &Kind {
         kind: "Schedule",
         plural: "schedules",
         columns: columns::SCHEDULE,
-        ..PIPELINES
+        ..PROA
     },
     &Kind {
         kind: "PersistentVolumeClaim",
@@ -221,6 +223,61 @@ static KINDS: &[&Kind] = &[
         columns: columns::SNAPSHOT,
         rules: rules::SNAPSHOT,
         ..CORE
+    },
+    &Kind {
+        group: "apps",
+        kind: "Deployment",
+        plural: "deployments",
+        short_names: &["deploy"],
+        categories: &["all"],
+        subresources: &[Subresource::Scale, Subresource::Status],
+        has_generation: true,
+        columns: columns::DEPLOYMENT,
+        rules: rules::DEPLOYMENT,
+        ..CORE
+    },
+    &Kind {
+        kind: "Service",
+        plural: "services",
+        short_names: &["svc"],
+        categories: &["all"],
+        subresources: &[Subresource::Status],
+        fields: &["spec.clusterIP", "spec.type"],
+        columns: columns::SERVICE,
+        rules: rules::SERVICE,
+        ..CORE
+    },
+    &Kind {
+        group: "policy",
+        kind: "PodDisruptionBudget",
+        plural: "poddisruptionbudgets",
+        short_names: &["pdb"],
+        subresources: &[Subresource::Status],
+        has_generation: true,
+        columns: columns::BUDGET,
+        rules: rules::BUDGET,
+        ..CORE
+    },
+    &Kind {
+        group: "serving.kserve.io",
+        version: "v1beta1",
+        kind: "InferenceService",
+        plural: "inferenceservices",
+        short_names: &["isvc"],
+        columns: columns::INFERENCE_SERVICE,
+        ..PROA
+    },
+    &Kind {
+        kind: "ModelEndpoint",
+        plural: "modelendpoints",
+        columns: columns::MODEL_ENDPOINT,
+        ..PROA
+    },
+    &Kind {
+        kind: "PredictionJob",
+        plural: "predictionjobs",
+        columns: columns::PREDICTION_JOB,
+        ..PROA
     },
 ];
 

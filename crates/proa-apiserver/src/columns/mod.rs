@@ -1,10 +1,14 @@
 //! What `kubectl get` prints for each kind.
 
 mod pipelines;
+mod serving;
 
 use serde_json::Value;
 
 pub(crate) use self::pipelines::{CLAIM, RUN, SCHEDULE, SNAPSHOT, TASK_RUN};
+pub(crate) use self::serving::{
+    BUDGET, DEPLOYMENT, INFERENCE_SERVICE, MODEL_ENDPOINT, PREDICTION_JOB, SERVICE,
+};
 use crate::object::{Json, now, seconds_of};
 
 pub(crate) struct Column {
@@ -62,6 +66,16 @@ const AGE: Column = computed("Age", |object| {
 });
 const LAST_TYPE: Column = computed("Type", |object| last_condition(object, "type"));
 const LAST_STATUS: Column = computed("Status", |object| last_condition(object, "status"));
+const CONTAINERS: Column = wide(computed("Containers", |owner| {
+    joined(owner.at("spec.template.spec.containers"), |one| {
+        scalar(&one["name"])
+    })
+}));
+const IMAGES: Column = wide(computed("Images", |owner| {
+    joined(owner.at("spec.template.spec.containers"), |one| {
+        scalar(&one["image"])
+    })
+}));
 
 pub(crate) const NAMESPACE: &[Column] = &[NAME, field("Status", "status.phase"), AGE];
 
@@ -151,16 +165,8 @@ pub(crate) const JOB: &[Column] = &[
     }),
     computed("Duration", duration),
     AGE,
-    wide(computed("Containers", |job| {
-        joined(job.at("spec.template.spec.containers"), |one| {
-            scalar(&one["name"])
-        })
-    })),
-    wide(computed("Images", |job| {
-        joined(job.at("spec.template.spec.containers"), |one| {
-            scalar(&one["image"])
-        })
-    })),
+    CONTAINERS,
+    IMAGES,
 ];
 
 pub(crate) const EXPERIMENT: &[Column] = &[

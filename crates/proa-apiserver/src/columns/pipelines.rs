@@ -100,11 +100,11 @@ pub(crate) const SNAPSHOT: &[Column] = &[
 ];
 
 /// A zero is left out of an object.
-fn count(object: &Value, path: &str) -> u128 {
+pub(super) fn count(object: &Value, path: &str) -> u128 {
     object.at(path).as_u64().unwrap_or(0).into()
 }
 
-fn phase(object: &Value) -> String {
+pub(super) fn phase(object: &Value) -> String {
     let phase = object.at("status.phase").as_str();
     phase.unwrap_or("Pending").into()
 }

@@ -32,6 +32,7 @@ impl Identity {
             | ("spec", "imagePullSecrets" | "schedulingGates" | "resourceClaims")
             | ("status", "resourceClaimStatuses")
             | (_, "env") => Self::Field("name"),
+            ("spec", "ports") => Self::Field("port"),
             (_, "ports") => Self::Field("containerPort"),
             (_, "volumeMounts") => Self::Field("mountPath"),
             (_, "volumeDevices") => Self::Field("devicePath"),

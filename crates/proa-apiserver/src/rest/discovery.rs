@@ -85,6 +85,12 @@ fn entries(kind: &'static Kind) -> impl Iterator<Item = Value> {
         let name = format!("{}/{}", kind.plural, subresource.name());
         match subresource {
             Subresource::Status => entry(name, kind.kind, &["get", "patch", "update"]),
+            Subresource::Scale => {
+                let mut scale = entry(name, "Scale", &["get", "patch", "update"]);
+                scale.set("group", "autoscaling");
+                scale.set("version", "v1");
+                scale
+            }
             Subresource::Log => entry(name, kind.kind, &["get"]),
             Subresource::Binding => entry(name, "Binding", &["create"]),
         }

@@ -7,6 +7,7 @@ mod logs;
 mod openapi;
 mod options;
 mod route;
+mod scale;
 mod view;
 mod watch;
 mod write;
@@ -100,12 +101,16 @@ async fn dispatch(store: Store, hooks: Arc<Hooks>, request: Request) -> Result<R
         ("Trial", _) => store.with(Durability::BeforeAnswer),
         // A run is rebuilt from the records, which have a flush of their own.
         ("TaskRun", _) => store.with(Durability::Soon),
+        // It is worked out afresh from the Pods.
+        ("Deployment", _) if subresource == Some(Subresource::Status) => {
+            store.with(Durability::Soon)
+        }
         ("Run", _) if subresource.is_some() && !may_end_run(&body) => store.with(Durability::Soon),
         _ => store,
     };
     let call = Call {
         view: match subresource {
-            Some(Subresource::Log) => View::Object,
+            Some(Subresource::Log | Subresource::Scale) => View::Object,
             _ => View::negotiate(header(ACCEPT), &options)?,
         },
         media_type: header(CONTENT_TYPE)
@@ -131,11 +136,15 @@ async fn dispatch(store: Store, hooks: Arc<Hooks>, request: Request) -> Result<R
             delete::delete_collection(call).await
         }
         _ if is_collection => Err(Failure::wrong_method(method, path)),
-        (Method::GET, None | Some(Subresource::Status)) => {
+        (Method::GET, None | Some(Subresource::Status | Subresource::Scale)) => {
             call.reply(StatusCode::OK, &call.stored()?, [])
         }
-        (Method::PUT, None | Some(Subresource::Status)) => write::replace(call).await,
-        (Method::PATCH, None | Some(Subresource::Status)) => write::patch(call).await,
+        (Method::PUT, None | Some(Subresource::Status | Subresource::Scale)) => {
+            write::replace(call).await
+        }
+        (Method::PATCH, None | Some(Subresource::Status | Subresource::Scale)) => {
+            write::patch(call).await
+        }
         (Method::DELETE, None) => delete::delete(call).await,
         (Method::POST, Some(Subresource::Binding)) => write::bind(call).await,
         (Method::GET, Some(Subresource::Log)) => logs::logs(call).await,
@@ -188,10 +197,11 @@ impl Call {
         record: &Record,
         warnings: impl IntoIterator<Item = String>,
     ) -> Result<Response> {
-        Ok(warn(
-            respond(code, self.view.one(self.target.kind, record)?),
-            warnings,
-        ))
+        let body = match self.target.subresource {
+            Some(Subresource::Scale) => scale::of(&record.parse()?).to_string().into(),
+            _ => self.view.one(self.target.kind, record)?,
+        };
+        Ok(warn(respond(code, body), warnings))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Create, update, patch and bind.
 //!
 //! A write to a main resource goes: schema, defaults, the admission hook,
-//! Kubernetes' own checks, commit. A write to a subresource has no hook to wait
+//! Kubernetes' own checks, commit. A write to a status has no hook to wait
 //! for, so it is worked out inside its commit and cannot lose a race.
 
 use axum::response::Response;
@@ -10,8 +10,9 @@ use proa_api::{FieldPath, Problem, Problems, Severity};
 use serde_json::Value;
 
 use super::route::Target;
-use super::{Call, respond};
+use super::{Call, respond, scale};
 use crate::hooks::{Admitted, Review};
+use crate::kinds::Subresource;
 use crate::object::{Json, MOST_DEPTH};
 use crate::patch::Patch;
 use crate::rules;
@@ -134,8 +135,8 @@ pub(super) async fn bind(call: Call) -> Result<Response> {
 
 async fn edit(call: Call, edit: Edit) -> Result<Response> {
     let (record, problems) = match call.target.subresource {
-        Some(_) => edit_status(&call, edit).await?,
-        None => edit_main(&call, edit).await?,
+        Some(Subresource::Status) => edit_status(&call, edit).await?,
+        _ => edit_main(&call, edit).await?,
     };
     call.reply(StatusCode::OK, &record, problems)
 }
@@ -191,6 +192,17 @@ async fn edit_status(call: &Call, edit: Edit) -> Result<(Record, Vec<String>)> {
 }
 
 impl Edit {
+    fn result(&self, old: &Value) -> Result<Value> {
+        match self {
+            Self::Replace(object) => Ok(object.clone()),
+            Self::Patch(patch) => {
+                let mut object = old.clone();
+                patch.apply(&mut object)?;
+                Ok(object)
+            }
+        }
+    }
+
     /// What the client wants `old` to become. Without `validation` the schema pass is skipped.
     fn apply(
         &self,
@@ -198,14 +210,12 @@ impl Edit {
         old: &Value,
         validation: Option<Validation>,
     ) -> Result<(Value, Problems)> {
-        let mut new = match self {
-            Self::Replace(object) => object.clone(),
-            Self::Patch(patch) => {
-                let mut object = old.clone();
-                patch.apply(&mut object)?;
-                object
-            }
-        };
+        if target.subresource == Some(Subresource::Scale) {
+            let scale = self.result(&scale::of(old))?;
+            target.check_preconditions(&scale["metadata"], old)?;
+            return Ok((scale::applied(old, &scale)?, Problems::new()));
+        }
+        let mut new = self.result(old)?;
         let conformed = validation.map_or(Ok(Problems::new()), |validation| {
             conform(target, &mut new, Some(old), validation)
         });

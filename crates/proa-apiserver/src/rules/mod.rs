@@ -6,18 +6,22 @@
 
 mod claim;
 mod data;
+mod deployment;
 mod job;
 mod metadata;
 mod pod;
+mod service;
 
 use proa_api::{FieldPath, Problems, choices};
 use serde_json::{Value, json};
 
 pub(crate) use self::claim::{CLAIM, SNAPSHOT};
 pub(crate) use self::data::{CONFIG_MAP, SECRET};
+pub(crate) use self::deployment::DEPLOYMENT;
 pub(crate) use self::job::JOB;
 pub(crate) use self::metadata::{check as check_metadata, generate_name};
 pub(crate) use self::pod::{POD, bind};
+pub(crate) use self::service::{BUDGET, SERVICE};
 use crate::kinds::{self, Kind};
 use crate::object::{Json, changed_fields, now, timestamp};
 

@@ -133,11 +133,11 @@ async fn what_is_outside_the_subset_is_refused_by_name() {
     for (method, path, header, body, code, text) in [
         (
             "GET",
-            "/apis/apps/v1/deployments",
+            "/apis/apps/v1/statefulsets",
             JSON,
             String::new(),
             404,
-            "/apis/apps/v1/deployments",
+            "/apis/apps/v1/statefulsets",
         ),
         (
             "POST",
