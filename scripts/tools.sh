@@ -40,6 +40,31 @@ kfp_tools() {
   export PROA_KFP2_PYTHON=$TARGET/tools/kfp2/bin/python
 }
 
+# KServe needs a newer protobuf than Katib allows, and Merlin's SDK has pins of its own.
+serving_tools() {
+  python_environment serving tests/requirements-serving.txt
+  export PROA_SERVING_PYTHON=$TARGET/tools/serving/bin/python
+}
+
+merlin_tools() {
+  python_environment merlin tests/requirements-merlin.txt
+  export PROA_MERLIN_PYTHON=$TARGET/tools/merlin/bin/python
+}
+
+# The servers that benchmarks/peer_serving.py measures, under the names that it expects.
+serving_peers() {
+  python_environment venv-kserve benchmarks/requirements-kserve.txt
+  python_environment venv-mlserver benchmarks/requirements-mlserver.txt
+  # Its dependency is the XGBoost with GPU libraries.
+  uv pip install --quiet --system-certs --python "$TARGET/tools/venv-mlserver/bin/python" \
+    --no-deps mlserver-xgboost==1.7.1
+}
+
+# From here on clippy compiles the workspace's crates, so that one pass lints and builds them.
+lint_while_building() {
+  export RUSTC_WORKSPACE_WRAPPER=clippy-driver CLIPPY_ARGS=-Dwarnings
+}
+
 # A known kubectl where micromamba can fetch one; otherwise whichever is on PATH.
 kubectl_tool() {
   local folder=$TARGET/tools/kubectl
@@ -51,6 +76,8 @@ kubectl_tool() {
 
 test_tools() {
   kfp_tools
+  serving_tools
+  merlin_tools
   python_tools test tests/requirements.txt
   kubectl_tool
 }

@@ -6,8 +6,13 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import Proa, require
+from harness import Proa, made_once, require
 from pipeline_harness import Pipelines, compile_all
+from serving_harness import Serving, Trained, train
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))
 
 
 @pytest.fixture
@@ -46,12 +51,25 @@ def corpus():
 @pytest.fixture(scope="session")
 def compiled(tmp_path_factory):
     """The folder of what the real SDKs make of tests/pipelines."""
-    return compile_all(tmp_path_factory.mktemp("compiled"))
+    return made_once(tmp_path_factory, "compiled", compile_all)
 
 
 @pytest.fixture
 def pipelines(proa, compiled):
     return Pipelines(proa, compiled)
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    return Trained(made_once(tmp_path_factory, "trained", train))
+
+
+@pytest.fixture
+def serving(proa):
+    """Drives the fixture `proa`, and takes away whatever it was made to serve."""
+    instance = Serving(proa)
+    yield instance
+    instance.close()
 
 
 @pytest.fixture(params=["v1", "v2"])

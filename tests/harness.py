@@ -1,6 +1,7 @@
 """Runs proa in isolation, and builds the manifests that tests give it."""
 
 import contextlib
+import fcntl
 import json
 import os
 import re
@@ -31,6 +32,19 @@ def eventually(probe, seconds=60):
         assert time.monotonic() < deadline, f"still {value!r} after {seconds} s"
         time.sleep(0.02)
     return value
+
+
+def made_once(tmp_path_factory, name, make):
+    """A folder that `make` has filled, which all of a run's workers share."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
+    with folder.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            unfinished = tmp_path_factory.mktemp(f"{name}-")
+            make(unfinished)
+            unfinished.rename(folder)
+    return folder
 
 
 def is_alive(pid):

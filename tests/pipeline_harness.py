@@ -29,7 +29,6 @@ def compile_all(folder):
     for compiler in compilers:
         _, errors = compiler.communicate()
         assert compiler.returncode == 0, errors
-    return folder
 
 
 def with_kfp(proa):

@@ -27,6 +27,7 @@ from harness import (
 SLEEPER = "echo $$$$ >>pids; exec sleep 600"
 
 
+@pytest.mark.slow
 def test_the_digits_example_reaches_its_accuracy(proa):
     assert "digits" in proa("example").stdout
     proa("example", "digits")

@@ -29,6 +29,7 @@ from harness import (
 WAIT_FOR_GO = "echo $$$$ >>pids; until [ -e go ]; do sleep 0.02; done; echo loss={x}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seed", "retain"), [(1, False), (2, True), (3, False)])
 def test_killing_the_engine_loses_and_repeats_no_trial(proa, seed, retain):
     script = "echo $KATIB_TRIAL_NAME >>ran; sleep 0.0{x}; echo loss={x}"
@@ -140,9 +141,9 @@ def test_the_environment_is_the_submitters_and_enters_no_object(proa):
 
 
 def test_an_idle_engine_exits_but_not_while_it_has_work(proa):
-    engine = proa.start("engine", "--idle-seconds", "1")
+    engine = proa.start("engine", "--idle-seconds", "3")
     eventually(lambda: (proa.home / "engine.sock").exists())
-    proa("run", "--detach", proa.write(experiment("sleep 3; touch done; echo loss=1")))
+    proa("run", "--detach", proa.write(experiment("sleep 6; touch done; echo loss=1")))
 
     assert engine.wait(timeout=60) == 0
     assert (proa.work / "done").exists()

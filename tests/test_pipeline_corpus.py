@@ -8,6 +8,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
 import yaml
 from harness import PROJECT
 from pipeline_harness import claim, flags, name_of, resource, sdk_python, with_kfp
@@ -41,6 +42,7 @@ def run_all(proa, jobs):
         return list(pool.map(run, range(len(jobs)), jobs))
 
 
+@pytest.mark.slow
 def test_v2_files_end_as_expected(proa, corpus):
     folder = corpus / "pipelines-v2"
     cases = [json.loads(line) for line in (folder / "expected.jsonl").read_text().splitlines()]
@@ -86,6 +88,7 @@ def test_invalid_files_are_refused(proa, corpus):
     assert proa.get("runs") == []
 
 
+@pytest.mark.slow
 def test_the_volume_examples_agree_with_each_other_and_themselves(proa):
     # The Python that the tests' own environment was made from, as on a fresh machine.
     path = [Path(sys.base_prefix, "bin"), "/usr/bin", "/bin"]

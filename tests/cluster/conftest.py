@@ -17,6 +17,8 @@ from harness import pod_of, require
 from pipeline_harness import SOURCES, sdk_python
 from testbed import Cluster, Kubectl, Remote, manifest, until
 
+SHOWN = "experiments,trials,runs,inferenceservices,deployments,jobs,pods,events"
+
 
 @pytest.fixture(scope="session")
 def cluster(tmp_path_factory):
@@ -100,6 +102,6 @@ def pytest_runtest_makereport(item, call):
     report = yield
     used = getattr(item, "funcargs", {})
     if report.failed and call.when == "call" and "kubectl" in used and "cluster" in used:
-        state = used["kubectl"]("get", "experiments,trials,runs,jobs,pods,events", code=None)
+        state = used["kubectl"]("get", SHOWN, code=None)
         report.sections += [("namespace", state.stdout), ("proa", used["cluster"].report())]
     return report

@@ -33,7 +33,7 @@ class Images:
     busybox: str
     # `python3` with kubeflow-katib.
     python: str
-    # `python3` with kfp 2, and a shell.
+    # `python3` with kfp 2 and scikit-learn, and a shell.
     kfp: str
 
 

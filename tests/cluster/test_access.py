@@ -9,7 +9,7 @@ from ssl import create_default_context
 import pytest
 import yaml
 from harness import choices, job, last_condition, observed, pod_of
-from testbed import SYSTEM, Kubectl, manifest, until
+from testbed import SYSTEM, User, manifest, until
 
 ADMITTED = "proa.dev/admitted-kind"
 CALL = """
@@ -27,24 +27,6 @@ try:
 except grpc.RpcError as error:
     print(error.code().name)
 """
-
-
-class User(Kubectl):
-    """A new service account, with one of the cluster's roles or with only these rules."""
-
-    def __init__(self, admin, name, role=None, rules=()):
-        super().__init__(admin.context, admin.namespace)
-        admin("create", "serviceaccount", name)
-        if rules:
-            admin.apply(manifest("Role", name, "rbac.authorization.k8s.io/v1", rules=rules))
-        granted = f"--clusterrole={role}" if role else f"--role={name}"
-        admin("create", "rolebinding", name, granted, f"--serviceaccount={self.namespace}:{name}")
-        self.name = f"system:serviceaccount:{self.namespace}:{name}"
-        self.token = admin("create", "token", name).stdout.strip()
-        until(lambda: not self("get", "trials", code=None).returncode)
-
-    def command(self, *args):
-        return super().command("--as", self.name, *args)
 
 
 def allow(group, *resources, verbs=("*",)):

@@ -9,6 +9,7 @@ import subprocess
 import pytest
 from harness import choices, observed, pod_of, value_of
 from images import TEST_CLUSTER
+from serving_harness import Load
 from testbed import RECORDS, until
 
 LINES = 50_000
@@ -72,6 +73,31 @@ def test_deleting_proas_pod_loses_no_trial_and_no_metric(cluster, experiment, ku
     }
     assert values(remote, first) == ["0.5", *map(str, range(1, LINES + 1))]
     assert [values(remote, trial) for trial in trials.values()] == [["0.5"], ["0.5"]]
+
+
+def test_no_prediction_fails_while_proas_pod_restarts(cluster, kubectl, remote, trained):
+    if not cluster.folder:
+        pytest.skip("only the test cluster's Services can be called from here")
+    for name in "small", "large":
+        remote("model", "register", trained[name], "--name", "progress")
+    remote("model", "deploy", "progress:1")
+    url = remote("model", "traffic", "progress", "1=100").stdout.strip() + "/v1/predict"
+    pods = running(kubectl)
+
+    with Load(url, trained.request, trained.author) as load:
+        try:
+            cluster.scale(0)
+            load.comes_from("small", count=100)
+        finally:
+            cluster.scale(1)
+        remote("model", "deploy", "progress:2")
+        assert set(pods) < set(running(kubectl))
+        remote("model", "traffic", "progress", "2=100")
+        load.comes_from("large")
+        remote("model", "deploy", "progress:2", "--cpu", "20m")
+        load.comes_from("large", count=100)
+        remote("model", "rollback", "progress")
+        load.comes_from("small")
 
 
 def test_an_api_server_that_is_away_loses_nothing(cluster, experiment, kubectl, remote):

@@ -4,8 +4,8 @@ import json
 import subprocess
 
 from pipeline_harness import claim, name_of, sdk_python, workflow
-from test_access import User, allow
-from testbed import manifest, until
+from test_access import allow
+from testbed import User, manifest, until
 from volumes import add_runner
 
 CLIENT = """

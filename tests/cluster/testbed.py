@@ -1,16 +1,29 @@
 """A cluster with proa's chart, and the ways in which a user reaches it."""
 
+import hashlib
 import json
 import subprocess
 import time
 
 from harness import PROJECT, Proa
+from serving_harness import P4, environment
 
 CHART = PROJECT / "deploy/helm/proa"
 RELEASE = "proa"
 # Not `kubeflow`, so that Katib's address is shown to work from elsewhere.
 SYSTEM = "proa-test"
 RECORDS = "proa-test-records"
+SPREAD = {"maxSkew": 1, "topologyKey": "kubernetes.io/hostname"}
+SPREAD |= {"whenUnsatisfiable": "ScheduleAnyway"}
+POLICY = {
+    "deployment_timeout": "5m",
+    "topology_spread_constraints": [SPREAD],
+    "pod_disruption_budget": {"enabled": True, "max_unavailable_percentage": 10},
+}
+ENVIRONMENTS = [
+    environment("main", **POLICY),
+    environment("hasty", is_default=False, deployment_timeout="20s", gpus=[P4]),
+]
 
 
 def until(probe, seconds=120):
@@ -46,6 +59,24 @@ class Kubectl:
         return found.get("items", found)
 
 
+class User(Kubectl):
+    """A new service account, with one of the cluster's roles or with only these rules."""
+
+    def __init__(self, admin, name, role=None, rules=()):
+        super().__init__(admin.context, admin.namespace)
+        admin("create", "serviceaccount", name)
+        if rules:
+            admin.apply(manifest("Role", name, "rbac.authorization.k8s.io/v1", rules=rules))
+        granted = f"--clusterrole={role}" if role else f"--role={name}"
+        admin("create", "rolebinding", name, granted, f"--serviceaccount={self.namespace}:{name}")
+        self.name = f"system:serviceaccount:{self.namespace}:{name}"
+        self.token = admin("create", "token", name).stdout.strip()
+        until(lambda: not self("get", "trials", code=None).returncode)
+
+    def command(self, *args):
+        return super().command("--as", self.name, *args)
+
+
 class Cluster:
     def __init__(self, context, images, folder):
         """`folder` is that of a cluster from scripts/test-cluster, and None for any other."""
@@ -59,6 +90,21 @@ class Cluster:
         return result.stdout
 
     def install(self, *flags):
+        serving = {"environments": ENVIRONMENTS, "pythonImage": self.images.kfp}
+        serving["settings"] = {"scale_window": "6s", "cpu_limit_factor": 100}
+        flags = ["--set-json", f"serving={json.dumps(serving)}", *flags]
+        if not self.folder:
+            return self.upgrade(flags)
+        # Several runs of pytest share the test cluster, and each would wait for Helm in turn.
+        chart = [file.read_bytes() for file in sorted(CHART.rglob("*")) if file.is_file()]
+        wanted = hashlib.sha256(repr((chart, self.images, flags)).encode()).hexdigest()
+        installed = self.folder / "node/installed"
+        if not installed.exists() or installed.read_text() != wanted:
+            installed.unlink(missing_ok=True)
+            self.upgrade(flags)
+            installed.write_text(wanted)
+
+    def upgrade(self, flags):
         self.system.apply(manifest("Namespace", SYSTEM))
         repository, _, tag = self.images.proa.rpartition(":")
         values = f"image.repository={repository},image.tag={tag}"
@@ -83,6 +129,8 @@ class Cluster:
         )
 
     def uninstall(self):
+        if self.folder:
+            (self.folder / "node/installed").unlink(missing_ok=True)
         self.helm("uninstall", RELEASE, "--ignore-not-found", "--wait")
         self.system("delete", "namespace", SYSTEM, "--wait=false")
 
