@@ -4,6 +4,7 @@ mod error;
 mod tensor;
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 pub use error::{Error, Fault};
 pub use tensor::{Batch, Data, Datatype, Tensor};
@@ -42,6 +43,11 @@ pub struct Settings {
     pub workers: Option<usize>,
     /// Where fetched libraries are kept. By default, `cache` in proa's state directory.
     pub cache: Option<PathBuf>,
+    /// The most rows that are merged into one call of a Python model. 1 merges nothing.
+    pub max_batch_size: Option<usize>,
+    /// How long a Python model's request waits for others. By default it does not wait, and only
+    /// requests that queued while the workers were busy are merged.
+    pub max_latency: Option<Duration>,
 }
 
 /// A tensor that a model takes or gives. A dimension of -1 varies.
@@ -86,6 +92,32 @@ impl Model {
     ///
     /// This blocks, and spreads a large batch over the model's threads.
     pub fn predict(&self, _batch: &Batch, _outputs: &[String]) -> Result<Vec<Tensor>, Error> {
+        Err(Error::new(Fault::Failure, "no model is loaded"))
+    }
+
+    /// False while a Python model has no live worker. This does not block.
+    pub fn is_ready(&self) -> bool {
+        true
+    }
+
+    /// Whether `predict` takes only microseconds for so many rows and waits for nothing, so that
+    /// an event loop may call it.
+    pub fn is_cheap(&self, _rows: usize) -> bool {
+        false
+    }
+
+    /// Whether the model is a class that reads whole requests, like `kserve.Model`. Give its V1
+    /// requests to `predict_json`.
+    pub fn takes_json(&self) -> bool {
+        false
+    }
+
+    /// Turns a request's body into the reply's body, for a model that `takes_json`. This blocks.
+    pub fn predict_json(
+        &self,
+        _body: &[u8],
+        _headers: &[(String, String)],
+    ) -> Result<Vec<u8>, Error> {
         Err(Error::new(Fault::Failure, "no model is loaded"))
     }
 }
