@@ -6,7 +6,7 @@ import subprocess
 from harness import PROJECT
 
 LAYERS = [
-    {"proa-api", "proa-shim", "proa-sqlite"},
+    {"proa-api", "proa-shim", "proa-sqlite", "proa-trees"},
     {"proa-search", "proa-placement", "proa-control", "proa-records", "proa-apiserver"}
     | {"proa-launcher", "proa-dag", "proa-artifacts", "proa-predict"},
     {"proa-tuning", "proa-pipelines", "proa-scheduler", "proa-node", "proa-serving"}
@@ -15,7 +15,7 @@ LAYERS = [
     {"proa"},
 ]
 WITHOUT_A_RUNTIME = {"proa-api", "proa-shim", "proa-launcher", "proa-search", "proa-placement"}
-WITHOUT_A_RUNTIME |= {"proa-dag"}
+WITHOUT_A_RUNTIME |= {"proa-dag", "proa-trees"}
 
 
 def dependencies():

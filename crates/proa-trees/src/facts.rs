@@ -1,0 +1,41 @@
+//! What a caller must know of a model to feed it and to describe it.
+
+use serde::Deserialize;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Facts {
+    /// Values in a row; at least one.
+    pub features: usize,
+    /// One for each feature, if training recorded real ones. LightGBM has replaced spaces by `_`.
+    pub names: Option<Vec<String>>,
+    /// The features whose values are codes, in ascending order.
+    pub categorical: Vec<Categorical>,
+    /// The number of classes, if the model is a classifier with one label for each row.
+    pub classes: Option<usize>,
+    /// The library's name for the objective. Empty for arrays.
+    pub objective: String,
+    /// The trees that take part in a prediction.
+    pub trees: usize,
+    /// Whether every result is exactly an `f32`, as XGBoost's are.
+    pub single_precision: bool,
+    /// What whoever serves the model should be told once.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Categorical {
+    pub feature: usize,
+    /// The labels seen in training, if recorded. A label's code is its position.
+    #[serde(default)]
+    pub labels: Option<Vec<Label>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(untagged)]
+pub enum Label {
+    Bool(bool),
+    Integer(i64),
+    Float(f64),
+    Text(String),
+}
