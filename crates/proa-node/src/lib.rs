@@ -1,19 +1,23 @@
-//! Runs Jobs and Pods as processes of this machine. Internal to proa.
+//! Runs Jobs, Deployments and Pods as processes of this machine. Internal to proa.
 //!
-//! It does what the Job controller and a kubelet do on a cluster, and meets
+//! It does what their controllers, a kubelet and kube-proxy do on a cluster, and meets
 //! the rest of proa only through objects and records. In the state directory
 //! it owns `pods/`, `callers/`, `python/` and `volumes/`.
 
 mod admit;
 mod callers;
 mod claims;
+mod deployments;
 mod jobs;
 mod machine;
 mod node_object;
+mod objects;
 mod pods;
+mod ports;
 mod preflight;
 mod python;
 mod reasons;
+mod services;
 mod settings;
 mod surroundings;
 
@@ -28,7 +32,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use bytes::Bytes;
 use futures::stream::BoxStream;
 use k8s_openapi::api::core::v1::Pod;
-use proa_api::keys;
+use proa_api::{Problems, keys};
 use proa_control::Watches;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -84,6 +88,8 @@ struct Shared {
     claims: claims::Claims,
     digests: surroundings::Digests,
     pods: pods::Services,
+    ports: ports::Ports,
+    deployments_busy: AtomicBool,
     jobs_busy: AtomicBool,
     pods_busy: AtomicBool,
 }
@@ -95,7 +101,7 @@ impl Shared {
 }
 
 impl Node {
-    /// The future runs the Job controller, the Pods and the claims until it is dropped.
+    /// The future runs the controllers, the Pods, the Services and the claims until it is dropped.
     /// Dropping it ends no workload: the next node adopts them.
     pub fn open(
         mut config: Config,
@@ -109,6 +115,8 @@ impl Node {
             claims: claims::Claims::open(&config.home)?,
             digests: Default::default(),
             pods: pods::Services::open(&config)?,
+            ports: ports::Ports::new(),
+            deployments_busy: AtomicBool::new(true),
             jobs_busy: AtomicBool::new(true),
             pods_busy: AtomicBool::new(true),
             config,
@@ -116,12 +124,17 @@ impl Node {
         let jobs = jobs::run(shared.clone(), watches.subscribe(), watches.subscribe());
         let pods = pods::run(shared.clone(), watches.subscribe());
         let claims = claims::run(shared.clone(), watches.subscribe(), watches.subscribe());
+        let deployments =
+            deployments::run(shared.clone(), watches.subscribe(), watches.subscribe());
+        let services = services::run(shared.clone(), watches.subscribe(), watches.subscribe());
         let object = node_object::run(shared.clone(), watches.subscribe());
         Ok((Node(shared), async {
             tokio::select! {
                 () = jobs => {}
                 () = pods => {}
                 () = claims => {}
+                () = deployments => {}
+                () = services => {}
                 () = object => {}
             }
         }))
@@ -212,6 +225,12 @@ impl Node {
         }
     }
 
+    /// Checks a new or changed Service as [`refusals`] does, and gives it its address and ports.
+    /// It waits until the node's future has seen the stored Pods and Services.
+    pub async fn admit_service(&self, service: &mut Value, old: Option<&Value>) -> Problems {
+        services::admit(&self.0.ports, service, old).await
+    }
+
     /// The value of [`keys::FILES`] for `pod`, whose mounts and caller must be set.
     pub fn plan_annotation(&self, plan: proa_shim::files::Plan, pod: &Value) -> String {
         pods::plan_annotation(&self.0, plan, pod)
@@ -245,10 +264,12 @@ impl Node {
         pods::logs(&self.0, pod, container, query).await
     }
 
-    /// Whether an unfinished Job or Pod exists or may exist, or a volume is being copied or removed.
+    /// Whether an unfinished Job or Pod exists or may exist, a Deployment wants Pods, or a volume
+    /// is being copied or removed.
     pub fn is_busy(&self) -> bool {
         self.0.jobs_busy.load(Ordering::Relaxed)
             || self.0.pods_busy.load(Ordering::Relaxed)
+            || self.0.deployments_busy.load(Ordering::Relaxed)
             || self.0.claims.is_busy()
     }
 

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use proa_api::{choices, quantity};
 use proa_shim::OsText;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -25,6 +26,7 @@ const MAX_GPUS: usize = 1024;
 pub struct Settings {
     pub(crate) node: NodeSettings,
     pub(crate) images: Images,
+    serving: Value,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -102,8 +104,8 @@ impl Settings {
             (Ok(base), Ok(mut overlay)) => {
                 overlay.images.0.extend(base.images.0);
                 Ok(Settings {
-                    node: base.node,
                     images: overlay.images,
+                    ..base
                 })
             }
             (base, overlay) => Err(SettingsError(
@@ -116,7 +118,13 @@ impl Settings {
         }
     }
 
-    pub(crate) fn of_home(home: &Path) -> Result<Settings, SettingsError> {
+    /// The table `[serving]` as it was written, or null. Its reader checks it.
+    pub fn serving(&self) -> Value {
+        self.serving.clone()
+    }
+
+    /// The state directory's file alone.
+    pub fn of_home(home: &Path) -> Result<Settings, SettingsError> {
         let file = home.join(FILE);
         if file.exists() {
             read(&file, None)
@@ -126,12 +134,12 @@ impl Settings {
     }
 }
 
-/// Checks one file by itself, so `[node]` is allowed wherever the file lies.
+/// Checks one file by itself, so `[node]` and `[serving]` are allowed wherever the file lies.
 pub fn check_settings(path: &Path) -> Result<(), SettingsError> {
     read(path, None).map(drop)
 }
 
-/// `node_belongs` is the file that must hold `[node]`, if it is not this one.
+/// `node_belongs` is the file that must hold `[node]` and `[serving]`, if it is not this one.
 fn read(path: &Path, node_belongs: Option<&Path>) -> Result<Settings, SettingsError> {
     let text = read_text(path)
         .map_err(|error| SettingsError(vec![format!("{}: {error}", path.display())]))?;
@@ -155,11 +163,19 @@ fn read(path: &Path, node_belongs: Option<&Path>) -> Result<Settings, SettingsEr
     for (key, value) in table.get_ref().iter().filter(|_| errors.is_empty()) {
         match (key.get_ref().as_ref(), node_belongs) {
             ("node", None) => settings.node = reader.node(value),
-            ("node", Some(own)) => {
+            ("serving", None) => {
+                let entries =
+                    reader.entries("serving", value, "write [serving] on a line of its own");
+                settings.serving = entries
+                    .into_iter()
+                    .map(|(key, item)| (key, json(item)))
+                    .collect();
+            }
+            (name @ ("node" | "serving"), Some(own)) => {
                 let help = format!("move it to {}", own.display());
                 reader.refuse(
                     key.span().start,
-                    "node",
+                    name,
                     "it describes the machine, which all work shares",
                     &help,
                 );
@@ -169,7 +185,7 @@ fn read(path: &Path, node_belongs: Option<&Path>) -> Result<Settings, SettingsEr
                 key.span().start,
                 other,
                 "unknown key",
-                &choices(other, ["node", "images"]),
+                &choices(other, ["node", "images", "serving"]),
             ),
         }
     }
@@ -202,6 +218,24 @@ fn read_text(path: &Path) -> io::Result<String> {
     let mut text = String::new();
     std::fs::File::open(path)?.read_to_string(&mut text)?;
     Ok(text)
+}
+
+/// What JSON has no form for, such as a date or `inf`, becomes text.
+fn json(item: &Item<'_>) -> Value {
+    match item.get_ref() {
+        DeValue::String(text) => text.as_ref().into(),
+        DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())
+            .map_or_else(|_| number.to_string().into(), Value::from),
+        DeValue::Float(number) => (number.as_str().parse::<f64>().ok())
+            .filter(|number| number.is_finite())
+            .map_or_else(|| number.to_string().into(), Value::from),
+        DeValue::Boolean(on) => (*on).into(),
+        DeValue::Datetime(time) => time.to_string().into(),
+        DeValue::Array(items) => items.iter().map(json).collect(),
+        DeValue::Table(table) => (table.iter())
+            .map(|(key, item)| (key.get_ref().as_ref(), json(item)))
+            .collect(),
+    }
 }
 
 type Item<'a> = Spanned<DeValue<'a>>;

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use nix::unistd::{AccessFlags, Pid, access};
 
@@ -53,6 +53,15 @@ pub(crate) fn start(
     let (stdout, stderr) = open_log(&log_path(folder, &container.name, attempt))
         .and_then(|log| Ok((log.try_clone()?, log)))
         .map_err(|error| failure("cannot create its log", error))?;
+    spawn(workload, container, stdout.into(), stderr.into())
+}
+
+pub(crate) fn spawn(
+    workload: &Workload,
+    container: &Container,
+    stdout: Stdio,
+    stderr: Stdio,
+) -> Result<Pid, StartError> {
     let Some((program, arguments)) = container.argv.split_first() else {
         return Err(StartError::Invalid("it has no command".into()));
     };
@@ -77,7 +86,7 @@ pub(crate) fn start(
         .process_group(0);
     let spawned = match container.has_view() {
         false => command.current_dir(container.directory.as_path()).spawn(),
-        true => spawn_in_view(command, container, folder.join("view"))?,
+        true => spawn_in_view(command, container, workload.folder.as_path().join("view"))?,
     };
     let child = spawned.map_err(|error| {
         let hint = match error.raw_os_error() {

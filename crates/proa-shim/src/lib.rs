@@ -13,15 +13,19 @@
 
 pub mod collect;
 pub mod files;
+mod health;
 mod journal;
 mod launch;
 mod life;
 mod link;
+mod probe;
 mod processes;
+mod signals;
 mod spawner;
 mod state;
 mod supervise;
 mod text;
+mod trim;
 #[cfg(target_os = "linux")]
 mod view;
 #[cfg(not(target_os = "linux"))]
@@ -35,10 +39,12 @@ pub use launch::{find_program, is_executable, locate};
 pub use link::{connect, line};
 pub use processes::kill_survivors;
 pub use spawner::{Spawner, dispatch};
-pub use state::{ContainerState, End, Exit, Outcome, Phase, StartError, State};
+pub use state::{ContainerState, End, Exit, Health, Outcome, Phase, StartError, State};
 pub use text::OsText;
+pub use trim::resume_log;
 pub use view::views_work;
 pub use warm::Server;
 pub use workload::{
-    Container, Layer, Memo, Mount, Restart, Role, Sight, Stop, Workload, is_mount_point,
+    Action, Container, Layer, Memo, Mount, Probe, Purpose, Restart, Role, Sight, Stop, Workload,
+    is_mount_point,
 };

@@ -10,7 +10,7 @@ use crate::{End, Outcome, Restart, Role};
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 const MAX_BACKOFF: Duration = Duration::from_secs(300);
 /// A container that ran this long starts its backoff afresh.
-const HEALTHY_RUN: Duration = Duration::from_secs(600);
+const HEALTHY_RUN: Duration = Duration::from_secs(60);
 /// A dismissed collector has nothing left to save.
 const COLLECTOR_GRACE: Duration = Duration::from_secs(2);
 
@@ -40,6 +40,10 @@ struct Slot {
     backoff: Duration,
     succeeded: bool,
     dismissed: bool,
+    /// Its startup probe has yet to pass.
+    is_starting: bool,
+    /// A probe has ended this attempt, which began at this age.
+    condemned: Option<Duration>,
 }
 
 pub struct Life {
@@ -78,6 +82,8 @@ impl Life {
             backoff: FIRST_BACKOFF,
             succeeded: false,
             dismissed: false,
+            is_starting: false,
+            condemned: None,
         };
         Life {
             slots: roles.map(slot).collect(),
@@ -102,6 +108,28 @@ impl Life {
         matches!(self.slots[index].stage, Stage::Terminating { .. })
     }
 
+    /// A sidecar that is starting holds back the containers after it.
+    pub fn set_starting(&mut self, index: usize, is_starting: bool) {
+        self.slots[index].is_starting = is_starting;
+    }
+
+    /// Ends an attempt as failed. True if the container must now get SIGTERM.
+    pub fn condemn(&mut self, index: usize, now: Duration, grace: Duration) -> bool {
+        let slot = &mut self.slots[index];
+        let (Stage::Running { since }, None) = (slot.stage, self.end_by) else {
+            return false;
+        };
+        slot.condemned = Some(since);
+        slot.stage = Stage::Terminating {
+            kill_at: now.saturating_add(grace),
+        };
+        true
+    }
+
+    pub fn is_condemned(&self, index: usize) -> bool {
+        self.slots[index].condemned.is_some()
+    }
+
     pub fn is_dismissed(&self, index: usize) -> bool {
         self.slots[index].dismissed
     }
@@ -116,14 +144,16 @@ impl Life {
         let wanted = match (slot.role, self.restart) {
             (Role::Sidecar, _) | (Role::Main, Restart::Always) => true,
             (_, Restart::Never) => false,
-            _ => !slot.succeeded,
+            _ => !slot.succeeded || slot.condemned.is_some(),
         };
         let counted = slot.role != Role::Sidecar;
         let spent = counted && self.restarts_left == Some(0);
-        match slot.stage {
-            Stage::Running { since }
-                if wanted && !spent && !end.is_permanent() && self.end_by.is_none() =>
-            {
+        let since = match slot.stage {
+            Stage::Running { since } => Some(since),
+            _ => slot.condemned.take(),
+        };
+        match since {
+            Some(since) if wanted && !spent && !end.is_permanent() && self.end_by.is_none() => {
                 if now - since >= HEALTHY_RUN {
                     slot.backoff = FIRST_BACKOFF;
                 }
@@ -192,9 +222,11 @@ impl Life {
         let slot = &self.slots[index];
         match (slot.stage, self.end_by) {
             (Stage::Waiting, None) => {
-                let initialized = self.slots[..index]
-                    .iter()
-                    .all(|s| s.role != Role::Init || s.is_over());
+                let initialized = self.slots[..index].iter().all(|s| match s.role {
+                    Role::Init => s.is_over(),
+                    Role::Sidecar => !s.is_starting,
+                    _ => true,
+                });
                 initialized.then_some(Duration::ZERO)
             }
             (Stage::BackingOff { until }, _) => Some(until),
@@ -305,6 +337,18 @@ mod tests {
             assert_eq!(steps(life, restarts), [Start(0), Wait(None)]);
         }
         assert_eq!(after_exit(life, 0, 1, 702), [Finish(Failed)]);
+    }
+
+    #[test]
+    fn probes_hold_back_and_restart() {
+        let life = &mut life(&[Role::Sidecar, Role::Main], Restart::OnFailure, None);
+        life.set_starting(0, true);
+        assert_eq!(steps(life, 0), [Start(0), Wait(None)]);
+        life.set_starting(0, false);
+        assert_eq!(steps(life, 1), [Start(1), Wait(None)]);
+        assert!(life.condemn(1, s(2), s(5)));
+        assert_eq!(steps(life, 7), [Kill(1), Wait(None)]);
+        assert_eq!(after_exit(life, 1, 0, 7), [Wait(Some(s(8)))]);
     }
 
     #[test]

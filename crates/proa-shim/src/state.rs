@@ -36,6 +36,24 @@ pub struct ContainerState {
     pub phase: Phase,
     /// How the attempt before this one ended.
     pub previous: Option<Exit>,
+    /// Of a running container that has probes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub health: Option<Health>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Health {
+    pub started: bool,
+    pub ready: bool,
+    /// Why it is not ready.
+    pub complaint: Option<String>,
+}
+
+impl ContainerState {
+    pub fn is_ready(&self) -> bool {
+        matches!(self.phase, Phase::Running(_))
+            && self.health.as_ref().is_none_or(|health| health.ready)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -54,6 +72,9 @@ pub struct Exit {
     pub end: End,
     /// It was stopped because its work was over, which is no failure.
     pub dismissed: bool,
+    /// The failure of a probe, if that is why it was stopped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub complaint: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -7,22 +7,24 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, IntoRawFd};
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, killpg, sigaction};
+use nix::sys::signal::{Signal, killpg};
 use nix::unistd::{Pid, setsid};
 
+use crate::health::Monitor;
 use crate::life::{Life, Step};
 use crate::link::Link;
 use crate::processes::{self, Process, Trace};
 use crate::warm::Forked;
 use crate::{
-    ContainerState, End, Exit, Outcome, Phase, State, Stop, Workload, launch, line, log_path,
+    ContainerState, End, Exit, Outcome, Phase, Restart, State, Stop, Workload, launch, line,
+    log_path, signals, trim,
 };
 
 const QUIET: Duration = Duration::from_millis(100);
@@ -30,6 +32,7 @@ const QUIET: Duration = Duration::from_millis(100);
 const WORTH_SYNCING: Duration = Duration::from_secs(1);
 /// Not every member of a group is our child, so its end may raise no signal.
 const LINGER_CHECK: Duration = Duration::from_millis(100);
+const TRIM_PERIOD: Duration = Duration::from_secs(2);
 
 pub fn run(
     journal: File,
@@ -55,6 +58,7 @@ pub fn run(
         attempt: 0,
         phase: Phase::Waiting,
         previous: None,
+        health: None,
     };
     let roles = workload.containers.iter().map(|container| container.role);
     let mut shim = Shim {
@@ -84,10 +88,12 @@ pub fn run(
                     .collect(),
             },
         },
-        signals: catch_signals()?,
+        signals: signals::catch()?,
         born: Instant::now(),
         changed: false,
         synced: false,
+        quiet: QUIET,
+        next_trim: (workload.restart == Restart::Always).then_some(TRIM_PERIOD),
         forked,
         workload,
         journal,
@@ -112,6 +118,10 @@ struct Shim {
     born: Instant,
     changed: bool,
     synced: bool,
+    /// No change is told before this age.
+    quiet: Duration,
+    /// Only work that never ends has its logs trimmed.
+    next_trim: Option<Duration>,
 }
 
 struct Group {
@@ -119,6 +129,7 @@ struct Group {
     started: Timestamp,
     /// The leader's end, while the rest of the group uses its grace period.
     end: Option<End>,
+    monitor: Option<Monitor>,
 }
 
 impl Shim {
@@ -126,6 +137,7 @@ impl Shim {
         loop {
             self.obey();
             self.reap();
+            self.probe();
             match self.life.next(self.born.elapsed()) {
                 Step::Start(index) => self.start(index),
                 Step::Terminate(index) => self.signal(index, Signal::SIGTERM),
@@ -137,7 +149,7 @@ impl Shim {
     }
 
     fn obey(&mut self) {
-        let signalled = TERMINATED.swap(false, Ordering::Relaxed);
+        let signalled = signals::take_termination();
         let mut stop = signalled.then(|| Stop {
             reason: "Terminated".into(),
             grace: self.workload.grace,
@@ -164,13 +176,46 @@ impl Shim {
         let forked = (self.forked.take()).and_then(|forked| forked.start(workload, spec));
         match forked.map_or_else(|| launch::start(workload, spec, container.attempt), Ok) {
             Ok(leader) => {
+                let monitor = Monitor::new(spec, self.born.elapsed());
+                container.health = monitor.as_ref().map(|monitor| monitor.health.clone());
+                let is_starting = container
+                    .health
+                    .as_ref()
+                    .is_some_and(|health| !health.started);
+                self.life.set_starting(index, is_starting);
                 self.groups[index] = Some(Group {
                     leader,
                     started,
                     end: None,
+                    monitor,
                 })
             }
             Err(error) => self.ended(index, started, End::NotStarted(error)),
+        }
+    }
+
+    fn probe(&mut self) {
+        for index in 0..self.groups.len() {
+            let Some(Group { monitor: slot, .. }) = &mut self.groups[index] else {
+                continue;
+            };
+            slot.take_if(|_| self.life.is_in_grace(index));
+            let Some(monitor) = slot else { continue };
+            let now = self.born.elapsed();
+            monitor.advance(&self.workload, &self.workload.containers[index], now);
+            let known = &mut self.state.containers[index].health;
+            if known.as_ref() != Some(&monitor.health) {
+                *known = Some(monitor.health.clone());
+                self.life.set_starting(index, !monitor.health.started);
+                self.changed = true;
+                if monitor.health.ready {
+                    // A request may be waiting for this.
+                    self.quiet = Duration::ZERO;
+                }
+            }
+            if (monitor.condemned).is_some_and(|grace| self.life.condemn(index, now, grace)) {
+                self.signal(index, Signal::SIGTERM);
+            }
         }
     }
 
@@ -183,16 +228,16 @@ impl Shim {
 
     fn reap(&mut self) {
         while let Ok(Some((pid, status))) = processes::reap() {
-            if let Some(group) = self
-                .groups
-                .iter_mut()
-                .flatten()
-                .find(|group| group.leader == pid)
-            {
-                group.end = Some(match libc::WIFSIGNALED(status) {
-                    true => End::Signal(libc::WTERMSIG(status)),
-                    false => End::Code(libc::WEXITSTATUS(status)),
-                });
+            let end = match libc::WIFSIGNALED(status) {
+                true => End::Signal(libc::WTERMSIG(status)),
+                false => End::Code(libc::WEXITSTATUS(status)),
+            };
+            for group in self.groups.iter_mut().flatten() {
+                if group.leader == pid {
+                    group.end = Some(end.clone());
+                } else if let Some(monitor) = &mut group.monitor {
+                    monitor.reaped(pid, &end, self.born.elapsed());
+                }
             }
         }
         for index in 0..self.groups.len() {
@@ -204,6 +249,7 @@ impl Shim {
                 leader,
                 started,
                 end: Some(end),
+                ..
             }) = over
             {
                 let _ = killpg(leader, Signal::SIGKILL);
@@ -213,12 +259,17 @@ impl Shim {
     }
 
     fn ended(&mut self, index: usize, started: Timestamp, end: End) {
+        let health = self.state.containers[index].health.take();
+        let complaint = health
+            .filter(|_| self.life.is_condemned(index))
+            .and_then(|health| health.complaint);
         self.life.ended(index, &end, self.born.elapsed());
         let exit = Exit {
             started,
             finished: Timestamp::now(),
             end,
             dismissed: self.life.is_dismissed(index),
+            complaint,
         };
         self.state.containers[index].phase = if self.life.will_restart(index) {
             Phase::BackingOff(exit)
@@ -230,12 +281,23 @@ impl Shim {
 
     fn wait(&mut self, until: Option<Duration>) {
         let age = self.born.elapsed();
-        if self.changed && age >= QUIET {
+        if self.changed && age >= self.quiet {
             self.publish();
         }
         if !self.synced && age >= WORTH_SYNCING {
             self.sync();
         }
+        if self.next_trim.is_some_and(|due| due <= age) {
+            // A log that cannot be trimmed now is tried again.
+            self.logs().for_each(|log| _ = trim::trim(&log));
+            self.next_trim = Some(age + TRIM_PERIOD);
+        }
+        let monitors = || {
+            self.groups
+                .iter()
+                .flatten()
+                .filter_map(|group| group.monitor.as_ref())
+        };
         let lingering = self
             .groups
             .iter()
@@ -243,7 +305,9 @@ impl Shim {
             .any(|group| group.end.is_some());
         let timers = [
             until,
-            self.changed.then_some(QUIET),
+            self.changed.then_some(self.quiet),
+            self.next_trim,
+            monitors().filter_map(Monitor::due).min(),
             (!self.synced).then_some(WORTH_SYNCING),
             lingering.then_some(age + LINGER_CHECK),
         ];
@@ -258,15 +322,17 @@ impl Shim {
                     .saturating_add(Duration::from_millis(1));
                 PollTimeout::try_from(left).unwrap_or(PollTimeout::MAX)
             });
+        let engine = self.link.descriptor();
         let descriptors = [self.signals.as_fd()]
             .into_iter()
-            .chain(self.link.descriptor());
+            .chain(engine)
+            .chain(monitors().flat_map(Monitor::descriptors));
         let mut watched: Vec<_> = descriptors
             .map(|fd| PollFd::new(fd, PollFlags::POLLIN))
             .collect();
         // An interruption only means that there is something to look at.
         let _ = poll(&mut watched, timeout);
-        let engine_spoke = watched.get(1).is_some_and(|fd| fd.any() == Some(true));
+        let engine_spoke = engine.is_some() && watched[1].any() == Some(true);
         let _ = self.signals.read(&mut [0; 256]);
         if engine_spoke && self.link.serve() {
             self.changed = true;
@@ -294,15 +360,14 @@ impl Shim {
         self.changed = false;
     }
 
+    fn logs(&self) -> impl Iterator<Item = PathBuf> {
+        let folder = self.workload.folder.as_path();
+        (self.state.containers.iter()).map(|c| log_path(folder, &c.name, c.attempt))
+    }
+
     /// Makes the journal and the logs outlast a power cut, as far as the disk allows.
     fn sync(&mut self) {
-        let folder = self.workload.folder.as_path();
-        let logs = self
-            .state
-            .containers
-            .iter()
-            .map(|c| log_path(folder, &c.name, c.attempt));
-        for path in logs.chain([".".into(), "..".into()]) {
+        for path in self.logs().chain([".".into(), "..".into()]) {
             let _ = File::open(path).and_then(|file| file.sync_all());
         }
         let _ = self.journal.sync_data();
@@ -322,35 +387,4 @@ impl Shim {
         self.state.outcome = Some(outcome);
         self.publish();
     }
-}
-
-static WAKER: AtomicI32 = AtomicI32::new(-1);
-static TERMINATED: AtomicBool = AtomicBool::new(false);
-
-extern "C" fn on_signal(signal: libc::c_int) {
-    if signal != libc::SIGCHLD {
-        TERMINATED.store(true, Ordering::Relaxed);
-    }
-    let errno = nix::errno::Errno::last_raw();
-    // SAFETY: `write` is allowed in a handler, and the buffer holds one byte.
-    unsafe { libc::write(WAKER.load(Ordering::Relaxed), [0u8].as_ptr().cast(), 1) };
-    nix::errno::Errno::set_raw(errno);
-}
-
-/// Returns a socket that becomes readable whenever a signal arrives.
-fn catch_signals() -> io::Result<UnixStream> {
-    let (signals, waker) = UnixStream::pair()?;
-    signals.set_nonblocking(true)?;
-    waker.set_nonblocking(true)?;
-    WAKER.store(waker.into_raw_fd(), Ordering::Relaxed);
-    let action = SigAction::new(
-        SigHandler::Handler(on_signal),
-        SaFlags::SA_RESTART,
-        SigSet::empty(),
-    );
-    for signal in [Signal::SIGCHLD, Signal::SIGTERM, Signal::SIGINT] {
-        // SAFETY: the handler only touches atomics and calls `write`.
-        unsafe { sigaction(signal, &action) }?;
-    }
-    Ok(signals)
 }

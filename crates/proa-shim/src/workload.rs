@@ -63,6 +63,55 @@ pub struct Container {
     pub discard: Option<OsText>,
     /// Set if a [`Server`](crate::Server) may fork it: the part of `env` that the server lacks.
     pub late_env: Option<Vec<(OsText, OsText)>>,
+    /// At most one for each purpose.
+    #[serde(default)]
+    pub probes: Vec<Probe>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Probe {
+    pub purpose: Purpose,
+    pub action: Action,
+    pub delay: Duration,
+    pub period: Duration,
+    pub timeout: Duration,
+    /// How many in a row make it pass.
+    pub successes: u32,
+    /// How many in a row make it fail.
+    pub failures: u32,
+    /// Between SIGTERM and SIGKILL, when its failure stops the container.
+    pub grace: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Purpose {
+    Startup,
+    Readiness,
+    Liveness,
+}
+
+impl Purpose {
+    pub fn name(self) -> &'static str {
+        match self {
+            Purpose::Startup => "startup",
+            Purpose::Readiness => "readiness",
+            Purpose::Liveness => "liveness",
+        }
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Action {
+    /// Runs as its container does, and must exit with 0.
+    Exec(Vec<OsText>),
+    /// To a port of 127.0.0.1.
+    Connect {
+        port: u16,
+        /// A whole HTTP request, whose answer then decides.
+        request: Option<String>,
+        /// The complaint when nothing listens.
+        if_closed: String,
+    },
 }
 
 impl Container {

@@ -10,9 +10,8 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, Patch, PatchParams};
 use kube::core::Request;
 use kube::{Client, Resource, ResourceExt};
-use proa_api::keys;
 use proa_control::{
-    Created, child_meta, create_child, error_text, is_refusal, is_status, patch_status, retrying,
+    Created, create_child, error_text, is_refusal, is_status, patch_status, retrying,
 };
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -271,16 +270,9 @@ fn pod(job: &Job, name: String, index: Option<u32>) -> Pod {
     let empty = JobSpec::default();
     let spec = job.spec.as_ref().unwrap_or(&empty);
     let template = spec.template.metadata.clone().unwrap_or_default();
-    let mut metadata = child_meta(job, name);
+    let mut metadata = crate::pods::from_template(job, name, template);
     let annotations = metadata.annotations.get_or_insert_default();
-    for (key, value) in template.annotations.into_iter().flatten() {
-        match (key.as_str(), annotations.get_mut(&key)) {
-            (keys::CALLER, _) => {}
-            (keys::PIP, Some(inherited)) => *inherited += &format!("\n{value}"),
-            _ => _ = annotations.insert(key, value),
-        }
-    }
-    let mut labels = template.labels.unwrap_or_default();
+    let labels = metadata.labels.get_or_insert_default();
     for prefix in ["", "batch.kubernetes.io/"] {
         labels.insert(format!("{prefix}job-name"), job.name_any());
         labels.insert(
@@ -303,7 +295,6 @@ fn pod(job: &Job, name: String, index: Option<u32>) -> Pod {
             plan::backoff_limit(spec).to_string(),
         );
     }
-    metadata.labels = Some(labels);
     Pod {
         metadata,
         spec: spec.template.spec.clone(),

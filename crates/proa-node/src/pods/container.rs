@@ -11,7 +11,7 @@ use kube::ResourceExt;
 use proa_api::keys;
 use proa_api::resources::{container_requests, is_sidecar};
 use proa_shim::collect::{Plan, Source};
-use proa_shim::{Memo, Mount, OsText, Role};
+use proa_shim::{Action, Memo, Mount, OsText, Role};
 use tokio::sync::watch;
 
 use super::files::{self, Ground, Places};
@@ -20,7 +20,7 @@ use super::prepare::{Waiting, containers};
 use super::sources::Sources;
 use super::variables::{self, Variables, localize};
 use super::volumes::{self, Volumes};
-use super::{metrics, rewrite};
+use super::{metrics, probes, rewrite};
 use crate::callers::Origin;
 use crate::machine::Machine;
 use crate::python::{self, component, warm};
@@ -86,6 +86,7 @@ impl Builder<'_> {
             layers: Vec::new(),
             keep: vec![(&caller.folder).into()],
             late_env: None,
+            probes: probes::of(self.pod, spec, &mut variables)?,
         };
         let declared: Vec<String> = variables.values.keys().cloned().collect();
         let mut env: Env = caller.env.iter().cloned().collect();
@@ -199,7 +200,15 @@ impl Builder<'_> {
         }
         let is_declared = |name: &OsText| declared.iter().any(|own| name.0 == **own);
         let values = env.iter_mut().filter(|(name, _)| is_declared(name));
-        for text in values.map(|(_, value)| value).chain(&mut container.argv) {
+        let probed = container
+            .probes
+            .iter_mut()
+            .flat_map(|probe| match &mut probe.action {
+                Action::Exec(argv) => argv.as_mut_slice(),
+                Action::Connect { .. } => &mut [],
+            });
+        let words = container.argv.iter_mut().chain(probed);
+        for text in values.map(|(_, value)| value).chain(words) {
             text.0 = OsString::from_vec(rewrite::paths(text.0.as_encoded_bytes(), &mounts));
         }
     }

@@ -15,7 +15,7 @@ use futures::stream::{self, BoxStream};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt};
 use proa_api::choices;
-use proa_shim::{ContainerState, Journal, Phase, log_path};
+use proa_shim::{ContainerState, Journal, Phase, log_path, resume_log};
 
 use super::is_finished;
 use super::prepare::containers;
@@ -145,15 +145,16 @@ fn state_of(folder: &Path, container: &str) -> Option<ContainerState> {
 /// Where the last `lines` lines start, and where the file ends.
 fn span(file: &File, lines: Option<u64>) -> io::Result<(u64, u64)> {
     let length = file.metadata()?.len();
+    let first = resume_log(file, 0)?.min(length);
     let mut left = match lines {
-        None => return Ok((0, length)),
+        None => return Ok((first, length)),
         Some(0) => return Ok((length, length)),
         Some(lines) => lines,
     };
     // A line end in the last byte starts no line.
     let mut end = length.saturating_sub(1);
-    while end > 0 {
-        let start = end.saturating_sub(CHUNK);
+    while end > first {
+        let start = end.saturating_sub(CHUNK).max(first);
         let mut chunk = vec![0; (end - start) as usize];
         file.read_exact_at(&mut chunk, start)?;
         for (index, _) in chunk
@@ -169,7 +170,7 @@ fn span(file: &File, lines: Option<u64>) -> io::Result<(u64, u64)> {
         }
         end = start;
     }
-    Ok((0, length))
+    Ok((first, length))
 }
 
 /// None for a log that does not exist, yet or any more.
@@ -213,10 +214,14 @@ impl Reader {
             let (path, offset, most) = (self.path.clone(), self.offset, self.left.min(CHUNK));
             let held = self.file.take();
             let bytes;
-            (self.file, bytes) = blocking(move || {
+            (self.file, self.offset, bytes) = blocking(move || {
                 let file = held.map_or_else(|| open(&path), |file| Ok(Some(file)))?;
-                let bytes = file.as_ref().map(|file| read_at(file, offset, most));
-                io::Result::Ok((file, bytes.transpose()?.unwrap_or_default()))
+                let Some(file) = file else {
+                    return Ok((None, offset, Vec::new()));
+                };
+                let offset = resume_log(&file, offset)?;
+                let bytes = read_at(&file, offset, most)?;
+                io::Result::Ok((Some(file), offset, bytes))
             })
             .await?;
             if !bytes.is_empty() {

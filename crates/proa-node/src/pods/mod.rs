@@ -12,12 +12,15 @@ mod interpreter;
 mod ledger;
 mod logs;
 mod metrics;
+mod moves;
 mod prepare;
+mod probes;
 mod projection;
 mod rewrite;
 mod shim;
 mod sources;
 mod status;
+mod template;
 mod variables;
 mod volumes;
 mod worker;
@@ -41,8 +44,12 @@ pub use downward::{check_field, check_resource};
 pub use files::annotation as plan_annotation;
 pub use interpreter::{Env, provide as provide_python};
 pub use logs::{LogQuery, logs, read_tail};
+pub use moves::{Moves, is_local_host};
 pub use prepare::{Waiting, containers};
+pub use probes::is_header;
 pub use sources::Sources;
+pub use status::{ADDRESS, ready_since};
+pub use template::from_template;
 pub use variables::{Variables, command};
 pub use volumes::{is_inner_path, is_mount_path, on_host};
 
@@ -108,7 +115,11 @@ struct Latest {
     gone: bool,
 }
 
-fn is_finished(pod: &Pod) -> bool {
+pub fn runs_for_ever(pod: &Pod) -> bool {
+    (pod.spec.as_ref()).is_some_and(|spec| spec.restart_policy.as_deref() == Some("Always"))
+}
+
+pub fn is_finished(pod: &Pod) -> bool {
     matches!(
         pod.status
             .as_ref()

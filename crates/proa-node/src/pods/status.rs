@@ -45,6 +45,44 @@ pub fn has_started(pod: &Pod) -> bool {
     states.any(|state| state.running.is_some() || state.terminated.is_some())
 }
 
+/// When the Pod last became ready, if it is.
+pub fn ready_since(pod: &Pod) -> Option<Timestamp> {
+    let (is_ready, since) = readiness(pod)?;
+    is_ready.then_some(since)
+}
+
+fn readiness(pod: &Pod) -> Option<(bool, Timestamp)> {
+    let mut conditions = pod.status.as_ref()?.conditions.iter().flatten();
+    let ready = conditions.find(|condition| condition.type_ == "Ready")?;
+    let since = ready.last_transition_time.as_ref().map(|time| time.0);
+    Some((ready.status == "True", since.unwrap_or_default()))
+}
+
+/// What keeps a running Pod from being ready.
+fn unreadiness(pod: &Pod, state: &State) -> Option<String> {
+    if let Some(reason) = &state.stopped {
+        return Some(stopped(reason).message);
+    }
+    let mut lasting = (containers(pod).zip(&state.containers))
+        .filter(|((spec, is_init), _)| !is_init || is_sidecar(spec));
+    let (_, container) = lasting.find(|(_, container)| !container.is_ready())?;
+    let complaint = match &container.phase {
+        Phase::BackingOff(exit) | Phase::Ended(exit) => Some(cause(exit)),
+        _ => (container.health.as_ref()).and_then(|health| health.complaint.clone()),
+    };
+    let complaint = complaint
+        .map(|text| format!(": {text}"))
+        .unwrap_or_default();
+    Some(format!(
+        "container `{}` is not ready{complaint}",
+        container.name
+    ))
+}
+
+fn cause(exit: &Exit) -> String {
+    (exit.complaint.clone()).unwrap_or_else(|| format!("it {}", exit.end))
+}
+
 pub fn lost() -> Failure {
     Failure::new(
         reasons::LOST,
@@ -89,7 +127,10 @@ pub fn failure(pod: &Pod, state: &State) -> Option<Failure> {
             "the Pod ended before all its containers had run",
         ));
     };
-    let message = format!("container `{}` {}", container.name, exit.end);
+    let mut message = format!("container `{}` {}", container.name, exit.end);
+    if let Some(complaint) = &exit.complaint {
+        message += &format!(", after {complaint}");
+    }
     Some(match &exit.end {
         End::NotStarted(StartError::MissingProgram(_)) => {
             let help =
@@ -107,12 +148,15 @@ pub struct Reporter<'a> {
     pod: Arc<Pod>,
     due: Timestamp,
     written: Value,
+    /// What the condition `Ready` says, and since when. It starts as the last engine left it.
+    readiness: Option<(bool, Timestamp)>,
 }
 
 impl<'a> Reporter<'a> {
     pub fn new(client: &'a Client, pod: Arc<Pod>) -> Reporter<'a> {
         Reporter {
             client,
+            readiness: readiness(&pod),
             pod,
             due: Timestamp::now() + FIRST_PAUSE,
             written: Value::Null,
@@ -124,22 +168,46 @@ impl<'a> Reporter<'a> {
         self.due
     }
 
+    /// Traffic follows a server's readiness, so a change of that is written at once.
+    pub fn notice(&mut self, state: &State) {
+        let was_ready = self.readiness.is_some_and(|(is_ready, _)| is_ready);
+        if super::runs_for_ever(&self.pod) && was_ready != unreadiness(&self.pod, state).is_none() {
+            self.due = Timestamp::now();
+        }
+    }
+
+    fn add_readiness(&mut self, status: &mut Value, obstacle: Option<String>) {
+        let Some(conditions) = status.get_mut("conditions").and_then(Value::as_array_mut) else {
+            return;
+        };
+        let is_ready = obstacle.is_none();
+        self.readiness
+            .take_if(|(was_ready, _)| *was_ready != is_ready);
+        let (_, since) = *self.readiness.get_or_insert((is_ready, Timestamp::now()));
+        for kind in ["ContainersReady", "Ready"] {
+            let mut condition = condition(kind, is_ready);
+            condition["lastTransitionTime"] = stamp(since).into();
+            if let Some(message) = obstacle.as_deref().filter(|text| !text.is_empty()) {
+                condition["reason"] = "ContainersNotReady".into();
+                condition["message"] = message.into();
+            }
+            conditions.push(condition);
+        }
+    }
+
     pub async fn waiting(&mut self, waiting: &Waiting) {
         self.write(render(&self.pod, None, waiting, false)).await;
     }
 
     pub async fn running(&mut self, state: &State) {
-        self.write(render(
-            &self.pod,
-            Some(state),
-            &Waiting::INITIALIZING,
-            false,
-        ))
-        .await;
+        let mut status = render(&self.pod, Some(state), &Waiting::INITIALIZING, false);
+        self.add_readiness(&mut status, unreadiness(&self.pod, state));
+        self.write(status).await;
     }
 
     pub async fn finish(&mut self, latest: &Pod, ending: &Ending) {
         let mut status = render(latest, ending.state.as_ref(), &Waiting::NEVER_STARTED, true);
+        self.add_readiness(&mut status, Some(String::new()));
         status["phase"] = if ending.failure.is_some() {
             "Failed"
         } else {
@@ -166,12 +234,11 @@ impl<'a> Reporter<'a> {
 
 fn render(pod: &Pod, state: Option<&State>, waiting: &Waiting, over: bool) -> Value {
     let (mut init, mut main) = (Vec::new(), Vec::new());
-    let (mut initialized, mut ready) = (false, !over);
+    let mut initialized = false;
     for (index, (spec, is_init)) in containers(pod).enumerate() {
         let known = state.and_then(|state| state.containers.get(index));
         let phase = known.map_or(&Phase::Waiting, |known| &known.phase);
         initialized |= !is_init && *phase != Phase::Waiting;
-        ready &= matches!(phase, Phase::Running(_)) || (is_init && !is_sidecar(spec));
         if is_init { &mut init } else { &mut main }
             .push(container_status(spec, known, waiting, over));
     }
@@ -181,23 +248,19 @@ fn render(pod: &Pod, state: Option<&State>, waiting: &Waiting, over: bool) -> Va
         status["initContainerStatuses"] = init.into();
     }
     if let Some(state) = state {
-        let condition =
-            |kind, holds| json!({"type": kind, "status": if holds { "True" } else { "False" }});
-        let conditions = [
-            ("PodScheduled", true),
-            ("Initialized", initialized),
-            ("ContainersReady", ready),
-            ("Ready", ready),
-        ];
-        status["conditions"] = conditions
-            .into_iter()
-            .map(|(kind, holds)| condition(kind, holds))
-            .collect();
+        status["conditions"] = json!([
+            condition("PodScheduled", true),
+            condition("Initialized", initialized)
+        ]);
         status["startTime"] = stamp(state.started).into();
         status["hostIP"] = ADDRESS.into();
         status["podIP"] = ADDRESS.into();
     }
     status
+}
+
+fn condition(kind: &str, holds: bool) -> Value {
+    json!({"type": kind, "status": if holds { "True" } else { "False" }})
 }
 
 fn container_status(
@@ -208,6 +271,7 @@ fn container_status(
 ) -> Value {
     let phase = known.map_or(&Phase::Waiting, |known| &known.phase);
     let running = matches!(phase, Phase::Running(_)) && !over;
+    let health = known.and_then(|known| known.health.as_ref());
     let mut last = known.and_then(|known| known.previous.as_ref());
     let state = match phase {
         Phase::Waiting => {
@@ -219,7 +283,7 @@ fn container_status(
         }
         Phase::BackingOff(exit) if !over => {
             last = Some(exit);
-            json!({"waiting": {"reason": "CrashLoopBackOff", "message": format!("it {}, and will restart", exit.end)}})
+            json!({"waiting": {"reason": "CrashLoopBackOff", "message": format!("it will restart, because {}", cause(exit))}})
         }
         Phase::BackingOff(exit) | Phase::Ended(exit) => terminated(exit),
     };
@@ -227,8 +291,8 @@ fn container_status(
         "name": spec.name,
         "image": spec.image.as_deref().unwrap_or_default(),
         "imageID": "",
-        "ready": running,
-        "started": running,
+        "ready": running && known.is_some_and(ContainerState::is_ready),
+        "started": running && health.is_none_or(|health| health.started),
         "restartCount": known.map_or(0, |known| known.attempt),
     });
     status["state"] = state;
@@ -251,6 +315,9 @@ fn terminated(exit: &Exit) -> Value {
         End::Code(_) => {}
         End::Signal(signal) => state["signal"] = (*signal).into(),
         End::NotStarted(error) => state["message"] = error.to_string().into(),
+    }
+    if let Some(complaint) = &exit.complaint {
+        state["message"] = complaint.as_str().into();
     }
     Value::from_iter([("terminated", state)])
 }

@@ -334,6 +334,7 @@ impl Worker<'_> {
                     last if last.outcome.is_some() => return Some(last),
                     next => {
                         progress.send_modify(|progress| progress.state = Some(next.clone()));
+                        self.reporter.notice(&next);
                         (state, unreported) = (Some(next), true);
                     }
                 },

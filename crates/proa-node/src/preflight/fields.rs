@@ -1,4 +1,4 @@
-//! What becomes of each field of a Job or a Pod on one machine.
+//! What becomes of each field of a workload or a Service on one machine.
 //!
 //! Tests hold this table to Kubernetes' schema, and `docs/local-pods.md` to this table.
 
@@ -31,28 +31,35 @@ const TABLE: &[Row] = &[
     ("JobSpec", "podReplacementPolicy", Warned("a Pod is replaced only once its processes are gone")),
     ("JobSpec", "backoffLimitPerIndex maxFailedIndexes podFailurePolicy", Refused("use `backoffLimit`")),
     ("JobSpec", "managedBy successPolicy", Refused("remove it")),
+    ("DeploymentSpec", "minReadySeconds paused progressDeadlineSeconds replicas selector strategy template", Honoured),
+    ("DeploymentSpec", "revisionHistoryLimit", Warned("old templates are not kept")),
+    ("ServiceSpec", "clusterIP clusterIPs ports selector type", Honoured),
+    ("ServiceSpec", "allocateLoadBalancerNodePorts externalIPs healthCheckNodePort ipFamilies ipFamilyPolicy loadBalancerClass loadBalancerIP loadBalancerSourceRanges", Warned("a Service listens only on 127.0.0.1")),
+    ("ServiceSpec", "externalTrafficPolicy internalTrafficPolicy trafficDistribution", ONE_NODE),
+    ("ServiceSpec", "externalName publishNotReadyAddresses sessionAffinity sessionAffinityConfig", Refused("remove it")),
     ("PodSpec", "activeDeadlineSeconds affinity containers hostIPC hostNetwork hostPID initContainers nodeName nodeSelector overhead resources restartPolicy shareProcessNamespace terminationGracePeriodSeconds tolerations volumes", Honoured),
     ("PodSpec", "hostUsers os runtimeClassName securityContext", AS_YOU),
     ("PodSpec", "automountServiceAccountToken serviceAccount serviceAccountName", Warned("the Pod gets no token")),
     ("PodSpec", "dnsConfig dnsPolicy enableServiceLinks hostAliases hostname setHostnameAsFQDN subdomain", HOST_NETWORK),
     ("PodSpec", "imagePullSecrets", Warned("images are not pulled")),
     ("PodSpec", "preemptionPolicy priority priorityClassName", Warned("no Pod makes way for another")),
-    ("PodSpec", "readinessGates", Warned("a container is ready once it has started")),
+    ("PodSpec", "readinessGates", Warned("a Pod is ready once its containers are")),
     ("PodSpec", "schedulerName", Warned("proa's scheduler places every Pod")),
     ("PodSpec", "topologySpreadConstraints", ONE_NODE),
     ("PodSpec", "ephemeralContainers schedulingGates", Refused("remove it")),
     ("PodSpec", "resourceClaims", Refused("ask for `nvidia.com/gpu` under `limits`")),
     ("Affinity", "nodeAffinity", Honoured),
     ("Affinity", "podAffinity podAntiAffinity", ONE_NODE),
-    ("Container", "args command env envFrom image name ports resources restartPolicy volumeMounts workingDir", Honoured),
+    ("Container", "args command env envFrom image livenessProbe name ports readinessProbe resources restartPolicy startupProbe volumeMounts workingDir", Honoured),
     ("Container", "imagePullPolicy", Warned("images are not pulled")),
-    ("Container", "livenessProbe readinessProbe startupProbe", Warned("a container is ready once it has started")),
     ("Container", "resizePolicy", Warned("a running Pod keeps its resources")),
     ("Container", "securityContext", AS_YOU),
     ("Container", "stdin stdinOnce tty", Warned("standard input is empty, and there is no terminal")),
     ("Container", "terminationMessagePath terminationMessagePolicy", Warned("the log tells how a container ended")),
     ("Container", "lifecycle", Refused("do the hook's work in the command")),
     ("Container", "volumeDevices", Refused("use a `hostPath` volume")),
+    ("Probe", "exec failureThreshold httpGet initialDelaySeconds periodSeconds successThreshold tcpSocket terminationGracePeriodSeconds timeoutSeconds", Honoured),
+    ("Probe", "grpc", Refused("use `tcpSocket` or `exec`")),
     ("ResourceRequirements", "limits requests", Honoured),
     ("ResourceRequirements", "claims", Refused("ask for `nvidia.com/gpu` under `limits`")),
     ("VolumeMount", "mountPath name readOnly subPath subPathExpr", Honoured),
@@ -69,8 +76,11 @@ const TABLE: &[Row] = &[
 /// Values that ask for what happens anyway, or that Kubernetes fills in by itself.
 const UNREMARKABLE: &[(&str, &str)] = &[
     ("dnsPolicy", "ClusterFirst"),
+    ("externalTrafficPolicy", "Cluster"),
     ("imagePullPolicy", "IfNotPresent"),
     ("imagePullPolicy", "Never"),
+    ("internalTrafficPolicy", "Cluster"),
+    ("ipFamilyPolicy", "SingleStack"),
     ("mountPropagation", "None"),
     ("podReplacementPolicy", "Failed"),
     ("preemptionPolicy", "Never"),
@@ -79,17 +89,20 @@ const UNREMARKABLE: &[(&str, &str)] = &[
     ("storageClassName", "standard"),
     ("serviceAccount", "default"),
     ("serviceAccountName", "default"),
+    ("sessionAffinity", "None"),
     ("terminationMessagePath", "/dev/termination-log"),
     ("terminationMessagePolicy", "File"),
 ];
 
-pub fn check(job: Option<&At>, pod: &At, problems: &mut Problems) {
+pub fn check(pod: &At, problems: &mut Problems) {
     let mut visit = |kind, object: &At| check_object(kind, object, problems);
-    job.iter().for_each(|job| visit("JobSpec", job));
     visit("PodSpec", pod);
     visit("Affinity", &pod.get("affinity"));
     for container in pod.containers() {
         visit("Container", &container);
+        for probe in super::network::PROBES {
+            visit("Probe", &container.get(probe));
+        }
         visit("ResourceRequirements", &container.get("resources"));
         container
             .get("volumeMounts")
@@ -120,14 +133,17 @@ pub fn check_claim(spec: &At, problems: &mut Problems) {
     check_object(CLAIM, spec, problems);
 }
 
-fn check_object(kind: &str, object: &At, problems: &mut Problems) {
+pub fn check_object(kind: &str, object: &At, problems: &mut Problems) {
     for (name, field) in object.entries() {
         let says_nothing = match field.value {
             Value::Bool(on) => *on == (name == "hostUsers"),
             Value::String(text) => text.is_empty() || UNREMARKABLE.contains(&(name, text)),
             Value::Array(items) => items.is_empty(),
             Value::Object(fields) => fields.is_empty() && kind != "Volume",
-            number => name == "priority" && *number == 0,
+            number => matches!(
+                (name, number.as_i64()),
+                ("priority", Some(0)) | ("revisionHistoryLimit", Some(0 | 10))
+            ),
         };
         match support(kind, name).filter(|_| !says_nothing) {
             Some(Warned(instead)) => problems.warn(
@@ -160,12 +176,20 @@ mod tests {
 
     #[test]
     fn every_field_of_the_schema_has_one_row() {
-        let definitions = Schema::of("batch/v1", "Job").unwrap().json()["$defs"]
-            .as_object()
-            .unwrap();
+        let kinds = [
+            ("batch/v1", "Job"),
+            ("apps/v1", "Deployment"),
+            ("v1", "Service"),
+        ];
+        let definitions = kinds.map(|(version, kind)| {
+            Schema::of(version, kind).unwrap().json()["$defs"]
+                .as_object()
+                .unwrap()
+        });
         for kind in TABLE.iter().map(|row| row.0).collect::<BTreeSet<_>>() {
             let (_, definition) = definitions
-                .iter()
+                .into_iter()
+                .flatten()
                 .find(|(name, _)| name.rsplit('.').next() == Some(kind))
                 .unwrap();
             let mut known: Vec<&str> = definition["properties"]

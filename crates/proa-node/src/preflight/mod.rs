@@ -1,9 +1,10 @@
-//! Finds what would go wrong with a Job or a Pod, before anything starts.
+//! Finds what would go wrong with a Job, a Deployment or a Pod, before anything starts.
 //!
 //! It needs no engine. Unknown fields and wrong types belong to the schema:
 //! here a value of the wrong type counts as absent.
 
 mod fields;
+mod network;
 mod rules;
 mod site;
 
@@ -12,8 +13,8 @@ use serde_json::Value;
 
 pub use site::Site;
 
-/// What Kubernetes would refuse in the Job or Pod at `at`, and with a `site`
-/// also what that machine cannot do. Of a claim, only the latter.
+/// What Kubernetes would refuse in the Job, Deployment or Pod at `at`, and with a `site`
+/// also what that machine cannot do. Of a claim or a Service, only the latter.
 pub fn preflight(object: &Value, at: &FieldPath, site: Option<&Site>) -> Problems {
     check(object, at, site.is_some(), site)
 }
@@ -28,29 +29,42 @@ fn check(object: &Value, at: &FieldPath, is_local: bool, site: Option<&Site>) ->
         value: object,
         path: at.clone(),
     };
-    if object.value["kind"] == "PersistentVolumeClaim" {
-        let mut problems = Problems::new();
-        if is_local {
-            fields::check_claim(&object.get("spec"), &mut problems);
+    let (spec, mut problems) = (object.get("spec"), Problems::new());
+    let owner = match object.get("kind").text() {
+        "PersistentVolumeClaim" | "Service" if !is_local => return problems,
+        "PersistentVolumeClaim" => {
+            fields::check_claim(&spec, &mut problems);
+            return problems;
         }
-        return problems;
-    }
-    let is_job = object.value["kind"] == "Job" || object.value["spec"].get("template").is_some();
-    let job = is_job.then(|| object.get("spec"));
-    let pod = job
-        .as_ref()
-        .map_or_else(|| object.clone(), |job| job.get("template"));
-    let mut problems = Problems::new();
-    if let Some(job) = &job {
-        rules::job(&object, job, &mut problems);
+        "Service" => {
+            network::service(&object, &mut problems);
+            fields::check_object("ServiceSpec", &spec, &mut problems);
+            return problems;
+        }
+        "Deployment" => {
+            network::deployment(&spec, is_local, &mut problems);
+            Some("DeploymentSpec")
+        }
+        kind if kind == "Job" || spec.value.get("template").is_some() => {
+            rules::job(&object, &spec, &mut problems);
+            Some("JobSpec")
+        }
+        _ => None,
+    };
+    let pod = owner.map_or_else(|| object.clone(), |_| spec.get("template"));
+    for container in pod.get("spec").containers() {
+        network::container(&container, is_local, &mut problems);
     }
     rules::pod(&pod.get("spec"), &mut problems);
     let metadata = [object.get("metadata"), pod.get("metadata")];
     let has_packages = rules::packages(&metadata, &mut problems);
     let mut local = Problems::new();
     if is_local {
-        fields::check(job.as_ref(), &pod.get("spec"), &mut local);
-        job.iter().for_each(|job| site::check_job(job, &mut local));
+        if let Some(owner) = owner {
+            fields::check_object(owner, &spec, &mut local);
+        }
+        fields::check(&pod.get("spec"), &mut local);
+        site::check_job(&spec, &mut local);
     }
     if let Some(site) = site {
         site.check(&metadata, &pod.get("spec"), has_packages, &mut local);

@@ -93,6 +93,18 @@ pub fn pod(spec: &At, problems: &mut Problems) {
         .for_each(|one| container(one, &volume_names, problems));
     for init in spec.get("initContainers").items() {
         one_of(&init.get("restartPolicy"), &["Always"], problems);
+        let probes = super::network::PROBES.map(|field| init.get(field));
+        let is_sidecar = init.get("restartPolicy").is_set();
+        for probe in probes
+            .into_iter()
+            .filter(|probe| probe.is_set() && !is_sidecar)
+        {
+            problems.error(
+                probe.path,
+                "of init containers, only a sidecar has probes",
+                "remove it",
+            );
+        }
     }
     for policy in spec
         .get("containers")
@@ -364,7 +376,7 @@ fn inner_path(path: &At, problems: &mut Problems) {
     }
 }
 
-fn one_of(field: &At, allowed: &[&str], problems: &mut Problems) {
+pub fn one_of(field: &At, allowed: &[&str], problems: &mut Problems) {
     let text = field.text();
     if !text.is_empty() && !allowed.contains(&text) {
         problems.error(
@@ -375,7 +387,7 @@ fn one_of(field: &At, allowed: &[&str], problems: &mut Problems) {
     }
 }
 
-fn at_least(field: &At, least: i64, problems: &mut Problems) {
+pub fn at_least(field: &At, least: i64, problems: &mut Problems) {
     if let Some(number) = field.value.as_i64().filter(|number| *number < least) {
         problems.error(
             field.path.clone(),

@@ -25,7 +25,7 @@ pub struct Site {
 impl Site {
     /// `fit` says that requests will be shrunk to the machine.
     pub fn new(home: &Path, caller: &Caller, fit: bool) -> Result<Site, SettingsError> {
-        let Settings { node, images } = Settings::load(home, &caller.folder)?;
+        let Settings { node, images, .. } = Settings::load(home, &caller.folder)?;
         Ok(Site {
             machine: Machine::detect(&node, home),
             images,

@@ -1,0 +1,178 @@
+//! The ports that a Deployment's Pod got in place of those that its template declares.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{Container, EnvVar, Pod, Probe, TCPSocketAction};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::ResourceExt;
+
+use super::containers;
+use crate::ports::Ports;
+
+/// Annotation on a Pod: `DECLARED=ACTUAL`, for each port, with commas between.
+const ANNOTATION: &str = "node.proa.dev/ports";
+pub const VARIABLE: &str = "PORT";
+const LOCAL_HOSTS: [&str; 6] = ["", "localhost", "127.0.0.1", "0.0.0.0", "[::]", "[::1]"];
+
+#[derive(Default, PartialEq)]
+pub struct Moves(BTreeMap<u16, u16>);
+
+/// Whether a probe's `host` means this machine.
+pub fn is_local_host(host: &str) -> bool {
+    LOCAL_HOSTS[..3].contains(&host)
+}
+
+impl Moves {
+    pub fn of(pod: &Pod) -> Moves {
+        let pairs = pod.annotations().get(ANNOTATION).into_iter();
+        let pairs = pairs.flat_map(|text| text.split(',')).filter_map(|pair| {
+            let (declared, actual) = pair.split_once('=')?;
+            Some((declared.parse().ok()?, actual.parse().ok()?))
+        });
+        Moves(pairs.collect())
+    }
+
+    pub fn actual(&self, declared: u16) -> u16 {
+        self.0.get(&declared).copied().unwrap_or(declared)
+    }
+
+    pub fn declared(&self, actual: u16) -> Option<u16> {
+        let mut pairs = self.0.iter();
+        pairs.find(|pair| *pair.1 == actual).map(|pair| *pair.0)
+    }
+
+    /// Gives a new Pod free ports, and makes what named the old ones follow.
+    pub async fn assign(pod: &mut Pod, free: &Ports) -> Result<(), String> {
+        let declared = containers(pod).flat_map(|(one, _)| one.ports.iter().flatten());
+        let declared = declared.flat_map(|port| u16::try_from(port.container_port));
+        let mut moves = Moves(declared.map(|port| (port, 0)).collect());
+        for actual in moves.0.values_mut() {
+            *actual = free.take().await?;
+        }
+        let Some(spec) = pod.spec.as_mut().filter(|_| !moves.0.is_empty()) else {
+            return Ok(());
+        };
+        spec.containers.iter_mut().for_each(await_first_port);
+        let init = spec.init_containers.iter_mut().flatten();
+        init.chain(&mut spec.containers)
+            .for_each(|one| moves.apply(one));
+        let pairs = moves.0.iter().map(|(from, to)| format!("{from}={to}"));
+        let text = pairs.collect::<Vec<_>>().join(",");
+        pod.annotations_mut().insert(ANNOTATION.into(), text);
+        Ok(())
+    }
+
+    fn apply(&self, container: &mut Container) {
+        let mut numbers = Vec::new();
+        let mut texts: Vec<&mut String> = Vec::new();
+        let ports = container.ports.iter_mut().flatten();
+        numbers.extend(ports.map(|port| &mut port.container_port));
+        texts.extend(
+            container
+                .command
+                .iter_mut()
+                .chain(&mut container.args)
+                .flatten(),
+        );
+        let variables = container.env.iter_mut().flatten();
+        texts.extend(variables.filter_map(|variable| variable.value.as_mut()));
+        let probes = [
+            &mut container.startup_probe,
+            &mut container.readiness_probe,
+            &mut container.liveness_probe,
+        ];
+        for probe in probes.into_iter().flatten() {
+            texts.extend(
+                probe
+                    .exec
+                    .iter_mut()
+                    .flat_map(|exec| &mut exec.command)
+                    .flatten(),
+            );
+            let http = probe.http_get.iter_mut().map(|http| &mut http.port);
+            for port in http.chain(probe.tcp_socket.iter_mut().map(|tcp| &mut tcp.port)) {
+                match port {
+                    IntOrString::Int(number) => numbers.push(number),
+                    IntOrString::String(text) => texts.push(text),
+                }
+            }
+        }
+        for number in numbers {
+            *number = u16::try_from(*number).map_or(*number, |port| self.actual(port).into());
+        }
+        for text in texts {
+            if let Some(rewritten) = self.rewrite(text) {
+                *text = rewritten;
+            }
+        }
+        if let Some(first) = container.ports.iter().flatten().next() {
+            let env = container.env.get_or_insert_default();
+            if !env.iter().any(|variable| variable.name == VARIABLE) {
+                // It goes first, so that the other variables can refer to it.
+                let (name, value) = (VARIABLE.into(), Some(first.container_port.to_string()));
+                env.insert(
+                    0,
+                    EnvVar {
+                        name,
+                        value,
+                        value_from: None,
+                    },
+                );
+            }
+        }
+    }
+
+    /// `None` unless `text` is a moved port, or ends in one after `=` or a local host's colon.
+    fn rewrite(&self, text: &str) -> Option<String> {
+        let before = text.trim_end_matches(|c: char| c.is_ascii_digit());
+        let actual = self.0.get(&text[before.len()..].parse().ok()?)?;
+        let host =
+            (before.strip_suffix(':')).and_then(|rest| rest.rsplit(['/', '=', '@', ' ']).next());
+        let is_port = before.is_empty()
+            || before.ends_with('=')
+            || host.is_some_and(|host| LOCAL_HOSTS.contains(&host));
+        is_port.then(|| format!("{before}{actual}"))
+    }
+}
+
+/// Without this, a program that ignores its new port would look ready, and answer nobody.
+fn await_first_port(container: &mut Container) {
+    if let Some(first) = container.ports.iter().flatten().next() {
+        let port = IntOrString::Int(first.container_port);
+        container.readiness_probe.get_or_insert_with(|| Probe {
+            tcp_socket: Some(TCPSocketAction { host: None, port }),
+            ..Probe::default()
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_names_the_port_follows_it() {
+        let moves = Moves([(8080, 15000)].into());
+        for text in [
+            "8080",
+            "--port=8080",
+            ":8080",
+            "--bind=0.0.0.0:8080",
+            "http://localhost:8080",
+            "[::]:8080",
+        ] {
+            assert_eq!(moves.rewrite(text), Some(text.replace("8080", "15000")));
+        }
+        for text in [
+            "",
+            "18080",
+            "--port=80",
+            "db:8080",
+            "http://other.localhost:8080",
+            "v8080",
+            "0.8080",
+        ] {
+            assert_eq!(moves.rewrite(text), None, "{text}");
+        }
+    }
+}
