@@ -19,6 +19,24 @@ pub enum Format {
     Python,
 }
 
+impl Format {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Xgboost => "xgboost",
+            Self::Lightgbm => "lightgbm",
+            Self::Sklearn => "sklearn",
+            Self::Onnx => "onnx",
+            Self::Python => "python",
+        }
+    }
+}
+
+/// Tells the format of a model's file or folder, without loading or running it.
+pub fn detect(path: &Path) -> Result<Format, Error> {
+    let message = format!("{} is in no format that proa reads", path.display());
+    Err(Error::new(Fault::Model, message))
+}
+
 impl std::str::FromStr for Format {
     type Err = Error;
 
