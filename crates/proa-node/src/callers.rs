@@ -148,7 +148,7 @@ impl Callers {
         if named == Some(uid) && self.folder.join(uid).exists() {
             return Ok(());
         }
-        let origin = match named.filter(|id| id.starts_with(STAGED)) {
+        let origin = match named.filter(|id| is_staged(id)) {
             None => self.default_origin()?,
             Some(id) => self.staged(id)?,
         };
@@ -243,6 +243,11 @@ impl Callers {
             _ => {}
         }
     }
+}
+
+/// Whether the value of the annotation is one that [`Callers::stage`] gave.
+pub fn is_staged(id: &str) -> bool {
+    id.starts_with(STAGED)
 }
 
 /// A UID names files, and an annotation can hold anything.

@@ -39,8 +39,8 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 use tokio::sync::watch;
 
-pub use callers::Caller;
 use callers::Callers;
+pub use callers::{Caller, is_staged};
 use machine::Machine;
 pub use preflight::{Site, preflight, refusals};
 pub use settings::{Settings, SettingsError, check_settings};

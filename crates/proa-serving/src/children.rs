@@ -94,7 +94,10 @@ impl<'a> Children<'a> {
 
     /// The labels that select the Pods of a Deployment or Job.
     pub fn selector(&self, parent: &str) -> BTreeMap<String, String> {
-        let labels = [(keys::SERVING_UID_LABEL, &*self.uid), (keys::REVISION_LABEL, parent)];
+        let labels = [
+            (keys::SERVING_UID_LABEL, &*self.uid),
+            (keys::REVISION_LABEL, parent),
+        ];
         labels.map(|(key, value)| (key.into(), value.into())).into()
     }
 
@@ -109,7 +112,11 @@ impl<'a> Children<'a> {
             name: Some(name.into()),
             ..self.metadata.clone()
         };
-        let ObjectMeta { labels, annotations, .. } = &mut child.metadata;
+        let ObjectMeta {
+            labels,
+            annotations,
+            ..
+        } = &mut child.metadata;
         for (field, map) in [("labels", labels), ("annotations", annotations)] {
             let map = map.get_or_insert_default();
             for (key, value) in metadata[field].as_object().into_iter().flatten() {
@@ -144,7 +151,10 @@ impl<'a> Children<'a> {
     ) -> Result<(), Setback> {
         match facts.deployments.get(name_of(&child)) {
             Some(known) if known.written == written(&child) => Ok(()),
-            Some(_) => self.rewrite(Child::Deployment, &child, "/spec/template").await,
+            Some(_) => {
+                self.rewrite(Child::Deployment, &child, "/spec/template")
+                    .await
+            }
             None => {
                 child.data["spec"]["replicas"] = replicas.into();
                 self.create(Child::Deployment, &child).await.map(drop)
@@ -161,23 +171,31 @@ impl<'a> Children<'a> {
     }
 
     /// Replaces a child's labels, its annotations and one part of it.
-    pub async fn rewrite(&self, kind: Child, child: &DynamicObject, part: &str) -> Result<(), Setback> {
+    pub async fn rewrite(
+        &self,
+        kind: Child,
+        child: &DynamicObject,
+        part: &str,
+    ) -> Result<(), Setback> {
         let values = [
             ("/metadata/labels", json!(child.metadata.labels)),
             ("/metadata/annotations", json!(child.metadata.annotations)),
             (part, json!(child.data.pointer(part))),
         ];
-        let operations = values.map(|(path, value)| json!({"op": "add", "path": path, "value": value}));
+        let operations =
+            values.map(|(path, value)| json!({"op": "add", "path": path, "value": value}));
         let patch = serde_json::from_value(json!(operations)).expect("these are operations");
         self.send(kind, name_of(child), Patch::Json(patch)).await
     }
 
     pub async fn patch_spec(&self, kind: Child, name: &str, spec: Value) -> Result<(), Setback> {
-        self.send(kind, name, Patch::Merge(json!({"spec": spec}))).await
+        self.send(kind, name, Patch::Merge(json!({"spec": spec})))
+            .await
     }
 
     async fn send(&self, kind: Child, name: &str, patch: Patch<Value>) -> Result<(), Setback> {
-        let request = Request::new(self.collection(kind)).patch(name, &PatchParams::default(), &patch);
+        let request =
+            Request::new(self.collection(kind)).patch(name, &PatchParams::default(), &patch);
         self.unless_gone(request).await
     }
 
@@ -190,7 +208,11 @@ impl<'a> Children<'a> {
         &self,
         request: Result<axum::http::Request<Vec<u8>>, kube::core::request::Error>,
     ) -> Result<(), Setback> {
-        match (self.client.request_text(request.map_err(kube::Error::BuildRequest)?)).await {
+        match (self
+            .client
+            .request_text(request.map_err(kube::Error::BuildRequest)?))
+        .await
+        {
             Err(error) if !is_status(&error, 404) => Err(error.into()),
             _ => Ok(()),
         }
@@ -209,7 +231,8 @@ impl<'a> Children<'a> {
                 previous,
                 ..LogParams::default()
             };
-            let Ok(request) = Request::new(self.collection(Child::Pod)).logs(&pod.name, &ask) else {
+            let Ok(request) = Request::new(self.collection(Child::Pod)).logs(&pod.name, &ask)
+            else {
                 continue;
             };
             let log = self.client.request_text(request).await.unwrap_or_default();

@@ -48,10 +48,19 @@ pub async fn work(cx: &Context, mut view: View) {
         let outcome = pass(cx, &endpoint, &facts, &mut next, &mut explainer).await;
         if let Err(Setback::Refused(message)) = &outcome {
             next.observed_generation = endpoint.metadata.generation.unwrap_or_default();
-            next.conditions = vec![condition(&status.conditions, "Ready", Some(false), "Refused", message)];
+            next.conditions = vec![condition(
+                &status.conditions,
+                "Ready",
+                Some(false),
+                "Refused",
+                message,
+            )];
         }
         if next != status {
-            retrying("write a ModelEndpoint's status", || set_status(&cx.client, &endpoint, &next)).await;
+            retrying("write a ModelEndpoint's status", || {
+                set_status(&cx.client, &endpoint, &next)
+            })
+            .await;
             status = next;
         }
         let pause = outcome.as_ref().err().map(Setback::pause);
@@ -93,7 +102,10 @@ async fn pass(
         labels: json!({}),
         replicas: behind.iter().map(|open| open.gateways).max().unwrap_or(1),
         share: (0, 0),
-        pull_secrets: behind.first().map(|open| open.pull_secrets.clone()).unwrap_or_default(),
+        pull_secrets: behind
+            .first()
+            .map(|open| open.pull_secrets.clone())
+            .unwrap_or_default(),
     };
     // A controller that has just started knows of no service yet, and must not act on that.
     if behind.len() == services(&rule).count() || !facts.deployments.contains_key(&router) {
@@ -103,10 +115,15 @@ async fn pass(
         status.url = Some(doors[0].url.clone());
     }
 
-    let mut pools: Vec<Pool> = services(&rule).map(|service| pool(service, open(service))).collect();
+    let mut pools: Vec<Pool> = services(&rule)
+        .map(|service| pool(service, open(service)))
+        .collect();
     pools.sort_by(|one, other| one.name.cmp(&other.name));
     pools.dedup();
-    let shares = rule.destinations.iter().map(|to| (to.service.clone(), to.weight));
+    let shares = rule
+        .destinations
+        .iter()
+        .map(|to| (to.service.clone(), to.weight));
     let table = gateway::seal(Table {
         namespace: children.namespace.clone(),
         name,
@@ -118,20 +135,37 @@ async fn pass(
         ..Table::default()
     });
 
-    let is_settled = gateway::is_routed(facts, &table) && gateway::is_drained(facts, &table, |_| true);
+    let is_settled =
+        gateway::is_routed(facts, &table) && gateway::is_drained(facts, &table, |_| true);
     let (ready, reason, message) = match closed {
         Some(service) => {
             let message = format!("the InferenceService `{service}` is missing or not ready");
             (Some(false), "DestinationNotReady", message)
         }
-        None if is_settled || (was_ready && gateway::is_up(facts)) => (Some(true), "", String::new()),
+        None if is_settled || (was_ready && gateway::is_up(facts)) => {
+            (Some(true), "", String::new())
+        }
         None => match explainer.trouble(&children, facts, &router).await {
-            Some(trouble) => (trouble.is_lasting.then_some(false), "GatewayNotReady", trouble.message),
-            None => (None, "RollingOut", "the gateway is taking up the rule".into()),
+            Some(trouble) => (
+                trouble.is_lasting.then_some(false),
+                "GatewayNotReady",
+                trouble.message,
+            ),
+            None => (
+                None,
+                "RollingOut",
+                "the gateway is taking up the rule".into(),
+            ),
         },
     };
     status.observed_generation = generation;
-    status.conditions = vec![condition(&status.conditions, "Ready", ready, reason, &message)];
+    status.conditions = vec![condition(
+        &status.conditions,
+        "Ready",
+        ready,
+        reason,
+        &message,
+    )];
     Ok(Some(table))
 }
 
@@ -141,7 +175,8 @@ fn pool(service: &str, open: Option<Open>) -> Pool {
         component: "predictor".into(),
         predict_path: format!("/v1/models/{service}:predict"),
         // The inner gateway's own message should come first.
-        timeout_seconds: (open.as_ref()).map_or(WAIT_SECONDS, |open| open.timeout_seconds.saturating_add(1)),
+        timeout_seconds: (open.as_ref())
+            .map_or(WAIT_SECONDS, |open| open.timeout_seconds.saturating_add(1)),
         addresses: open.iter().map(|open| open.address.to_string()).collect(),
         ..Pool::default()
     }

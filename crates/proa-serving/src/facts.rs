@@ -40,7 +40,6 @@ pub struct Facts {
 
 #[derive(Clone, Default)]
 pub struct Deployment {
-    pub uid: String,
     /// The digest of what was last written.
     pub written: String,
     pub replicas: u32,
@@ -149,7 +148,6 @@ impl Deployment {
     pub fn of(object: &DynamicObject) -> Self {
         let failure = condition(&object.data["status"], "ReplicaFailure", "True");
         Self {
-            uid: object.uid().unwrap_or_default(),
             written: annotation(&object.metadata, keys::TEMPLATE).into(),
             replicas: count(&object.data["spec"]["replicas"]),
             policy: serde_json::from_str(annotation(&object.metadata, keys::POOL)).ok(),
@@ -160,7 +158,8 @@ impl Deployment {
 
 impl Service {
     pub fn of(object: &DynamicObject) -> Self {
-        let metadata = json!({"name": object.metadata.name, "namespace": object.metadata.namespace});
+        let metadata =
+            json!({"name": object.metadata.name, "namespace": object.metadata.namespace});
         Self {
             written: annotation(&object.metadata, keys::TEMPLATE).into(),
             object: json!({"metadata": metadata, "spec": object.data["spec"]}),
@@ -174,7 +173,8 @@ impl Job {
         Self {
             succeeded: count(&status["succeeded"]),
             is_complete: condition(status, "Complete", "True").is_some(),
-            failure: condition(status, "Failed", "True").map(|found| text(&found["message"]).into()),
+            failure: condition(status, "Failed", "True")
+                .map(|found| text(&found["message"]).into()),
             is_stopping: object.data["spec"]["activeDeadlineSeconds"] == 1,
         }
     }
@@ -228,9 +228,13 @@ fn trouble(status: &Value) -> Option<Trouble> {
 fn container_trouble(container: &Value) -> Option<Trouble> {
     let name = text(&container["name"]);
     let (now, before) = (&container["state"], &container["lastState"]["terminated"]);
-    let ended = [&now["terminated"], before].into_iter().find(|end| end.is_object());
+    let ended = [&now["terminated"], before]
+        .into_iter()
+        .find(|end| end.is_object());
     let restarts = container["restartCount"].as_u64().unwrap_or_default();
-    if let Some(end) = ended.filter(|end| container["ready"] != true && (end["exitCode"] != 0 || restarts > 0)) {
+    if let Some(end) =
+        ended.filter(|end| container["ready"] != true && (end["exitCode"] != 0 || restarts > 0))
+    {
         let code = end["exitCode"].as_i64().unwrap_or_default() as i32;
         let message = match text(&end["reason"]) {
             "OOMKilled" => format!("`{name}` ran out of memory; raise its request"),
@@ -244,7 +248,10 @@ fn container_trouble(container: &Value) -> Option<Trouble> {
             log: Some((name.into(), !now["terminated"].is_object())),
         });
     }
-    let (reason, message) = (text(&now["waiting"]["reason"]), text(&now["waiting"]["message"]));
+    let (reason, message) = (
+        text(&now["waiting"]["reason"]),
+        text(&now["waiting"]["message"]),
+    );
     (!message.is_empty()).then(|| Trouble {
         message: format!("{reason}: {message}"),
         is_lasting: ["InvalidImageName", "ErrImageNeverPull"].contains(&reason),
@@ -268,11 +275,27 @@ mod tests {
             ("one crash", crashed(1, 1), Some(false)),
             ("crashes again and again", crashed(1, 2), Some(true)),
             ("a bad model", crashed(2, 0), Some(true)),
-            ("no room yet", json!({"conditions": [unplaced]}), Some(false)),
-            ("evicted", json!({"phase": "Failed", "reason": "Evicted"}), Some(false)),
-            ("too large", json!({"phase": "Failed", "reason": "NeverFits"}), Some(true)),
+            (
+                "no room yet",
+                json!({"conditions": [unplaced]}),
+                Some(false),
+            ),
+            (
+                "evicted",
+                json!({"phase": "Failed", "reason": "Evicted"}),
+                Some(false),
+            ),
+            (
+                "too large",
+                json!({"phase": "Failed", "reason": "NeverFits"}),
+                Some(true),
+            ),
         ] {
-            assert_eq!(trouble(&status).map(|found| found.is_lasting), expected, "{case}");
+            assert_eq!(
+                trouble(&status).map(|found| found.is_lasting),
+                expected,
+                "{case}"
+            );
         }
     }
 }

@@ -7,9 +7,9 @@ use proa_api::{keys, quantity};
 use serde_json::{Value, json};
 
 use crate::children::{Child, Children, Setback, deployment_spec};
+use crate::digest;
 use crate::facts::{Facts, GATEWAY};
 use crate::site::{Program, Site, push};
-use crate::digest;
 
 /// The flag and the port of each listener for traffic.
 const LISTENERS: [(&str, u16); 2] = [("--listen", 8080), ("--predictor-listen", 8081)];
@@ -46,13 +46,16 @@ impl Gateway {
         let selector = children.selector(&self.name);
         let (mut doors, mut arguments) = (Vec::new(), vec![GATEWAY.to_owned()]);
         for (name, (flag, port)) in self.services.iter().zip(LISTENERS) {
-            let metadata = json!({"labels": self.labels, "annotations": site.gateway_annotations()});
+            let metadata =
+                json!({"labels": self.labels, "annotations": site.gateway_annotations()});
             let ports = json!([{"name": "http", "port": 80, "targetPort": port}]);
             let spec = json!({"selector": selector, "ports": ports});
             let service = children.draft(Child::Service, name, &metadata, spec);
             children.keep_service(facts, service).await?;
             if let Some(known) = facts.services.get(name)
-                && let Some((address, entrance)) = site.address(&known.object).zip(site.entrance(&known.object))
+                && let Some((address, entrance)) = site
+                    .address(&known.object)
+                    .zip(site.entrance(&known.object))
             {
                 arguments.push(format!("{flag}={}", entrance.listen));
                 doors.push(Door {
@@ -67,16 +70,24 @@ impl Gateway {
         let spec = deployment_spec(selector.clone(), self.pod(site, arguments, json!(selector)));
         let metadata = json!({"labels": self.labels, "annotations": {keys::PIP: null}});
         let deployment = children.draft(Child::Deployment, &self.name, &metadata, spec);
-        children.keep_deployment(facts, deployment, self.replicas).await?;
-        if (facts.deployments.get(&self.name)).is_some_and(|known| known.replicas != self.replicas) {
+        children
+            .keep_deployment(facts, deployment, self.replicas)
+            .await?;
+        if (facts.deployments.get(&self.name)).is_some_and(|known| known.replicas != self.replicas)
+        {
             let count = json!({"replicas": self.replicas});
-            children.patch_spec(Child::Deployment, &self.name, count).await?;
+            children
+                .patch_spec(Child::Deployment, &self.name, count)
+                .await?;
         }
         Ok(Some(doors))
     }
 
     fn pod(&self, site: &dyn Site, mut arguments: Vec<String>, selector: Value) -> Value {
-        arguments.push(format!("--admin-listen={}", SocketAddr::new(site.listen_ip(), ADMIN_PORT)));
+        arguments.push(format!(
+            "--admin-listen={}",
+            SocketAddr::new(site.listen_ip(), ADMIN_PORT)
+        ));
         arguments.push("--pod-uid=$(POD_UID)".into());
         let requests = json!({
             "cpu": quantity::format_milli(self.share.0.clamp(MILLI_CPU.0, MILLI_CPU.1)),
@@ -90,7 +101,8 @@ impl Gateway {
             "readinessProbe": {"httpGet": {"path": "/ready", "port": "admin"}, "periodSeconds": 1, "timeoutSeconds": 5},
             "resources": {"requests": requests},
         });
-        let mut pod = json!({"metadata": {"labels": self.labels}, "spec": {"containers": [container]}});
+        let mut pod =
+            json!({"metadata": {"labels": self.labels}, "spec": {"containers": [container]}});
         pod["metadata"]["labels"][keys::COMPONENT_LABEL] = GATEWAY.into();
         for secret in &self.pull_secrets {
             push(&mut pod["spec"]["imagePullSecrets"], secret.clone());
@@ -110,7 +122,11 @@ impl Gateway {
 
 /// Gives a table its version, whose first part changes only with its routes.
 pub fn seal(mut table: Table) -> Table {
-    table.version = format!("{}-{}", digest(&(&table.entry, &table.predictor)), digest(&table));
+    table.version = format!(
+        "{}-{}",
+        digest(&(&table.entry, &table.predictor)),
+        digest(&table)
+    );
     table
 }
 
@@ -120,13 +136,17 @@ pub fn is_routed(facts: &Facts, table: &Table) -> bool {
 }
 
 pub fn is_up(facts: &Facts) -> bool {
-    facts.pods.values().any(|pod| pod.is_gateway && pod.is_ready)
+    facts
+        .pods
+        .values()
+        .any(|pod| pod.is_gateway && pod.is_ready)
 }
 
 fn is_followed(facts: &Facts, table: &Table) -> bool {
     let routes = |version: &str| version.split_once('-').map(|(routes, _)| routes.to_owned());
-    (facts.gateway_reports())
-        .all(|report| report.and_then(|report| routes(report.seen.as_ref()?)) == routes(&table.version))
+    (facts.gateway_reports()).all(|report| {
+        report.and_then(|report| routes(report.seen.as_ref()?)) == routes(&table.version)
+    })
 }
 
 /// Whether no gateway uses a pool that `table` lacks: one that `which` picks out.

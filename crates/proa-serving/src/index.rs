@@ -97,8 +97,9 @@ impl Index {
             Child::Pod => {
                 let pod = facts::Pod::of(child);
                 if pod.is_gateway {
-                    (self.gateways)
-                        .send_if_modified(|all| all.insert(pod.uid.clone(), owner.into()).is_none());
+                    (self.gateways).send_if_modified(|all| {
+                        all.insert(pod.uid.clone(), owner.into()).is_none()
+                    });
                 }
                 facts.pods.insert(name, pod);
             }
@@ -183,13 +184,17 @@ impl Controller {
             }
             (Watched::Child(kind), Change::Deleted(child)) => {
                 let name = child.name_any();
-                index.retain(kind, &index.family(owner_of(&child)), |known| *known != name);
+                index.retain(kind, &index.family(owner_of(&child)), |known| {
+                    *known != name
+                });
                 index.prune();
             }
             (Watched::Child(kind), Change::Synced) => {
                 let seen = self.listing.remove(&what).unwrap_or_default();
                 for (uid, family) in index.families().iter() {
-                    index.retain(kind, family, |name| seen.contains(&(uid.clone(), name.clone())));
+                    index.retain(kind, family, |name| {
+                        seen.contains(&(uid.clone(), name.clone()))
+                    });
                 }
                 index.prune();
             }
@@ -205,8 +210,9 @@ impl Controller {
             ) => self.workers.stop(&(kind, object.uid().unwrap_or_default())),
             (Watched::Owner(kind), Change::Synced) => {
                 let seen = self.listing.remove(&what).unwrap_or_default();
-                (self.workers)
-                    .retain(|(of, uid)| *of != kind || seen.contains(&(uid.clone(), String::new())));
+                (self.workers).retain(|(of, uid)| {
+                    *of != kind || seen.contains(&(uid.clone(), String::new()))
+                });
             }
         }
     }

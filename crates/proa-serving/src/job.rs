@@ -55,7 +55,9 @@ pub async fn work(cx: &Context, mut view: View) {
             next.start_time.get_or_insert_with(now);
             match advance(cx, &job, &children, &facts, &mut explainer).await {
                 Ok((phase, message)) => (next.phase, next.message) = (Some(phase), message),
-                Err(Setback::Refused(message)) => (next.phase, next.message) = (Some(JobPhase::Failed), message),
+                Err(Setback::Refused(message)) => {
+                    (next.phase, next.message) = (Some(JobPhase::Failed), message)
+                }
                 Err(outage) => pause = Some(outage.pause()),
             }
             if let Some(shards) = facts.jobs.get(&Stage::Shards.name(&job)) {
@@ -63,17 +65,22 @@ pub async fn work(cx: &Context, mut view: View) {
             }
             next.completion_time = next.phase.is_some_and(JobPhase::is_final).then(now);
             if next != status {
-                retrying("write a PredictionJob's status", || set_status(&cx.client, &job, &next)).await;
+                retrying("write a PredictionJob's status", || {
+                    set_status(&cx.client, &job, &next)
+                })
+                .await;
                 status = next;
             }
         }
         match status.phase {
             Some(JobPhase::Succeeded) => return,
-            Some(JobPhase::Failed | JobPhase::Cancelled) => match clear_up(cx, &job, &children, &facts).await {
-                Ok(true) | Err(Setback::Refused(_)) => return,
-                Ok(false) => {}
-                Err(outage) => pause = Some(outage.pause()),
-            },
+            Some(JobPhase::Failed | JobPhase::Cancelled) => {
+                match clear_up(cx, &job, &children, &facts).await {
+                    Ok(true) | Err(Setback::Refused(_)) => return,
+                    Ok(false) => {}
+                    Err(outage) => pause = Some(outage.pause()),
+                }
+            }
             _ => {}
         }
         rest(&mut view, pause).await;
@@ -88,8 +95,13 @@ async fn advance(
     explainer: &mut Explainer,
 ) -> Result<(JobPhase, String), Setback> {
     let found = |stage: Stage| facts.jobs.get(&stage.name(job));
-    let has_parts = found(Stage::Driver).is_some() || found(Stage::Shards).is_some_and(|shards| shards.is_complete);
-    let stage = if has_parts { Stage::Driver } else { Stage::Shards };
+    let has_parts = found(Stage::Driver).is_some()
+        || found(Stage::Shards).is_some_and(|shards| shards.is_complete);
+    let stage = if has_parts {
+        Stage::Driver
+    } else {
+        Stage::Shards
+    };
     // A commit is short, and could not be taken back.
     if !has_parts && metadata::is_on(&job.metadata, keys::CANCEL) {
         return Ok((JobPhase::Cancelled, String::new()));
@@ -98,14 +110,23 @@ async fn advance(
     let started = has_parts || facts.pods_of(&name).any(|pod| pod.is_running);
     let Some(known) = found(stage) else {
         start(cx, job, children, stage).await?;
-        return Ok((if started { JobPhase::Running } else { JobPhase::Pending }, String::new()));
+        return Ok((
+            if started {
+                JobPhase::Running
+            } else {
+                JobPhase::Pending
+            },
+            String::new(),
+        ));
     };
     if known.is_complete {
         return Ok((JobPhase::Succeeded, String::new()));
     }
     let trouble = explainer.trouble(children, facts, &name).await;
     Ok(match (trouble, &known.failure) {
-        (Some(trouble), failure) if trouble.is_lasting || failure.is_some() => (JobPhase::Failed, trouble.message),
+        (Some(trouble), failure) if trouble.is_lasting || failure.is_some() => {
+            (JobPhase::Failed, trouble.message)
+        }
         (None, Some(failure)) => (JobPhase::Failed, failure.clone()),
         _ if started || known.succeeded > 0 => (JobPhase::Running, String::new()),
         (trouble, _) => (JobPhase::Pending, trouble.unwrap_or_default().message),
@@ -113,15 +134,25 @@ async fn advance(
 }
 
 /// Says whether all is done.
-async fn clear_up(cx: &Context, job: &PredictionJob, children: &Children<'_>, facts: &Facts) -> Result<bool, Setback> {
+async fn clear_up(
+    cx: &Context,
+    job: &PredictionJob,
+    children: &Children<'_>,
+    facts: &Facts,
+) -> Result<bool, Setback> {
+    // With none in sight, one may still be on its way through the watch.
     if facts.jobs.is_empty() || facts.jobs.contains_key(&Stage::Discard.name(job)) {
         return Ok(!facts.jobs.is_empty());
     }
     let mut is_quiet = true;
-    for (name, known) in (facts.jobs.iter()).filter(|(_, known)| !known.is_complete && known.failure.is_none()) {
+    for (name, known) in
+        (facts.jobs.iter()).filter(|(_, known)| !known.is_complete && known.failure.is_none())
+    {
         is_quiet = false;
         if !known.is_stopping {
-            children.patch_spec(Child::Job, name, json!({"activeDeadlineSeconds": 1})).await?;
+            children
+                .patch_spec(Child::Job, name, json!({"activeDeadlineSeconds": 1}))
+                .await?;
         }
     }
     if is_quiet {
@@ -130,9 +161,21 @@ async fn clear_up(cx: &Context, job: &PredictionJob, children: &Children<'_>, fa
     Ok(is_quiet)
 }
 
-async fn start(cx: &Context, job: &PredictionJob, children: &Children<'_>, stage: Stage) -> Result<(), Setback> {
+async fn start(
+    cx: &Context,
+    job: &PredictionJob,
+    children: &Children<'_>,
+    stage: Stage,
+) -> Result<(), Setback> {
     let name = stage.name(job);
-    let mut pod = pod(&*cx.site, &children.namespace, &children.uid, &job.spec, stage).map_err(Setback::Refused)?;
+    let mut pod = pod(
+        &*cx.site,
+        &children.namespace,
+        &children.uid,
+        &job.spec,
+        stage,
+    )
+    .map_err(Setback::Refused)?;
     pod["metadata"]["labels"] = json!(children.selector(&name));
     let shards = job.spec.shards.unwrap_or(1);
     let mut spec = json!({"template": pod, "backoffLimit": RETRIES});
@@ -149,20 +192,37 @@ async fn start(cx: &Context, job: &PredictionJob, children: &Children<'_>, stage
     children.create(Child::Job, &child).await.map(drop)
 }
 
-pub fn pod(site: &dyn Site, namespace: &str, uid: &str, job: &PredictionJobSpec, stage: Stage) -> Result<Value, String> {
+pub fn pod(
+    site: &dyn Site,
+    namespace: &str,
+    uid: &str,
+    job: &PredictionJobSpec,
+    stage: Stage,
+) -> Result<Value, String> {
     let mut pod = json!({"spec": {"restartPolicy": "Never", "containers": [{"name": "driver"}]}});
     if let Some(account) = &job.service_account_name {
         pod["spec"]["serviceAccountName"] = account.as_str().into();
     }
     if stage == Stage::Shards {
-        model::run(site, &mut pod, namespace, &job.model, vec!["batch-shard".into()], "--model=")?;
+        model::run(
+            site,
+            &mut pod,
+            namespace,
+            &job.model,
+            vec!["batch-shard".into()],
+            "--model=",
+        )?;
     } else {
         let container = &mut pod["spec"]["containers"][0];
         container["args"] = match stage {
             Stage::Discard => json!(["batch-commit", "--discard"]),
             _ => json!(["batch-commit"]),
         };
-        if let Some(resources) = job.driver_resources.as_ref().filter(|_| stage == Stage::Driver) {
+        if let Some(resources) = job
+            .driver_resources
+            .as_ref()
+            .filter(|_| stage == Stage::Driver)
+        {
             container["resources"] = resources.clone();
         }
         site.run_proa(&mut pod, Program::Driver);
@@ -174,7 +234,8 @@ pub fn pod(site: &dyn Site, namespace: &str, uid: &str, job: &PredictionJobSpec,
             None => site.table_path(uri)?,
         };
     }
-    let plan = json!({"source": source, "sink": sink, "shards": job.shards.unwrap_or(1), "id": uid});
+    let plan =
+        json!({"source": source, "sink": sink, "shards": job.shards.unwrap_or(1), "id": uid});
     let argument = format!("--plan={}", model::literal(&plan.to_string()));
     crate::push(&mut pod["spec"]["containers"][0]["args"], argument.into());
     Ok(pod)

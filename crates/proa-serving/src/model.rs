@@ -81,12 +81,17 @@ pub fn run(
     }
     // On one machine a limit is not enforced, so the process could not find it out.
     if let Some(limit) = fields.pointer("/resources/limits/cpu") {
-        push(&mut container["env"], json!({"name": "PROA_CPU_LIMIT", "value": text_of(limit)}));
+        push(
+            &mut container["env"],
+            json!({"name": "PROA_CPU_LIMIT", "value": text_of(limit)}),
+        );
     }
     pod["spec"]["containers"] = json!([container]);
 
     let format = format_of(model);
-    let needs_python = FORMATS.iter().any(|(name, needs)| *needs && format.as_deref() == Some(name));
+    let needs_python = FORMATS
+        .iter()
+        .any(|(name, needs)| *needs && format.as_deref() == Some(name));
     let uri = model.storage_uri.as_deref().unwrap_or_default();
     let path = match on_claim(uri)? {
         Some((claim, path)) => mount_claim(pod, claim, path, false),
@@ -97,7 +102,11 @@ pub fn run(
     if let Some(format) = format.filter(|name| name != "mlflow") {
         push(arguments, format!("--format={format}").into());
     }
-    let path = if path.starts_with('-') { format!("./{path}") } else { path };
+    let path = if path.starts_with('-') {
+        format!("./{path}")
+    } else {
+        path
+    };
     push(arguments, format!("{path_flag}{}", literal(&path)).into());
     site.run_proa(pod, Program::Model { needs_python });
     Ok(())

@@ -34,7 +34,10 @@ async fn answer(
     peer: Option<IpAddr>,
     report: Report,
 ) -> Result<Json<Table>, (StatusCode, &'static str)> {
-    let stranger = (StatusCode::UNAUTHORIZED, "no gateway has this UID and address");
+    let stranger = (
+        StatusCode::UNAUTHORIZED,
+        "no gateway has this UID and address",
+    );
     let identify = async {
         let family = cx.index.family_of_gateway(&uid).await?;
         let mut facts = family.facts.subscribe();
@@ -61,7 +64,8 @@ async fn answer(
     });
     let mut table = family.table.subscribe();
     drop(timeout(PATIENCE, table.wait_for(Option::is_some)).await);
-    let is_news = |table: &Option<Table>| table.as_ref().map(|table| &table.version) != seen.as_ref();
+    let is_news =
+        |table: &Option<Table>| table.as_ref().map(|table| &table.version) != seen.as_ref();
     drop(timeout(wait, table.wait_for(is_news)).await);
     let table = table.borrow().clone();
     (table.map(Json)).ok_or((StatusCode::SERVICE_UNAVAILABLE, "there is no table yet"))

@@ -32,7 +32,13 @@ pub fn condition(
         None => "Unknown",
     };
     let same = (before.iter()).find(|old| old.r#type == kind && old.status == status);
-    let unless_true = |text: &str| if holds == Some(true) { String::new() } else { text.into() };
+    let unless_true = |text: &str| {
+        if holds == Some(true) {
+            String::new()
+        } else {
+            text.into()
+        }
+    };
     Condition {
         r#type: kind.into(),
         status: status.into(),
@@ -57,7 +63,12 @@ pub async fn rest(view: &mut View, pause: Option<Duration>) {
 pub struct Explainer(Option<(String, Trouble, String)>);
 
 impl Explainer {
-    pub async fn trouble(&mut self, children: &Children<'_>, facts: &Facts, parent: &str) -> Option<Trouble> {
+    pub async fn trouble(
+        &mut self,
+        children: &Children<'_>,
+        facts: &Facts,
+        parent: &str,
+    ) -> Option<Trouble> {
         let Some((pod, trouble)) = facts.trouble(parent) else {
             let message = facts.deployments.get(parent)?.complaint.clone()?;
             return Some(Trouble {

@@ -11,9 +11,10 @@ use crate::engine::{self, Mode};
 use crate::exit::bad_input;
 use crate::pipelines::Settings;
 use crate::place::Place;
+use crate::programs::Program;
 
-/// Tunes hyperparameters and runs pipelines, on one machine or on Kubernetes, from Katib's and
-/// Kubeflow's files.
+/// Tunes hyperparameters, runs pipelines and serves models, on one machine or on Kubernetes, from
+/// Katib's, Kubeflow's, KServe's and Merlin's files.
 #[derive(Parser)]
 #[command(
     name = "proa",
@@ -35,7 +36,7 @@ pub struct Cli {
 enum Command {
     /// Start what the files describe, and follow it to its end
     Run {
-        /// Pipelines, Experiments, Jobs and Pods, and the ConfigMaps, Secrets and claims that they use; `-` is standard input
+        /// Pipelines, Experiments, InferenceServices, PredictionJobs, Jobs and Pods, and the ConfigMaps, Secrets and claims that they use; `-` is standard input
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
         #[command(flatten)]
@@ -51,6 +52,8 @@ enum Command {
     Graph(commands::graph::Drawing),
     /// Find the best values for a command's arguments
     Tune(Tune),
+    #[command(flatten)]
+    Program(Program),
     /// Report every problem in the files, and start nothing
     Check {
         #[arg(required = true, value_name = "FILE")]
@@ -152,6 +155,13 @@ pub enum Format {
 impl Cli {
     pub fn run(self) -> anyhow::Result<()> {
         let mut runtime = match self.command {
+            Command::Program(_) if self.context.is_some() || self.namespace.is_some() => {
+                return Err(bad_input(
+                    "this command runs here, in no namespace",
+                    "drop `--context` and `-n`, or use `proa model deploy`",
+                ));
+            }
+            Command::Program(program) => return program.run(),
             Command::Server { .. } | Command::Engine { .. } | Command::Controller(_) => {
                 engine::runtime()
             }
@@ -187,6 +197,7 @@ impl Command {
                 settings,
                 start,
             } => commands::run::files(place, &files, &settings, &start).await,
+            Self::Program(_) => unreachable!("a program makes its own runtime"),
             Self::Retry(retry) => retry.run(place).await,
             Self::Fetch(fetch) => fetch.run(place).await,
             Self::Graph(drawing) => drawing.run(place),

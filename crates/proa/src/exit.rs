@@ -38,8 +38,10 @@ pub fn code(result: anyhow::Result<()>) -> ExitCode {
     };
     let label = style("error").for_stderr().red().bold();
     if let Some(exit) = error.downcast_ref::<Exit>() {
-        if let Exit::BadInput { message, help } = exit {
-            note!("{label}: {message}\n help: {help}");
+        match exit {
+            Exit::BadInput { message, help } if help.is_empty() => note!("{label}: {message}"),
+            Exit::BadInput { message, help } => note!("{label}: {message}\n help: {help}"),
+            _ => {}
         }
         return ExitCode::from(if matches!(exit, Exit::Failed) { 1 } else { 2 });
     }

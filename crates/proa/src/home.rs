@@ -27,6 +27,10 @@ impl Home {
         )?))
     }
 
+    pub fn at(path: PathBuf) -> Self {
+        Self(path)
+    }
+
     pub fn path(&self) -> &Path {
         &self.0
     }

@@ -22,13 +22,19 @@ use crate::pipelines::{PipelineFile, check_step};
 use crate::place::Place;
 
 /// The kinds that users write; proa makes the others.
-const WRITTEN: [&str; 11] = [
+const WRITTEN: [&str; 17] = [
     "Experiment",
     "Run",
     "Schedule",
     "Trial",
+    "InferenceService",
+    "ModelEndpoint",
+    "PredictionJob",
     "Job",
     "Pod",
+    "Deployment",
+    "Service",
+    "PodDisruptionBudget",
     "ConfigMap",
     "Secret",
     "PersistentVolumeClaim",
@@ -300,7 +306,14 @@ impl Manifest {
             "Experiment" => checker.experiment(&mut self.object),
             "Trial" => checker.trial(&mut self.object),
             "Job" | "Pod" => job(&self.object, &FieldPath::root()),
-            "PersistentVolumeClaim" if here.is_some() => refusals(&self.object, &FieldPath::root()),
+            "Deployment" => match here {
+                Some(here) => here.preflight(&self.object, &FieldPath::root()),
+                None => preflight(&self.object, &FieldPath::root(), None),
+            },
+            "PersistentVolumeClaim" | "Service" if here.is_some() => {
+                refusals(&self.object, &FieldPath::root())
+            }
+            kind if proa_serving::KINDS.contains(&kind) => proa_serving::check(&self.object),
             "Run" | "Schedule" => proa_pipelines::check(&self.object, &|pod| check_step(pod, here)),
             _ => Problems::new(),
         });

@@ -14,12 +14,23 @@ use crate::exit::bad_input;
 use crate::place::Place;
 
 pub const PAGE: u32 = 500;
-/// The kinds that run and end, in the order that a bare name is tried against them.
-pub const WORK: [&str; 5] = ["Experiment", "Run", "Trial", "Job", "Pod"];
+/// The kinds that are followed, in the order that a bare name is tried against them.
+pub const WORK: [&str; 8] = [
+    "Experiment",
+    "Run",
+    "Trial",
+    "InferenceService",
+    "ModelEndpoint",
+    "PredictionJob",
+    "Job",
+    "Pod",
+];
+/// Those of them that never end, and are followed until they are ready.
+pub const SERVICES: [&str; 2] = ["InferenceService", "ModelEndpoint"];
 
 /// Whether an object of `kind` keeps the folder and environment that its local work runs in.
 pub fn has_caller(kind: &str) -> bool {
-    WORK.contains(&kind) || kind == "Schedule"
+    WORK.contains(&kind) || matches!(kind, "Schedule" | "Deployment")
 }
 
 #[derive(Clone)]

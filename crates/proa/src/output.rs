@@ -14,6 +14,11 @@ pub fn plain(text: &str) -> String {
     console::strip_ansi_codes(text).replace(char::is_control, " ")
 }
 
+/// As [`plain`], for a message that ends in lines of a log.
+pub fn plain_lines(text: &str) -> String {
+    text.lines().map(plain).collect::<Vec<_>>().join("\n")
+}
+
 /// Aligned columns, each line starting with `indent`.
 pub fn table(indent: &str, rows: &[Vec<String>]) -> io::Result<()> {
     let mut widths = vec![0; rows.iter().map(Vec::len).max().unwrap_or(0)];

@@ -8,19 +8,19 @@ mod template;
 use std::collections::HashMap;
 
 use kube::ResourceExt;
+use proa_api::keys;
 use proa_api::serving::gateway::{Route, Table};
 use proa_api::serving::{InferenceService, InferenceServiceStatus};
-use proa_api::keys;
 use proa_control::{Created, retrying, set_status};
 use serde_json::{Value, json};
 
+use crate::Context;
 use crate::children::{Child, Children, Setback, deployment_spec, written};
 use crate::endpoint::Open;
 use crate::facts::Facts;
 use crate::gateway::{self, Door, Gateway};
 use crate::index::View;
 use crate::status::{Explainer, holds, part, rest};
-use crate::Context;
 use plan::Plan;
 pub use revision::{Policy, Revision, Role, annotations, revisions};
 pub use template::pod;
@@ -78,15 +78,23 @@ impl Worker<'_> {
             Ok(None) => return Ok(()),
             Ok(Some(doors)) => doors,
             Err(Setback::Refused(message)) => {
-                self.write(&service, report::refused(&service, &self.status, &message)).await;
+                self.write(&service, report::refused(&service, &self.status, &message))
+                    .await;
                 return Err(Setback::Refused(message));
             }
             Err(outage) => return Err(outage),
         };
 
         let plan = plan::plan(&wanted, &self.status, &facts);
-        for revision in wanted.iter().filter(|_| refusal.is_none()).collect::<Vec<_>>() {
-            match self.keep(&service, revision, &children, &facts, &plan, &doors).await {
+        for revision in wanted
+            .iter()
+            .filter(|_| refusal.is_none())
+            .collect::<Vec<_>>()
+        {
+            match self
+                .keep(&service, revision, &children, &facts, &plan, &doors)
+                .await
+            {
                 Err(Setback::Refused(message)) => refusal = Some(message),
                 other => other?,
             }
@@ -99,7 +107,9 @@ impl Worker<'_> {
             facts: &facts,
             doors: &doors,
             is_routed: gateway::is_routed(&facts, &table),
-            trouble: self.trouble(&children, &facts, &wanted, &gateway.name).await,
+            trouble: self
+                .trouble(&children, &facts, &wanted, &gateway.name)
+                .await,
         };
         let mut status = standing.status(&self.status);
         if let Some(message) = &refusal {
@@ -107,16 +117,25 @@ impl Worker<'_> {
         }
         // First, so that a new controller never takes traffic back to a revision that has gone.
         self.write(&service, status).await;
-        (self.view.family.table).send_if_modified(|old| old.replace(table.clone()).as_ref() != Some(&table));
-        self.publish(holds(&self.status.conditions, report::INGRESS_READY).then(|| Open {
-            uid: self.uid.clone(),
-            address: doors[0].address,
-            gateways: gateway.replicas,
-            timeout_seconds: table.pools.iter().map(|pool| pool.timeout_seconds).max().unwrap_or_default(),
-            pull_secrets: gateway.pull_secrets,
-        }));
+        (self.view.family.table)
+            .send_if_modified(|old| old.replace(table.clone()).as_ref() != Some(&table));
+        self.publish(
+            holds(&self.status.conditions, report::INGRESS_READY).then(|| Open {
+                uid: self.uid.clone(),
+                address: doors[0].address,
+                gateways: gateway.replicas,
+                timeout_seconds: table
+                    .pools
+                    .iter()
+                    .map(|pool| pool.timeout_seconds)
+                    .max()
+                    .unwrap_or_default(),
+                pull_secrets: gateway.pull_secrets,
+            }),
+        );
 
-        self.scale_and_retire(&children, &facts, &plan, &table).await?;
+        self.scale_and_retire(&children, &facts, &plan, &table)
+            .await?;
         refusal.map_or(Ok(()), |message| Err(Setback::Refused(message)))
     }
 
@@ -128,7 +147,11 @@ impl Worker<'_> {
             name: format!("{name}-gateway"),
             services: vec![name.clone(), format!("{name}-predictor")],
             labels: json!({keys::SERVICE_LABEL: name}),
-            replicas: if is_shared { self.cx.site.most_gateways() } else { 1 },
+            replicas: if is_shared {
+                self.cx.site.most_gateways()
+            } else {
+                1
+            },
             share: predictor.gateway_share(service),
             pull_secrets: predictor.component.image_pull_secrets.clone(),
         }
@@ -144,26 +167,34 @@ impl Worker<'_> {
         doors: &[Door],
     ) -> Result<(), Setback> {
         let (site, name) = (&*self.cx.site, &revision.name);
-        let pod = pod(site, service, revision, &doors[1].address.to_string()).map_err(Setback::Refused)?;
-        let labels = json!({keys::SERVICE_LABEL: self.key.1, keys::COMPONENT_LABEL: revision.role.name()});
+        let pod = pod(site, service, revision, &doors[1].address.to_string())
+            .map_err(Setback::Refused)?;
+        let labels =
+            json!({keys::SERVICE_LABEL: self.key.1, keys::COMPONENT_LABEL: revision.role.name()});
         let policy = json!(revision.policy).to_string();
         let metadata = json!({"labels": labels, "annotations": {keys::POOL: policy}});
         let port = pod["spec"]["containers"][0]["ports"][0]["name"].clone();
         let spec = deployment_spec(children.selector(name), pod);
         let deployment = children.draft(Child::Deployment, name, &metadata, spec);
-        children.keep_deployment(facts, deployment, plan.replicas[name]).await?;
+        children
+            .keep_deployment(facts, deployment, plan.replicas[name])
+            .await?;
 
         let ports = json!([{"name": "http", "port": 80, "targetPort": port}]);
         let spec = json!({"selector": children.selector(name), "ports": ports});
         let metadata = json!({"labels": labels});
-        children.keep_service(facts, children.draft(Child::Service, name, &metadata, spec)).await?;
+        children
+            .keep_service(facts, children.draft(Child::Service, name, &metadata, spec))
+            .await?;
 
-        let autoscaler = (revision.autoscaler()).map(|spec| children.draft(Child::Autoscaler, name, &metadata, spec));
+        let autoscaler = (revision.autoscaler())
+            .map(|spec| children.draft(Child::Autoscaler, name, &metadata, spec));
         let digest = autoscaler.as_ref().map_or("", written).to_owned();
         if site.has_autoscalers() && self.autoscalers.get(name) != Some(&digest) {
             match &autoscaler {
                 None => children.delete(Child::Autoscaler, name).await?,
-                Some(child) if children.create(Child::Autoscaler, child).await? == Created::New => {}
+                Some(child) if children.create(Child::Autoscaler, child).await? == Created::New => {
+                }
                 Some(child) => children.rewrite(Child::Autoscaler, child, "/spec").await?,
             }
             self.autoscalers.insert(name.clone(), digest);
@@ -179,7 +210,8 @@ impl Worker<'_> {
         let pools = plan.traffic.values().flatten().map(|(name, _)| {
             let mut pool = plan.policies[name].pool.clone();
             let service: Option<&Value> = facts.services.get(name).map(|known| &known.object);
-            pool.fallback = (service.and_then(|service| self.cx.site.address(service))).map(|address| address.to_string());
+            pool.fallback = (service.and_then(|service| self.cx.site.address(service)))
+                .map(|address| address.to_string());
             pool.addresses = facts.addresses(name);
             pool
         });
@@ -187,7 +219,11 @@ impl Worker<'_> {
         gateway::seal(Table {
             namespace: self.key.0.clone(),
             name: self.key.1.clone(),
-            entry: if transformer.shares.is_empty() { route(Role::Predictor) } else { transformer },
+            entry: if transformer.shares.is_empty() {
+                route(Role::Predictor)
+            } else {
+                transformer
+            },
             predictor: route(Role::Predictor),
             pools: pools.collect(),
             ..Table::default()
@@ -202,13 +238,22 @@ impl Worker<'_> {
         wanted: &[Revision],
         gateway: &str,
     ) -> Option<(String, crate::facts::Trouble)> {
-        let names = wanted.iter().map(|revision| revision.name.as_str()).chain([gateway]);
+        let names = wanted
+            .iter()
+            .map(|revision| revision.name.as_str())
+            .chain([gateway]);
         let name = names.max_by_key(|name| {
             let trouble = facts.trouble(name).map(|(_, trouble)| trouble.is_lasting);
-            let complains = facts.deployments.get(*name).is_some_and(|known| known.complaint.is_some());
+            let complains = facts
+                .deployments
+                .get(*name)
+                .is_some_and(|known| known.complaint.is_some());
             (trouble, complains, facts.ready(name) == 0)
         })?;
-        Some((name.into(), self.explainer.trouble(children, facts, name).await?))
+        Some((
+            name.into(),
+            self.explainer.trouble(children, facts, name).await?,
+        ))
     }
 
     async fn scale_and_retire(
@@ -218,10 +263,18 @@ impl Worker<'_> {
         plan: &Plan,
         table: &Table,
     ) -> Result<(), Setback> {
-        for (name, known) in facts.deployments.iter().filter(|(_, known)| known.policy.is_some()) {
+        for (name, known) in facts
+            .deployments
+            .iter()
+            .filter(|(_, known)| known.policy.is_some())
+        {
             match plan.replicas.get(name) {
                 Some(count) if *count == known.replicas => {}
-                Some(count) => children.patch_spec(Child::Deployment, name, json!({"replicas": count})).await?,
+                Some(count) => {
+                    children
+                        .patch_spec(Child::Deployment, name, json!({"replicas": count}))
+                        .await?
+                }
                 None if gateway::is_drained(facts, table, |pool| pool == name) => {
                     if self.cx.site.has_autoscalers() {
                         children.delete(Child::Autoscaler, name).await?;
@@ -248,7 +301,11 @@ impl Worker<'_> {
         self.cx.open.send_if_modified(|all| match open {
             Some(open) => all.insert(self.key.clone(), open.clone()) != Some(open),
             // A new object may have taken the name.
-            None => all.get(&self.key).is_some_and(|known| known.uid == self.uid) && all.remove(&self.key).is_some(),
+            None => {
+                all.get(&self.key)
+                    .is_some_and(|known| known.uid == self.uid)
+                    && all.remove(&self.key).is_some()
+            }
         });
     }
 }

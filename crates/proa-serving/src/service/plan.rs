@@ -28,14 +28,28 @@ pub fn plan(wanted: &[Revision], status: &InferenceServiceStatus, facts: &Facts)
     let mut policies: BTreeMap<String, Policy> = (facts.deployments.iter())
         .filter_map(|(name, known)| Some((name.clone(), known.policy.clone()?)))
         .collect();
-    policies.extend(wanted.iter().map(|revision| (revision.name.clone(), revision.policy.clone())));
+    policies.extend(
+        wanted
+            .iter()
+            .map(|revision| (revision.name.clone(), revision.policy.clone())),
+    );
 
     let (mut now, mut next, mut needed) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
     for role in Role::ALL {
-        let before = status.components.get(role.name()).cloned().unwrap_or_default();
-        let shares = before.traffic.into_iter().map(|share| (share.revision_name, share.percent));
-        let serving: Shares = shares.filter(|(name, _)| policies.contains_key(name)).collect();
-        let rolled_out = Some(before.latest_rolledout_revision).filter(|name| policies.contains_key(name));
+        let before = status
+            .components
+            .get(role.name())
+            .cloned()
+            .unwrap_or_default();
+        let shares = before
+            .traffic
+            .into_iter()
+            .map(|share| (share.revision_name, share.percent));
+        let serving: Shares = shares
+            .filter(|(name, _)| policies.contains_key(name))
+            .collect();
+        let rolled_out =
+            Some(before.latest_rolledout_revision).filter(|name| policies.contains_key(name));
         let asked = split(wanted, role, rolled_out);
         let capacity: u32 = serving.iter().map(|(name, _)| facts.ready(name)).sum();
         for (name, percent) in &asked {
@@ -53,12 +67,21 @@ pub fn plan(wanted: &[Revision], status: &InferenceServiceStatus, facts: &Facts)
         next.insert(role, asked);
     }
 
-    let is_current = needed.iter().all(|(name, count)| facts.ready(name) >= *count);
+    let is_current = needed
+        .iter()
+        .all(|(name, count)| facts.ready(name) >= *count);
     let traffic = if is_current { next } else { now };
-    let staying = traffic.values().flatten().map(|(name, _)| name).chain(needed.keys());
+    let staying = traffic
+        .values()
+        .flatten()
+        .map(|(name, _)| name)
+        .chain(needed.keys());
     let replicas = staying.map(|name| {
         let floor = needed.get(name).copied().unwrap_or_default();
-        (name.clone(), replicas(name, &policies[name], facts).max(floor))
+        (
+            name.clone(),
+            replicas(name, &policies[name], facts).max(floor),
+        )
     });
     Plan {
         replicas: replicas.collect(),
@@ -74,25 +97,56 @@ fn split(wanted: &[Revision], role: Role, rolled_out: Option<String>) -> Shares 
     let Some(latest) = revisions.next() else {
         return Shares::new();
     };
-    let mut others: Shares = revisions.map(|canary| (canary.name.clone(), canary.canary.unwrap_or_default().min(100))).collect();
-    if let Some(percent) = latest.component.canary_traffic_percent.filter(|percent| *percent < 100)
+    let mut others: Shares = revisions
+        .map(|canary| {
+            (
+                canary.name.clone(),
+                canary.canary.unwrap_or_default().min(100),
+            )
+        })
+        .collect();
+    if let Some(percent) = latest
+        .component
+        .canary_traffic_percent
+        .filter(|percent| *percent < 100)
         && let Some(old) = rolled_out.filter(|old| *old != latest.name)
     {
         others = vec![(old, 100 - percent)];
     }
     let rest = 100u32.saturating_sub(others.iter().map(|(_, percent)| percent).sum());
-    [(latest.name.clone(), rest)].into_iter().chain(others).collect()
+    [(latest.name.clone(), rest)]
+        .into_iter()
+        .chain(others)
+        .collect()
 }
 
 fn replicas(name: &str, policy: &Policy, facts: &Facts) -> u32 {
-    let current = facts.deployments.get(name).map_or(0, |known| known.replicas);
+    let current = facts
+        .deployments
+        .get(name)
+        .map_or(0, |known| known.replicas);
     let count = if policy.utilization.is_some() {
         current.max(1)
     } else if policy.pool.scaling.is_some() {
-        let demands: Vec<_> = facts.gateway_reports().map(|report| report?.demand.get(name)).collect();
-        let asked = demands.iter().flatten().map(|demand| demand.replicas).sum::<f64>().ceil() as u32;
-        let is_settled = !demands.is_empty() && demands.iter().all(|demand| demand.is_some_and(|demand| demand.is_settled));
-        if is_settled { asked } else { asked.max(current) }
+        let demands: Vec<_> = facts
+            .gateway_reports()
+            .map(|report| report?.demand.get(name))
+            .collect();
+        let asked = demands
+            .iter()
+            .flatten()
+            .map(|demand| demand.replicas)
+            .sum::<f64>()
+            .ceil() as u32;
+        let is_settled = !demands.is_empty()
+            && demands
+                .iter()
+                .all(|demand| demand.is_some_and(|demand| demand.is_settled));
+        if is_settled {
+            asked
+        } else {
+            asked.max(current)
+        }
     } else {
         policy.min.max(1)
     };
@@ -138,7 +192,9 @@ mod tests {
     fn running(counts: &[(&str, u32)]) -> Facts {
         let mut facts = Facts::default();
         for (name, replicas) in counts {
-            let policy = wanted(name, json!({"minReplicas": 0, "maxReplicas": 9})).remove(0).policy;
+            let policy = wanted(name, json!({"minReplicas": 0, "maxReplicas": 9}))
+                .remove(0)
+                .policy;
             let deployment = Deployment {
                 replicas: *replicas,
                 policy: Some(policy),
@@ -163,20 +219,69 @@ mod tests {
         const OLD: Counts = &[("old", 100)];
         const CANARY: Counts = &[("new", 10), ("old", 90)];
         let cases: [(&str, u32, Counts, Counts, Counts, u32); 6] = [
-            ("starts at the current scale", 100, OLD, &[("old", 3)], OLD, 3),
-            ("waits for all of it", 100, OLD, &[("old", 3), ("new", 2)], OLD, 3),
-            ("then moves", 100, OLD, &[("old", 3), ("new", 3)], &[("new", 100)], 3),
-            ("a canary needs its part", 10, OLD, &[("old", 3), ("new", 1)], CANARY, 1),
-            ("a promotion waits too", 100, CANARY, &[("old", 3), ("new", 1)], CANARY, 4),
-            ("from zero it proves itself", 100, OLD, &[("old", 0)], OLD, 1),
+            (
+                "starts at the current scale",
+                100,
+                OLD,
+                &[("old", 3)],
+                OLD,
+                3,
+            ),
+            (
+                "waits for all of it",
+                100,
+                OLD,
+                &[("old", 3), ("new", 2)],
+                OLD,
+                3,
+            ),
+            (
+                "then moves",
+                100,
+                OLD,
+                &[("old", 3), ("new", 3)],
+                &[("new", 100)],
+                3,
+            ),
+            (
+                "a canary needs its part",
+                10,
+                OLD,
+                &[("old", 3), ("new", 1)],
+                CANARY,
+                1,
+            ),
+            (
+                "a promotion waits too",
+                100,
+                CANARY,
+                &[("old", 3), ("new", 1)],
+                CANARY,
+                4,
+            ),
+            (
+                "from zero it proves itself",
+                100,
+                OLD,
+                &[("old", 0)],
+                OLD,
+                1,
+            ),
         ];
         for (case, percent, before, counts, after, new_replicas) in cases {
             let spec = json!({"minReplicas": 0, "maxReplicas": 9, "canaryTrafficPercent": percent});
             let plan = plan(&wanted("new", spec), &serving(before), &running(counts));
-            let after: Shares = after.iter().map(|(name, share)| ((*name).into(), *share)).collect();
+            let after: Shares = after
+                .iter()
+                .map(|(name, share)| ((*name).into(), *share))
+                .collect();
             assert_eq!(plan.traffic[&Role::Predictor], after, "{case}");
             assert_eq!(plan.replicas["new"], new_replicas, "{case}");
-            assert_eq!(plan.replicas.contains_key("old"), after.iter().any(|(name, _)| name == "old"), "{case}");
+            assert_eq!(
+                plan.replicas.contains_key("old"),
+                after.iter().any(|(name, _)| name == "old"),
+                "{case}"
+            );
         }
     }
 
@@ -187,7 +292,11 @@ mod tests {
             ("idle", vec![Some((0.0, true))], 0),
             ("idle, but only just started", vec![Some((0.0, false))], 2),
             ("one has not reported", vec![Some((0.0, true)), None], 2),
-            ("demands add up", vec![Some((1.5, true)), Some((1.2, false))], 3),
+            (
+                "demands add up",
+                vec![Some((1.5, true)), Some((1.2, false))],
+                3,
+            ),
             ("the ceiling holds", vec![Some((1e12, true))], 9),
         ] {
             let mut facts = running(&[("old", 2)]);
@@ -200,8 +309,21 @@ mod tests {
                     ..Pod::default()
                 };
                 facts.reports.extend(demand.map(|(replicas, is_settled)| {
-                    let demand = [("old".into(), Demand { replicas, is_settled })].into();
-                    (pod.name.clone(), Report { demand, ..Report::default() })
+                    let demand = [(
+                        "old".into(),
+                        Demand {
+                            replicas,
+                            is_settled,
+                        },
+                    )]
+                    .into();
+                    (
+                        pod.name.clone(),
+                        Report {
+                            demand,
+                            ..Report::default()
+                        },
+                    )
                 }));
                 facts.pods.insert(pod.name.clone(), pod);
             }

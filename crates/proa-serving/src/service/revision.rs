@@ -34,7 +34,9 @@ pub mod annotations {
 
     pub fn window_seconds(text: &str) -> Option<u32> {
         let window: std::time::Duration = text.trim().parse::<kube::core::Duration>().ok()?.into();
-        (1..=3600).contains(&window.as_secs()).then_some(window.as_secs() as u32)
+        (1..=3600)
+            .contains(&window.as_secs())
+            .then_some(window.as_secs() as u32)
     }
 
     pub fn positive(text: &str) -> Option<f64> {
@@ -88,15 +90,30 @@ pub struct Revision {
 /// The predictor comes first.
 pub fn revisions(service: &InferenceService, has_autoscalers: bool) -> Vec<Revision> {
     let spec = &service.spec;
-    let canaries = (spec.canary.iter()).map(|canary| (Role::Predictor, Some(canary.traffic_percent), &canary.predictor));
-    let transformer = spec.transformer.iter().map(|component| (Role::Transformer, None, component));
-    let all = [(Role::Predictor, None, &spec.predictor)].into_iter().chain(canaries).chain(transformer);
+    let canaries = (spec.canary.iter()).map(|canary| {
+        (
+            Role::Predictor,
+            Some(canary.traffic_percent),
+            &canary.predictor,
+        )
+    });
+    let transformer = spec
+        .transformer
+        .iter()
+        .map(|component| (Role::Transformer, None, component));
+    let all = [(Role::Predictor, None, &spec.predictor)]
+        .into_iter()
+        .chain(canaries)
+        .chain(transformer);
     let mut revisions: Vec<Revision> = Vec::new();
     for (role, canary, component) in all {
         let name = name(service, role, component);
         // Equal predictors are one revision, with both shares.
         if let Some(same) = revisions.iter_mut().find(|known| known.name == name) {
-            same.canary = same.canary.zip(canary).map(|(one, other)| one.saturating_add(other));
+            same.canary = same
+                .canary
+                .zip(canary)
+                .map(|(one, other)| one.saturating_add(other));
             continue;
         }
         revisions.push(Revision {
@@ -113,7 +130,9 @@ pub fn revisions(service: &InferenceService, has_autoscalers: bool) -> Vec<Revis
 /// What passes from the InferenceService and its component to their Pods.
 pub fn pod_metadata(service: &InferenceService, component: &Component) -> Value {
     let passes = |(key, _): &(&String, &String)| {
-        !key.starts_with("kubectl.kubernetes.io/") && *key != keys::CALLER && !annotations::APPLIED.contains(&key.as_str())
+        !key.starts_with("kubectl.kubernetes.io/")
+            && *key != keys::CALLER
+            && !annotations::APPLIED.contains(&key.as_str())
     };
     let labels: BTreeMap<_, _> = service.labels().iter().chain(&component.labels).collect();
     let annotations = service.annotations().iter().chain(&component.annotations);
@@ -139,24 +158,53 @@ fn name(service: &InferenceService, role: Role, component: &Component) -> String
     format!("{}-{}-{}", service.name_any(), role.name(), &hash[..7])
 }
 
-fn policy(service: &InferenceService, role: Role, component: &Component, name: &str, has_autoscalers: bool) -> Policy {
-    let annotation = |key| (component.annotations.get(key).or(service.annotations().get(key))).map(String::as_str);
+fn policy(
+    service: &InferenceService,
+    role: Role,
+    component: &Component,
+    name: &str,
+    has_autoscalers: bool,
+) -> Policy {
+    let annotation = |key| {
+        (component
+            .annotations
+            .get(key)
+            .or(service.annotations().get(key)))
+        .map(String::as_str)
+    };
     let min = component.min_replicas.unwrap_or(1);
     let max = component.max_replicas.unwrap_or_default().max(min).max(1);
-    let is_standard = annotation(annotations::MODE).and_then(annotations::is_standard) == Some(true);
-    let metric = component.scale_metric.unwrap_or(match is_standard && min > 0 {
-        true => ScaleMetric::Cpu,
-        false => ScaleMetric::Concurrency,
-    });
-    let target = (component.scale_target).or_else(|| annotations::positive(annotation(annotations::TARGET)?));
+    let is_standard =
+        annotation(annotations::MODE).and_then(annotations::is_standard) == Some(true);
+    let metric = component
+        .scale_metric
+        .unwrap_or(match is_standard && min > 0 {
+            true => ScaleMetric::Cpu,
+            false => ScaleMetric::Concurrency,
+        });
+    let target = (component.scale_target)
+        .or_else(|| annotations::positive(annotation(annotations::TARGET)?));
     let by_load = |metric, default: u32| Scaling {
         metric,
         target: target.unwrap_or(default.into()),
-        window_seconds: annotation(annotations::WINDOW).and_then(annotations::window_seconds).unwrap_or(WINDOW_SECONDS),
+        window_seconds: annotation(annotations::WINDOW)
+            .and_then(annotations::window_seconds)
+            .unwrap_or(WINDOW_SECONDS),
     };
-    let by_use = |resource: &str| (resource.to_owned(), target.unwrap_or(UTILIZATION).ceil() as u32);
+    let by_use = |resource: &str| {
+        (
+            resource.to_owned(),
+            target.unwrap_or(UTILIZATION).ceil() as u32,
+        )
+    };
     let (scaling, utilization) = match metric {
-        ScaleMetric::Concurrency => (Some(by_load(Load::Concurrency, component.container_concurrency.max(1))), None),
+        ScaleMetric::Concurrency => (
+            Some(by_load(
+                Load::Concurrency,
+                component.container_concurrency.max(1),
+            )),
+            None,
+        ),
         // Knative's default.
         ScaleMetric::Rps => (Some(by_load(Load::Rps, 200)), None),
         ScaleMetric::Cpu => (None, Some(by_use("cpu"))),
@@ -222,15 +270,36 @@ impl Revision {
     /// The annotation's percentage of a replica's requests for CPU and memory.
     pub fn gateway_share(&self, service: &InferenceService) -> (i64, i64) {
         let key = annotations::GATEWAY_SHARE;
-        let percent = self.component.annotations.get(key).or(service.annotations().get(key));
-        let percent = percent.and_then(|text| annotations::positive(text)).unwrap_or_default();
-        let of_container = self.component.containers.first().map(|first| first["resources"].clone());
-        let resources = self.model().and_then(|model| model.resources).or(of_container).unwrap_or_default();
+        let percent = self
+            .component
+            .annotations
+            .get(key)
+            .or(service.annotations().get(key));
+        let percent = percent
+            .and_then(|text| annotations::positive(text))
+            .unwrap_or_default();
+        let of_container = self
+            .component
+            .containers
+            .first()
+            .map(|first| first["resources"].clone());
+        let resources = self
+            .model()
+            .and_then(|model| model.resources)
+            .or(of_container)
+            .unwrap_or_default();
         let share = |name: &str, read: fn(&str) -> Result<i64, quantity::Error>| {
-            let asked = ["requests", "limits"].iter().find_map(|list| resources[list].get(name));
-            let amount = asked.and_then(|asked| read(&text_of(asked)).ok()).unwrap_or_default();
+            let asked = ["requests", "limits"]
+                .iter()
+                .find_map(|list| resources[list].get(name));
+            let amount = asked
+                .and_then(|asked| read(&text_of(asked)).ok())
+                .unwrap_or_default();
             (amount as f64 * percent / 100.0) as i64
         };
-        (share("cpu", quantity::milli), share("memory", quantity::units))
+        (
+            share("cpu", quantity::milli),
+            share("memory", quantity::units),
+        )
     }
 }

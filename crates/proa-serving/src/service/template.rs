@@ -34,10 +34,16 @@ const POD_FIELDS: [&str; 15] = [
 ];
 
 /// `predictor_host` is where a transformer sends its requests.
-pub fn pod(site: &dyn Site, service: &InferenceService, revision: &Revision, predictor_host: &str) -> Result<Value, String> {
+pub fn pod(
+    site: &dyn Site,
+    service: &InferenceService,
+    revision: &Revision,
+    predictor_host: &str,
+) -> Result<Value, String> {
     let (name, namespace) = (service.name_any(), service.namespace().unwrap_or_default());
     let mut spec = json!(revision.component);
-    (spec.as_object_mut().expect("a component is a map")).retain(|field, _| POD_FIELDS.contains(&field.as_str()));
+    (spec.as_object_mut().expect("a component is a map"))
+        .retain(|field, _| POD_FIELDS.contains(&field.as_str()));
     let mut pod = json!({"metadata": pod_metadata(service, &revision.component), "spec": spec});
     let (labels, role) = (&mut pod["metadata"]["labels"], revision.role.name());
     labels[keys::SERVICE_LABEL] = name.as_str().into();
@@ -53,9 +59,12 @@ pub fn pod(site: &dyn Site, service: &InferenceService, revision: &Revision, pre
             let container = &mut pod["spec"]["containers"][0];
             container["ports"] = json!([{"name": "http", "containerPort": PORT}]);
             let ready = json!({"path": "/v2/health/ready", "port": "http"});
-            container["readinessProbe"] = json!({"httpGet": ready, "periodSeconds": 1, "timeoutSeconds": 5});
+            container["readinessProbe"] =
+                json!({"httpGet": ready, "periodSeconds": 1, "timeoutSeconds": 5});
         }
-        None if revision.component.containers.is_empty() => return Err(format!("the {role} has no model or container")),
+        None if revision.component.containers.is_empty() => {
+            return Err(format!("the {role} has no model or container"));
+        }
         None => {
             let container = &mut pod["spec"]["containers"][0];
             let port = complete(container);
@@ -70,16 +79,37 @@ pub fn pod(site: &dyn Site, service: &InferenceService, revision: &Revision, pre
     Ok(pod)
 }
 
-fn serve_arguments(site: &dyn Site, service: &InferenceService, revision: &Revision) -> Vec<String> {
+fn serve_arguments(
+    site: &dyn Site,
+    service: &InferenceService,
+    revision: &Revision,
+) -> Vec<String> {
     let batcher = revision.component.batcher.clone().unwrap_or_default();
     let flags = [
-        ("listen", Some(SocketAddr::new(site.listen_ip(), PORT).to_string())),
+        (
+            "listen",
+            Some(SocketAddr::new(site.listen_ip(), PORT).to_string()),
+        ),
         ("name", Some(service.name_any())),
-        ("alias", service.annotations().get(keys::MODEL_NAME).map(|name| model::literal(name))),
-        ("max-batch-size", batcher.max_batch_size.map(|rows| rows.to_string())),
-        ("max-latency", batcher.max_latency.map(|millis| millis.to_string())),
+        (
+            "alias",
+            service
+                .annotations()
+                .get(keys::MODEL_NAME)
+                .map(|name| model::literal(name)),
+        ),
+        (
+            "max-batch-size",
+            batcher.max_batch_size.map(|rows| rows.to_string()),
+        ),
+        (
+            "max-latency",
+            batcher.max_latency.map(|millis| millis.to_string()),
+        ),
     ];
-    let flags = flags.into_iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value?)));
+    let flags = flags
+        .into_iter()
+        .filter_map(|(flag, value)| Some(format!("--{flag}={}", value?)));
     ["serve".to_owned()].into_iter().chain(flags).collect()
 }
 
@@ -95,12 +125,18 @@ fn complete(container: &mut Value) -> u64 {
     if first.get("name").is_none() {
         first["name"] = "http".into();
     }
-    let (name, port) = (first["name"].clone(), first["containerPort"].as_u64().unwrap_or_default());
+    let (name, port) = (
+        first["name"].clone(),
+        first["containerPort"].as_u64().unwrap_or_default(),
+    );
     let probe = &mut container["readinessProbe"];
     if probe.is_null() {
         *probe = json!({"periodSeconds": 1, "timeoutSeconds": 5});
     }
-    if ["httpGet", "tcpSocket", "exec", "grpc"].iter().all(|way| probe.get(way).is_none()) {
+    if ["httpGet", "tcpSocket", "exec", "grpc"]
+        .iter()
+        .all(|way| probe.get(way).is_none())
+    {
         probe["tcpSocket"] = json!({});
     }
     // Knative lets a probe leave its port out.
@@ -122,8 +158,14 @@ fn add_variable(container: &mut Value, name: &str, value: &str) {
 /// As KServe does, and the variable that Merlin gives.
 fn add_transformer_arguments(container: &mut Value, name: &str, predictor_host: &str, port: u64) {
     let port = port.to_string();
-    for (flag, value) in [("--model_name", name), ("--predictor_host", predictor_host), ("--http_port", &port)] {
-        let mut given = items(&container["args"]).chain(items(&container["command"])).filter_map(Value::as_str);
+    for (flag, value) in [
+        ("--model_name", name),
+        ("--predictor_host", predictor_host),
+        ("--http_port", &port),
+    ] {
+        let mut given = items(&container["args"])
+            .chain(items(&container["command"]))
+            .filter_map(Value::as_str);
         if !given.any(|argument| argument.split('=').next() == Some(flag)) {
             drop(given);
             push(&mut container["args"], flag.into());
@@ -136,7 +178,9 @@ fn add_transformer_arguments(container: &mut Value, name: &str, predictor_host: 
 /// As in KServe, the variable then names the folder that the model is put in.
 fn take_storage_uri(container: &mut Value) -> Option<String> {
     let variables = container.get_mut("env")?.as_array_mut()?;
-    let variable = variables.iter_mut().find(|variable| variable["name"] == STORAGE_URI)?;
+    let variable = variables
+        .iter_mut()
+        .find(|variable| variable["name"] == STORAGE_URI)?;
     let uri = variable["value"].as_str()?.to_owned();
     variable["value"] = MODELS_FOLDER.into();
     Some(uri)

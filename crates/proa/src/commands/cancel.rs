@@ -8,13 +8,18 @@ use serde_json::json;
 
 use crate::cli::Target;
 use crate::client::{Engine, again_if_cut};
+use crate::exit::bad_input;
 use crate::follow::{ending, until_ended};
-use crate::objects::Object;
+use crate::objects::{Object, SERVICES};
 use crate::place::Place;
 
 pub async fn run(place: &Place, target: &Target) -> anyhow::Result<()> {
     let engine = Engine::start(place).await?;
     let object = target.find_work(&engine, place).await?;
+    if SERVICES.contains(&object.kind.kind) {
+        let help = format!("`proa delete {}` stops it", object.arguments());
+        return Err(bad_input("a service has no end to bring forward", help));
+    }
     if ending(&object).is_some() {
         return Ok(outln!("{} had already ended", object.title())?);
     }

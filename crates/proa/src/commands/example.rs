@@ -22,7 +22,7 @@ macro_rules! example {
     };
 }
 
-const EXAMPLES: [Example; 4] = [
+const EXAMPLES: [Example; 5] = [
     example!(
         "digits",
         "Tunes a scikit-learn classifier on handwritten digits",
@@ -47,6 +47,14 @@ const EXAMPLES: [Example; 4] = [
         "Trains through a shared volume, in a kfp 2 pipeline",
         "pipeline.yaml",
         "pipeline.py"
+    ),
+    example!(
+        "serve",
+        "Serves an XGBoost model, alone or in environments",
+        "service.yaml",
+        "train.py",
+        "request.json",
+        "environments.yaml"
     ),
 ];
 
@@ -78,8 +86,13 @@ pub fn run(name: Option<&str>) -> anyhow::Result<()> {
                 .try_for_each(|(file, text)| fs::write(folder.join(file), text))
         })
         .with_context(|| format!("cannot write {name}/"))?;
+    let first = if name == "serve" {
+        "python3 train.py && "
+    } else {
+        ""
+    };
     Ok(outln!(
-        "wrote {name}/; to run it:\n  cd {name} && proa run {}",
+        "wrote {name}/; to run it:\n  cd {name} && {first}proa run {}",
         example.files[0].0
     )?)
 }

@@ -17,7 +17,7 @@ use crate::client::{Engine, again_if_cut};
 use crate::exit::{Exit, bad_input};
 use crate::follow::{ending, follow};
 use crate::manifests::Manifest;
-use crate::objects::{self, Object};
+use crate::objects::{self, Object, SERVICES};
 use crate::output;
 use crate::pipelines::Settings;
 use crate::place::Place;
@@ -37,7 +37,7 @@ pub async fn files(
     if !manifests.iter().any(is_work) {
         return Err(bad_input(
             "the files hold nothing that runs",
-            "name a pipeline, Experiment, Job or Pod too, or use `proa apply`",
+            "name a pipeline, Experiment, InferenceService, Job or Pod too, or use `proa apply`",
         ));
     }
     run(&Engine::start(place).await?, &manifests, start).await
@@ -85,10 +85,24 @@ pub async fn attend(
     let mut following = pin!(follow_all(engine, started, start.output));
     tokio::select! {
         result = &mut following => return result,
-        _ = interrupts.recv() => note!("\ncancelling; press Ctrl-C again to leave without waiting"),
+        _ = interrupts.recv() => {}
     }
-    for object in started {
+    let (services, ending): (Vec<_>, Vec<_>) =
+        (started.iter()).partition(|object| SERVICES.contains(&object.kind.kind));
+    for service in &services {
+        note!(
+            "\n{0} goes on starting; `proa delete {0}` stops it",
+            service.arguments()
+        );
+    }
+    if !ending.is_empty() {
+        note!("\ncancelling; press Ctrl-C again to leave without waiting");
+    }
+    for object in ending {
         cancel(engine, object).await?;
+    }
+    if !services.is_empty() {
+        return Err(Exit::Failed.into());
     }
     tokio::select! {
         result = following => result,
@@ -151,6 +165,16 @@ async fn submit(
     fit: bool,
     dry_run: bool,
 ) -> anyhow::Result<Object> {
+    // Its name is part of its URL, so a second run updates it.
+    if SERVICES.contains(&manifest.kind.kind) {
+        if fit {
+            return Err(bad_input(
+                "`--fit` does not shrink a service",
+                "lower its requests",
+            ));
+        }
+        return Ok(apply::apply(engine, manifest, dry_run).await?.0);
+    }
     let mut object = apply::fresh(manifest)?;
     let mark = hex::encode(rand::random::<[u8; 8]>());
     object.annotations_mut().remove(keys::CANCEL);

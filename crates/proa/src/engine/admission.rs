@@ -8,6 +8,7 @@ use proa_api::{FieldPath, Problems, Severity, keys, metadata};
 use proa_apiserver::{Admitted, ApiServer, Hooks, LogRequest, Review};
 use proa_node::{Node, preflight, refusals};
 use proa_pipelines::Pipelines;
+use proa_serving::Serving;
 use proa_tuning::{Checker, StoredTemplate, Tuning, admit_edit, read_template, stored_template};
 use serde_json::Value;
 
@@ -22,15 +23,24 @@ struct Reviewers {
     node: Node,
     tuning: Tuning,
     pipelines: Pipelines,
+    serving: Serving,
     client: kube::Client,
 }
 
 impl Admission {
-    pub fn connect(&self, node: Node, tuning: Tuning, pipelines: Pipelines, client: kube::Client) {
+    pub fn connect(
+        &self,
+        node: Node,
+        tuning: Tuning,
+        pipelines: Pipelines,
+        serving: Serving,
+        client: kube::Client,
+    ) {
         self.0.get_or_init(|| Reviewers {
             node,
             tuning,
             pipelines,
+            serving,
             client,
         });
     }
@@ -86,6 +96,10 @@ impl Reviewers {
             problems = self
                 .pipeline_object(kind, &mut object, old.as_ref(), dry_run)
                 .await;
+        } else if proa_serving::KINDS.contains(&kind) {
+            problems = self
+                .serving_object(&mut object, old.as_ref(), dry_run)
+                .await;
         } else if !in_process {
             problems = metadata::check(&object["metadata"], &FieldPath::of("metadata"));
             match &old {
@@ -98,6 +112,12 @@ impl Reviewers {
         } else if old.is_none() && (kind == "Job" || is_step(&object)) {
             // A value, or an edited ConfigMap, can make a job that its template's check never saw.
             problems = refusals(&object, &FieldPath::root());
+        }
+        if kind == "Deployment" && old.as_ref().is_none_or(|old| old["spec"] != object["spec"]) {
+            problems.extend_new(refusals(&object, &FieldPath::root()));
+        }
+        if kind == "Service" && !problems.has_errors() {
+            problems.extend(self.node.admit_service(&mut object, old.as_ref()).await);
         }
         if kind == "Pod" && old.is_none() && !problems.has_errors() {
             problems.extend(self.tuning.admit_pod(&mut object).await);
@@ -188,6 +208,36 @@ impl Reviewers {
         };
         match old {
             Some(old) if !adopts => keep_caller(old, object),
+            _ => self.adopt_caller(object, &mut problems).await,
+        }
+        problems
+    }
+
+    /// proa's own writes too, since the registry writes for others.
+    async fn serving_object(
+        &self,
+        object: &mut Value,
+        old: Option<&Value>,
+        dry_run: bool,
+    ) -> Problems {
+        let mut problems = metadata::check(&object["metadata"], &FieldPath::of("metadata"));
+        let annotations = |object: &Value| object["metadata"]["annotations"].clone();
+        if old.is_none_or(|old| {
+            old["spec"] != object["spec"] || annotations(old) != annotations(object)
+        }) {
+            problems.extend(self.serving.admit(object));
+        }
+        problems.extend(
+            old.into_iter()
+                .flat_map(|old| proa_serving::check_edit(old, object)),
+        );
+        // A redeployment takes the folder and environment of the command that asks for it.
+        let is_staged = annotations(object)[keys::CALLER]
+            .as_str()
+            .is_some_and(proa_node::is_staged);
+        match old {
+            Some(old) if !is_staged || dry_run => keep_caller(old, object),
+            _ if dry_run => {}
             _ => self.adopt_caller(object, &mut problems).await,
         }
         problems

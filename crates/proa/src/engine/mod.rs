@@ -10,6 +10,7 @@ mod admission;
 mod guard;
 mod listeners;
 mod routes;
+mod serving;
 mod site;
 
 use std::fs::{self, File};
@@ -27,6 +28,7 @@ use proa_pipelines::Pipelines;
 use proa_records::Records;
 use proa_records::history::History;
 use proa_scheduler::Scheduler;
+use proa_serving::Serving;
 use proa_tuning::Tuning;
 use prometheus_client::registry::Registry;
 use tokio::net::UnixListener;
@@ -162,11 +164,14 @@ async fn start(
     let pods = futures::stream::poll_fn(move |cx| pods.poll_recv(cx)).boxed();
     let (pipelines, runs) = Pipelines::new(client.clone(), history, site, &mut watches, pods);
     let scheduler = Scheduler::new(client.clone(), &mut watches, &mut registry);
+    let site = Arc::new(serving::Machine::new(&home)?);
+    let (serving, models) = Serving::new(client.clone(), client.clone(), site);
     let callers = admission::sweep_callers(node.clone(), server.clone());
     admission.connect(
         node.clone(),
         tuning.clone(),
         pipelines.clone(),
+        serving.clone(),
         proa_apiserver::client(server.router(Hooks::default())),
     );
     if let Mode::Foreground { .. } = mode {
@@ -198,13 +203,16 @@ async fn start(
         .merge(parts.pipelines.kubeflow_routes())
         .fallback_service(api);
     let guarded = guard::guard(api.clone(), &parts.entrance, access.api.local_addr()?);
-    let private = routes::private(parts.clone()).fallback_service(api);
+    let private = routes::private(parts.clone())
+        .merge(proa_serving::routes(serving, |_| None))
+        .fallback_service(api);
     let (server, tuning) = (parts.server.clone(), parts.tuning.clone());
 
     tasks.spawn(named("watches", watches.run()));
     tasks.spawn(named("node", workloads));
     tasks.spawn(named("tuning controller", controllers));
     tasks.spawn(named("pipeline controller", runs));
+    tasks.spawn(named("serving controller", models));
     tasks.spawn(named("scheduler", scheduler.run()));
     tasks.spawn(named("caller sweep", callers));
     tasks.spawn(named("memory release", release_memory(parts.clone())));

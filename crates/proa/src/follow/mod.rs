@@ -2,6 +2,7 @@
 
 mod experiment;
 mod progress;
+mod serving;
 mod waiting;
 
 use std::fmt::Debug;
@@ -21,7 +22,7 @@ use serde::de::DeserializeOwned;
 
 use crate::client::Engine;
 use crate::commands::logs::{self, Reading};
-use crate::objects::Object;
+use crate::objects::{Object, SERVICES};
 pub use waiting::waiting_reason;
 
 /// How often a follower asks why work waits, which also brings back an engine that died.
@@ -43,6 +44,9 @@ pub async fn follow(
     }
     if object.kind.kind == "Run" {
         return crate::pipelines::follow(engine, object, prints).await;
+    }
+    if proa_serving::KINDS.contains(&object.kind.kind) {
+        return serving::follow(engine, object, prints).await;
     }
     let reading = Reading {
         follow: true,
@@ -146,7 +150,8 @@ pub fn versions<'a>(
 pub fn ending(object: &Object) -> Option<Ending> {
     let status = &object.stored.data["status"];
     let (outcome, details) = match object.kind.kind {
-        "Pod" => (status["phase"].as_str()?, status),
+        kind if SERVICES.contains(&kind) => return None,
+        "Pod" | "PredictionJob" => (status["phase"].as_str()?, status),
         "Run" if status["retries"] != object.stored.data["spec"]["retries"] => return None,
         "Run" => (status["phase"].as_str()?, status),
         "Experiment"
@@ -188,6 +193,15 @@ pub fn pod_selector(object: &Object) -> Option<ListParams> {
             object.stored.uid()?
         )),
         "Pod" => all.fields(&format!("metadata.name={name}")),
+        kind if proa_serving::KINDS.contains(&kind) => {
+            let own = format!("{}={}", keys::SERVING_UID_LABEL, object.stored.uid()?);
+            match kind {
+                "InferenceService" => {
+                    all.labels(&format!("{own},{}!=gateway", keys::COMPONENT_LABEL))
+                }
+                _ => all.labels(&own),
+            }
+        }
         _ => return None,
     })
 }

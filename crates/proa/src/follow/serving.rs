@@ -1,0 +1,85 @@
+//! Follows a service until it answers, and a PredictionJob until it ends.
+
+use std::pin::pin;
+
+use futures::StreamExt;
+use proa_api::serving::{Condition, JobPhase, PredictionJobStatus};
+use serde::Deserialize;
+
+use super::{pulse, require_watch, versions};
+use crate::client::Engine;
+use crate::objects::Object;
+
+enum Standing {
+    /// With the reason, if there is news of one.
+    Waiting(String),
+    /// With the result: a URL, or where the predictions are.
+    Done(String),
+    Failed(String),
+}
+
+pub async fn follow(
+    engine: &Engine,
+    object: &Object,
+    prints: bool,
+) -> anyhow::Result<(Object, bool)> {
+    require_watch(engine, &object.api(engine)).await?;
+    let (mut versions, mut pulse) = (pin!(versions(engine, object)), pulse());
+    let (mut reason, mut said) = (String::new(), String::new());
+    loop {
+        tokio::select! {
+            Some(version) = versions.next() => {
+                let last = version?;
+                match standing(&last) {
+                    Standing::Waiting(news) => reason = news,
+                    Standing::Done(result) => {
+                        if prints {
+                            outln!("{result}")?;
+                        }
+                        return Ok((last, true));
+                    }
+                    Standing::Failed(message) => {
+                        note!("{} failed: {}", last.title(), crate::output::plain_lines(&message));
+                        return Ok((last, false));
+                    }
+                }
+            }
+            _ = pulse.tick() => {
+                // This also brings back an engine that died.
+                drop(object.read_again(engine).await);
+                if !reason.is_empty() && reason != said {
+                    note!("waiting: {}", crate::output::plain_lines(&reason));
+                    said.clone_from(&reason);
+                }
+            }
+        }
+    }
+}
+
+fn standing(object: &Object) -> Standing {
+    let (spec, status) = (&object.stored.data["spec"], &object.stored.data["status"]);
+    let text = |value: &serde_json::Value| value.as_str().unwrap_or_default().to_owned();
+    if object.kind.kind == "PredictionJob" {
+        let status = PredictionJobStatus::deserialize(status).unwrap_or_default();
+        return match status.phase {
+            Some(JobPhase::Succeeded) => Standing::Done(text(&spec["sink"]["uri"])),
+            Some(JobPhase::Cancelled) => Standing::Failed("it was cancelled".into()),
+            Some(JobPhase::Failed) => Standing::Failed(status.message),
+            _ => Standing::Waiting(status.message),
+        };
+    }
+    let conditions = Vec::<Condition>::deserialize(&status["conditions"]).unwrap_or_default();
+    let is_current = status["observedGeneration"].as_i64() >= object.stored.metadata.generation;
+    match conditions
+        .into_iter()
+        .find(|found| is_current && found.r#type == "Ready")
+    {
+        Some(ready) if ready.status == "True" => Standing::Done(text(&status["url"])),
+        // Its destinations may be starting too.
+        Some(ready) if ready.status == "False" && ready.reason != "DestinationNotReady" => {
+            Standing::Failed(ready.message)
+        }
+        Some(ready) if ready.reason != "Starting" => Standing::Waiting(ready.message),
+        _ => Standing::Waiting(String::new()),
+    }
+}
