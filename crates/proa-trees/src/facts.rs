@@ -2,6 +2,8 @@
 
 use serde::Deserialize;
 
+use crate::Error;
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Facts {
     /// Values in a row; at least one.
@@ -20,6 +22,21 @@ pub struct Facts {
     pub single_precision: bool,
     /// What whoever serves the model should be told once.
     pub warnings: Vec<String>,
+}
+
+impl Facts {
+    pub(crate) fn checked(self) -> Result<Self, Error> {
+        let named = self.names.as_ref().map_or(self.features, Vec::len);
+        if named != self.features {
+            let features = self.features;
+            let fault = format!("it has {named} names for {features} features");
+            return Err(Error::corrupt(fault));
+        }
+        if self.categorical.iter().any(|one| one.feature >= self.features) {
+            return Err(Error::corrupt("an unknown feature is marked categorical"));
+        }
+        Ok(self)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]

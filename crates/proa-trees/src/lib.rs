@@ -10,9 +10,23 @@
 
 mod arrays;
 mod facts;
+mod layout;
+mod lightgbm;
+mod link;
+mod ubjson;
+mod walk;
+mod xgboost;
 
-pub use arrays::{CategorySplit, Ensemble, Link, Tree};
+pub use arrays::Ensemble;
 pub use facts::{Categorical, Facts, Label};
+pub use link::first_highest;
+
+use layout::Layout;
+use link::Link;
+use walk::Arithmetic;
+
+const MAX_FEATURES: usize = 1 << 24;
+const MAX_OUTPUTS: usize = 1 << 16;
 
 /// Why a model or a call was refused.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -20,6 +34,29 @@ pub use facts::{Categorical, Facts, Label};
 pub struct Error {
     pub message: String,
     pub help: String,
+}
+
+impl Error {
+    fn new(message: impl Into<String>, help: impl Into<String>) -> Self {
+        Self {
+            message: message.into(),
+            help: help.into(),
+        }
+    }
+
+    fn corrupt(fault: impl std::fmt::Display) -> Self {
+        Self::new(
+            format!("the model is corrupt: {fault}"),
+            "copy the file again, or save the model again with `save_model`",
+        )
+    }
+
+    fn objective(name: &str) -> Self {
+        Self::new(
+            format!("the objective `{name}` is not supported"),
+            "save the scikit-learn wrapper with joblib, and proa runs it in Python",
+        )
+    }
 }
 
 /// What `predict` writes.
@@ -44,60 +81,97 @@ impl Value for f64 {}
 #[derive(Debug)]
 pub struct Forest {
     facts: Facts,
-}
-
-fn pending() -> Error {
-    Error {
-        message: "the evaluator is being written".into(),
-        help: String::new(),
-    }
+    layout: Layout,
+    arithmetic: Arithmetic,
+    /// Where each margin starts.
+    base: Vec<f64>,
+    /// A linear model's: a row of `facts.features` for each margin. Otherwise empty.
+    weights: Vec<f64>,
+    /// What the sums are divided by, where the trees are averaged.
+    divisor: f64,
+    link: Link,
 }
 
 impl Forest {
-    /// Reads what XGBoost's `save_model` writes as JSON. Any other file is named in the error:
-    /// the old binary format, a pickle, a dump.
-    pub fn from_xgboost_json(_file: &[u8]) -> Result<Self, Error> {
-        Err(pending())
-    }
-
-    /// Reads what XGBoost's `save_model` writes as UBJSON.
-    pub fn from_xgboost_ubj(_file: &[u8]) -> Result<Self, Error> {
-        Err(pending())
-    }
-
-    /// Reads either of XGBoost's formats, told apart by content, as `model.bst` needs.
-    pub fn from_xgboost(_file: &[u8]) -> Result<Self, Error> {
-        Err(pending())
+    /// Reads what XGBoost's `save_model` writes, as JSON or UBJSON. Any other file is named in
+    /// the error: the old binary format, a pickle, a dump.
+    pub fn from_xgboost(file: &[u8]) -> Result<Self, Error> {
+        xgboost::read(file)
     }
 
     /// Reads what LightGBM's `save_model` writes.
-    pub fn from_lightgbm(_file: &[u8]) -> Result<Self, Error> {
-        Err(pending())
+    pub fn from_lightgbm(file: &[u8]) -> Result<Self, Error> {
+        lightgbm::read(&String::from_utf8_lossy(file))
     }
 
-    /// Checks trees exported from scikit-learn.
-    pub fn from_arrays(_ensemble: Ensemble) -> Result<Self, Error> {
-        Err(pending())
+    /// Checks a model exported from scikit-learn.
+    pub fn from_arrays(ensemble: Ensemble) -> Result<Self, Error> {
+        arrays::read(ensemble)
     }
 
     pub fn facts(&self) -> &Facts {
         &self.facts
     }
 
+    /// Roughly the steps that one row takes, each of a nanosecond or two.
+    pub fn cost(&self) -> usize {
+        let steps = self.layout.roots.iter().map(|root| root.depth + root.width);
+        steps.map(|steps| steps as usize).sum::<usize>() + self.weights.len() + self.facts.features
+    }
+
     /// How many numbers `predict` writes for each row.
-    pub fn width(&self, _output: Output) -> usize {
-        1
+    pub fn width(&self, output: Output) -> usize {
+        match output {
+            Output::Prediction if self.link == Link::Argmax => 1,
+            Output::Probabilities => self.facts.classes.unwrap_or(0),
+            Output::Prediction | Output::Margin => self.base.len(),
+        }
     }
 
     /// Predicts row-major `rows` of `facts().features` values, where NaN is missing and a category
-    /// is its code. `out` holds `width(output)` numbers for each row. It fails only if the
-    /// lengths disagree, or if probabilities are asked of a model that has no classes.
-    pub fn predict<T: Value>(
-        &self,
-        _rows: &[T],
-        _output: Output,
-        _out: &mut [f64],
-    ) -> Result<(), Error> {
-        Err(pending())
+    /// is its code. `out` holds `width(output)` numbers for each row.
+    ///
+    /// # Panics
+    /// If the lengths disagree, or if probabilities are asked of a model that has no classes.
+    pub fn predict<T: Value>(&self, rows: &[T], output: Output, out: &mut [f64]) {
+        let (features, margins, width) = (self.facts.features, self.base.len(), self.width(output));
+        assert!(width > 0 && rows.len() * width == out.len() * features);
+        let mut sums = self.base.repeat(out.len() / width);
+        if !self.layout.roots.is_empty() {
+            let sums = (sums.as_mut_slice(), margins);
+            self.layout.add(self.arithmetic, (rows, features), sums);
+        }
+        let each = rows.chunks(features).zip(sums.chunks_mut(margins));
+        for ((row, sums), out) in each.zip(out.chunks_mut(width)) {
+            self.add_weighted(row, sums);
+            self.finish(sums, output, out);
+        }
+    }
+
+    fn add_weighted<T: Value>(&self, row: &[T], sums: &mut [f64]) {
+        let how = self.arithmetic;
+        for (sum, weights) in sums.iter_mut().zip(self.weights.chunks(row.len())) {
+            let values = row.iter().map(|value| how.read((*value).into()));
+            let terms = values.zip(weights).filter(|(value, _)| !value.is_nan());
+            *sum = terms.fold(*sum, |sum, (value, weight)| how.add(sum, value * weight));
+        }
+    }
+
+    fn finish(&self, sums: &mut [f64], output: Output, out: &mut [f64]) {
+        // LightGBM's raw score is the sum, even where its prediction is the mean.
+        if output != Output::Margin || self.arithmetic != Arithmetic::Lightgbm {
+            sums.iter_mut().for_each(|sum| *sum /= self.divisor);
+        }
+        if output != Output::Margin {
+            self.link.apply(sums);
+        }
+        match (&*sums, &mut *out) {
+            ([second], [first, other]) => (*first, *other) = (1.0 - second, *second),
+            ([_, _, ..], [class]) => *class = first_highest(sums) as f64,
+            _ => out.copy_from_slice(sums),
+        }
+        if self.facts.single_precision {
+            out.iter_mut().for_each(|one| *one = f64::from(*one as f32));
+        }
     }
 }
