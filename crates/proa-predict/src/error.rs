@@ -29,6 +29,25 @@ impl Error {
         }
     }
 
+    pub fn input(message: impl Into<String>) -> Self {
+        Self::new(Fault::Input, message)
+    }
+
+    pub(crate) fn model(message: impl Into<String>) -> Self {
+        Self::new(Fault::Model, message)
+    }
+
+    pub fn with_help(mut self, help: impl Into<String>) -> Self {
+        self.help = Some(help.into()).filter(|help| !help.is_empty());
+        self
+    }
+
+    /// Says which file is meant.
+    pub(crate) fn of(mut self, path: &std::path::Path) -> Self {
+        self.message = format!("{}: {}", path.display(), self.message);
+        self
+    }
+
     pub fn fault(&self) -> Fault {
         self.fault
     }
@@ -40,5 +59,11 @@ impl Error {
 
     pub fn help(&self) -> Option<&str> {
         self.help.as_deref()
+    }
+}
+
+impl From<proa_trees::Error> for Error {
+    fn from(error: proa_trees::Error) -> Self {
+        Self::model(error.message).with_help(error.help)
     }
 }

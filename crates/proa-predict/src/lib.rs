@@ -1,71 +1,51 @@
 //! Loads a model and predicts with it. Online and batch prediction share this one path.
+//!
+//! Invariants:
+//! - Columns with names meet a model's features by name, never by position.
+//! - A row's answer does not depend on the rows, or the requests, beside it.
 
+mod columns;
 mod error;
+mod locate;
+mod onnx;
+mod python;
 mod tensor;
+mod trees;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 pub use error::{Error, Fault};
+pub use locate::{Format, detect};
 pub use tensor::{Batch, Data, Datatype, Tensor};
 
-/// What a model's owner says that it is. A model that is something else is refused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
-    Xgboost,
-    Lightgbm,
-    Sklearn,
-    Onnx,
-    Python,
-}
-
-impl Format {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Xgboost => "xgboost",
-            Self::Lightgbm => "lightgbm",
-            Self::Sklearn => "sklearn",
-            Self::Onnx => "onnx",
-            Self::Python => "python",
-        }
-    }
-}
-
-/// Tells the format of a model's file or folder, without loading or running it.
-pub fn detect(path: &Path) -> Result<Format, Error> {
-    let message = format!("{} is in no format that proa reads", path.display());
-    Err(Error::new(Fault::Model, message))
-}
-
-impl std::str::FromStr for Format {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self, Error> {
-        Ok(match name.to_ascii_lowercase().as_str() {
-            "xgboost" => Self::Xgboost,
-            "lightgbm" => Self::Lightgbm,
-            "sklearn" => Self::Sklearn,
-            "onnx" => Self::Onnx,
-            "python" => Self::Python,
-            _ => return Err(Error::new(Fault::Model, format!("unknown format {name}"))),
-        })
-    }
-}
+const PREDICT: &str = "predict";
+const PREDICT_PROBA: &str = "predict_proba";
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
+    /// What a `kserve.Model` is told that it is called.
+    pub name: String,
     pub format: Option<Format>,
-    /// By default, the cores that this process may use, capped by `PROA_CPU_LIMIT`.
-    pub threads: Option<usize>,
     /// Python processes, for a model that needs them. By default, one.
     pub workers: Option<usize>,
-    /// Where fetched libraries are kept. By default, `cache` in proa's state directory.
-    pub cache: Option<PathBuf>,
     /// The most rows that are merged into one call of a Python model. 1 merges nothing.
     pub max_batch_size: Option<usize>,
     /// How long a Python model's request waits for others. By default it does not wait, and only
     /// requests that queued while the workers were busy are merged.
     pub max_latency: Option<Duration>,
+}
+
+/// The cores that this process may use: those of its cgroup and affinity, and at most
+/// `PROA_CPU_LIMIT`, a Pod's limit such as `500m`, which one machine does not enforce.
+pub fn threads() -> usize {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let limit = std::env::var("PROA_CPU_LIMIT").unwrap_or_default();
+    let (number, unit) = limit.strip_suffix('m').map_or((&*limit, 1.0), |milli| (milli, 1e3));
+    match number.parse::<f64>() {
+        Ok(limit) if limit > 0.0 => cores.min((limit / unit).ceil() as usize),
+        _ => cores,
+    }
 }
 
 /// A tensor that a model takes or gives. A dimension of -1 varies.
@@ -92,13 +72,69 @@ pub struct Metadata {
 /// A loaded model. Threads may share it. Dropping it ends its Python processes.
 pub struct Model {
     metadata: Metadata,
+    /// The outputs of a request that names none.
+    defaults: Vec<String>,
+    backend: Backend,
+}
+
+enum Backend {
+    Trees(Box<trees::Trees>),
+    Onnx(onnx::Onnx),
+    Python(python::Python),
 }
 
 impl Model {
     /// Loads a file, a folder that holds one model, or `file.py:Class`.
-    pub fn open(path: &Path, _settings: &Settings) -> Result<Self, Error> {
-        let message = format!("{} is in no format that proa reads", path.display());
-        Err(Error::new(Fault::Model, message))
+    pub fn open(path: &Path, settings: &Settings) -> Result<Self, Error> {
+        let found = locate::find(path, settings.format)?;
+        let opened = match found.format {
+            Format::Xgboost | Format::Lightgbm => trees::open(&found.path, found.format),
+            Format::Onnx => onnx::open(&found.path),
+            Format::Sklearn | Format::Python => python::open(&found, settings),
+        };
+        let (backend, metadata) = opened.map_err(|error| error.of(&found.path))?;
+        let has_workers = matches!(backend, Backend::Python(_));
+        let mut model = Self {
+            defaults: Vec::new(),
+            metadata,
+            backend,
+        };
+        model.defaults = model.default_outputs(found.format)?;
+        if settings.workers.is_some() && !has_workers {
+            tracing::warn!("--workers has no effect: this model does not run in Python");
+        }
+        let asks_merging = settings.max_batch_size.is_some() || settings.max_latency.is_some();
+        if asks_merging && (!has_workers || model.takes_json()) {
+            tracing::warn!(
+                "--max-batch-size and --max-latency have no effect: this model's requests are not merged"
+            );
+        }
+        Ok(model)
+    }
+
+    fn default_outputs(&self, format: Format) -> Result<Vec<String>, Error> {
+        // KServe's scikit-learn server reads the same variable.
+        let wanted = std::env::var("PREDICT_PROBA").unwrap_or_default();
+        if format == Format::Sklearn && wanted.eq_ignore_ascii_case("true") {
+            let names = vec![PREDICT_PROBA.to_owned()];
+            let absent = |_| Error::model("PREDICT_PROBA is set, and the model has no `predict_proba`");
+            return self.check_outputs(&names).map(|()| names).map_err(absent);
+        }
+        let count = if format == Format::Onnx { usize::MAX } else { 1 };
+        let outputs = self.metadata.outputs.iter().take(count);
+        Ok(outputs.map(|output| output.name.clone()).collect())
+    }
+
+    fn check_outputs(&self, names: &[String]) -> Result<(), Error> {
+        let known = || self.metadata.outputs.iter().map(|output| &output.name);
+        let unknown = names.iter().find(|name| known().all(|known| known != *name));
+        match unknown {
+            Some(name) if known().len() > 0 => Err(Error::input(format!(
+                "outputs: the model has no `{name}`; it has {}",
+                columns::listed(known())
+            ))),
+            _ => Ok(()),
+        }
     }
 
     pub fn metadata(&self) -> &Metadata {
@@ -109,33 +145,42 @@ impl Model {
     /// is the prediction. Its shape is `[rows]` or `[rows, n]`, unless the model says otherwise.
     ///
     /// This blocks, and spreads a large batch over the model's threads.
-    pub fn predict(&self, _batch: &Batch, _outputs: &[String]) -> Result<Vec<Tensor>, Error> {
-        Err(Error::new(Fault::Failure, "no model is loaded"))
+    pub fn predict(&self, batch: &Batch, outputs: &[String]) -> Result<Vec<Tensor>, Error> {
+        self.check_outputs(outputs)?;
+        let outputs = if outputs.is_empty() { &self.defaults } else { outputs };
+        match &self.backend {
+            Backend::Trees(trees) => trees.predict(batch, &self.metadata, outputs),
+            Backend::Onnx(onnx) => onnx.predict(batch, &self.metadata, outputs),
+            Backend::Python(python) => python.predict(batch, &self.metadata, outputs),
+        }
     }
 
     /// False while a Python model has no live worker. This does not block.
     pub fn is_ready(&self) -> bool {
-        true
+        !matches!(&self.backend, Backend::Python(python) if !python.is_ready())
     }
 
     /// Whether `predict` takes only microseconds for so many rows and waits for nothing, so that
     /// an event loop may call it.
-    pub fn is_cheap(&self, _rows: usize) -> bool {
-        false
+    pub fn is_cheap(&self, rows: usize) -> bool {
+        matches!(&self.backend, Backend::Trees(trees) if trees.is_cheap(rows))
     }
 
     /// Whether the model is a class that reads whole requests, like `kserve.Model`. Give its V1
     /// requests to `predict_json`.
     pub fn takes_json(&self) -> bool {
-        false
+        matches!(&self.backend, Backend::Python(python) if python.takes_json)
     }
 
     /// Turns a request's body into the reply's body, for a model that `takes_json`. This blocks.
     pub fn predict_json(
         &self,
-        _body: &[u8],
-        _headers: &[(String, String)],
+        body: Vec<u8>,
+        headers: Vec<(String, String)>,
     ) -> Result<Vec<u8>, Error> {
-        Err(Error::new(Fault::Failure, "no model is loaded"))
+        match &self.backend {
+            Backend::Python(python) => python.predict_json(body, headers),
+            _ => Err(Error::input("the model reads rows, not whole requests")),
+        }
     }
 }

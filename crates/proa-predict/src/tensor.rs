@@ -88,6 +88,42 @@ impl Data {
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
+
+    /// The elements at `places`.
+    pub fn pick(&self, places: impl Iterator<Item = usize>) -> Self {
+        match self {
+            Self::Bool(values) => Self::Bool(places.map(|at| values[at]).collect()),
+            Self::Int(values) => Self::Int(places.map(|at| values[at]).collect()),
+            Self::F32(values) => Self::F32(places.map(|at| values[at]).collect()),
+            Self::F64(values) => Self::F64(places.map(|at| values[at]).collect()),
+            Self::Text(values) => Self::Text(places.map(|at| values[at].clone()).collect()),
+            Self::Bytes(values) => Self::Bytes(places.map(|at| values[at].clone()).collect()),
+        }
+    }
+
+    /// An element as a number: NaN if it is missing, and nothing if it is other text.
+    pub fn number(&self, at: usize) -> Option<f64> {
+        match self {
+            Self::Bool(values) => Some(u8::from(values[at]).into()),
+            Self::Int(values) => Some(values[at] as f64),
+            Self::F32(values) => Some(values[at].into()),
+            Self::F64(values) => Some(values[at]),
+            Self::Text(values) => values[at].as_deref().map_or(Some(f64::NAN), spelled),
+            Self::Bytes(_) => None,
+        }
+    }
+
+    /// An element as text, unless it is missing.
+    pub fn text(&self, at: usize) -> Option<String> {
+        match self {
+            Self::Bool(values) => Some(values[at].to_string()),
+            Self::Int(values) => Some(values[at].to_string()),
+            Self::F32(values) => (!values[at].is_nan()).then(|| format!("{:?}", values[at])),
+            Self::F64(values) => (!values[at].is_nan()).then(|| format!("{:?}", values[at])),
+            Self::Text(values) => values[at].clone(),
+            Self::Bytes(values) => Some(String::from_utf8_lossy(&values[at]).into_owned()),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -125,6 +161,11 @@ impl Tensor {
     pub fn rows(&self) -> usize {
         self.shape.first().copied().unwrap_or(1)
     }
+
+    /// The number of elements in a row.
+    pub fn width(&self) -> usize {
+        self.shape.iter().skip(1).product()
+    }
 }
 
 /// Rows to predict.
@@ -133,7 +174,7 @@ pub enum Batch {
     /// One tensor of shape `[rows, features]`, with the features in the model's order.
     Matrix(Tensor),
     /// A tensor for each column. They are matched by name, and those that the model does not use
-    /// are passed over. If the model recorded no names, they are taken in order.
+    /// are passed over. If they or the model's features have no names, they are taken in order.
     Columns(Vec<Tensor>),
 }
 
@@ -148,4 +189,10 @@ impl Batch {
     pub fn rows(&self) -> usize {
         self.tensors().first().map_or(0, Tensor::rows)
     }
+}
+
+fn spelled(text: &str) -> Option<f64> {
+    let text = text.trim();
+    let truth = ["false", "true"].iter().position(|word| word.eq_ignore_ascii_case(text));
+    text.parse().ok().or(truth.map(|truth| truth as f64))
 }
