@@ -93,13 +93,13 @@ impl Model {
             Format::Sklearn | Format::Python => python::open(&found, settings),
         };
         let (backend, metadata) = opened.map_err(|error| error.of(&found.path))?;
-        let has_workers = matches!(backend, Backend::Python(_));
         let mut model = Self {
             defaults: Vec::new(),
             metadata,
             backend,
         };
         model.defaults = model.default_outputs(found.format)?;
+        let has_workers = model.runs_in_python();
         if settings.workers.is_some() && !has_workers {
             tracing::warn!("--workers has no effect: this model does not run in Python");
         }
@@ -164,6 +164,10 @@ impl Model {
     /// an event loop may call it.
     pub fn is_cheap(&self, rows: usize) -> bool {
         matches!(&self.backend, Backend::Trees(trees) if trees.is_cheap(rows))
+    }
+
+    pub fn runs_in_python(&self) -> bool {
+        matches!(self.backend, Backend::Python(_))
     }
 
     /// Whether the model is a class that reads whole requests, like `kserve.Model`. Give its V1
