@@ -16,5 +16,6 @@ pub mod resources;
 pub mod schema;
 pub mod serving;
 pub mod snapshot;
+pub mod spreadsheet;
 
 pub use problem::{FieldPath, Problem, Problems, Severity, choices, nearest};

@@ -28,10 +28,11 @@ impl Column<'_> {
     pub fn fault(&self, row: usize, fault: &str) -> Error {
         let value = self.data.text(self.place(row));
         let value = value.map_or("a missing value".into(), |text| format!("`{text:.60}`"));
-        Error::input(match self.name {
-            "" => format!("row {row}, column {}: {value} {fault}", self.position),
-            name => format!("row {row}, column `{name}`: {value} {fault}"),
-        })
+        let error = Error::input(match self.name {
+            "" => format!("column {}: {value} {fault}", self.position),
+            name => format!("column `{name}`: {value} {fault}"),
+        });
+        error.in_row(row)
     }
 
     pub fn to_tensor(self, rows: usize) -> Tensor {

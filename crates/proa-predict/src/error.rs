@@ -13,9 +13,10 @@ pub enum Fault {
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{message}")]
+#[error("{}{message}", row.map(|row| format!("row {row}, ")).unwrap_or_default())]
 pub struct Error {
     fault: Fault,
+    row: Option<usize>,
     message: String,
     help: Option<String>,
 }
@@ -24,6 +25,7 @@ impl Error {
     pub fn new(fault: Fault, message: impl Into<String>) -> Self {
         Self {
             fault,
+            row: None,
             message: message.into(),
             help: None,
         }
@@ -39,6 +41,17 @@ impl Error {
 
     pub fn with_help(mut self, help: impl Into<String>) -> Self {
         self.help = Some(help.into()).filter(|help| !help.is_empty());
+        self
+    }
+
+    pub(crate) fn in_row(mut self, row: usize) -> Self {
+        self.row = Some(row);
+        self
+    }
+
+    /// Numbers the batch's rows from `first`, where it is part of a larger table.
+    pub fn counted_from(mut self, first: usize) -> Self {
+        self.row = self.row.map(|row| row + first);
         self
     }
 

@@ -15,6 +15,7 @@ mod trees;
 use std::path::Path;
 use std::time::Duration;
 
+pub use columns::listed;
 pub use error::{Error, Fault};
 pub use locate::{Format, detect};
 pub use tensor::{Batch, Data, Datatype, Tensor};

@@ -502,6 +502,18 @@ impl Checker {
         self.model(&spec.model, None, &at.child("model"));
         self.uri(&spec.source.uri, at.join("source.uri"));
         self.uri(&spec.sink.uri, at.join("sink.uri"));
+        for (side, uri, format) in [
+            ("source", &spec.source.uri, spec.source.format),
+            ("sink", &spec.sink.uri, spec.sink.format),
+        ] {
+            if !uri.is_empty() && format.or(TableFormat::of_file(uri)).is_none() {
+                self.0.error(
+                    at.child(side).child("format"),
+                    format!("the name `{uri}` does not tell the file's format"),
+                    "end the name in `.csv` or `.parquet`, or set `format`",
+                );
+            }
+        }
         self.within(at.child("shards"), spec.shards, 1, MOST_REPLICAS);
         if !spec.source.uri.is_empty() && spec.source.uri == spec.sink.uri {
             self.0.error(

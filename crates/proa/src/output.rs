@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use console::{Alignment, measure_text_width, pad_str, style};
+use proa_api::spreadsheet::inert;
 use proa_api::katib::NameValue;
 use proa_api::{Problem, Severity};
 use serde::Serialize;
@@ -134,15 +135,4 @@ pub fn csv(rows: impl IntoIterator<Item = impl IntoIterator<Item = String>>) -> 
         csv.write_record(row.into_iter().map(inert))?;
     }
     Ok(io::Write::write_all(&mut io::stdout(), &csv.into_inner()?)?)
-}
-
-/// A spreadsheet would run a cell that starts like a formula; an apostrophe keeps it text.
-fn inert(cell: String) -> String {
-    let is_formula =
-        cell.trim_start().starts_with(['=', '+', '-', '@']) || cell.starts_with(['\t', '\r']);
-    if is_formula && proa_api::katib::finite(&cell).is_none() {
-        format!("'{cell}")
-    } else {
-        cell
-    }
 }

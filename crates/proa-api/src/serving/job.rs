@@ -46,6 +46,17 @@ record!(Sink {
 
 words!(TableFormat { Csv, Parquet });
 
+impl TableFormat {
+    /// The format that a file's name stands for.
+    pub fn of_file(name: &str) -> Option<Self> {
+        match name.rsplit_once('.')?.1.to_ascii_lowercase().as_str() {
+            "csv" | "tsv" | "txt" => Some(Self::Csv),
+            "parquet" | "parq" | "pq" => Some(Self::Parquet),
+            _ => None,
+        }
+    }
+}
+
 words!(ResultType {
     Double,
     Float,

@@ -1,0 +1,8 @@
+//! CSV, as people and spreadsheets save it.
+
+mod layout;
+mod survey;
+mod write;
+
+pub use survey::Survey;
+pub use write::write;

@@ -1,0 +1,103 @@
+//! Chooses the columns that a model gets, and turns their cells into its input.
+
+use std::collections::HashMap;
+
+use proa_predict::{Batch, Data, Metadata, Tensor, listed};
+
+use crate::Error;
+use crate::table::{Column, Kind, Row};
+
+pub struct Features {
+    /// The table's columns to read, in the table's order.
+    pub places: Vec<usize>,
+    /// For each feature: the name that the model knows, its kind, and its index in `places`.
+    chosen: Vec<(String, Kind, usize)>,
+}
+
+impl Features {
+    pub fn choose(columns: &[Column], asked: &[String], model: &Metadata) -> Result<Self, Error> {
+        let mut chosen: Vec<(&str, usize)> = (columns.iter().enumerate())
+            .map(|(place, column)| (column.name.as_str(), place))
+            // pandas writes its index as a column with no name, or with this one.
+            .filter(|(name, _)| !name.is_empty() && !name.starts_with("__index_level_"))
+            .collect();
+        if !asked.is_empty() {
+            chosen = find(&chosen, asked, "it lacks these features")?;
+        }
+        if !model.feature_names.is_empty() {
+            let fault = match asked {
+                [] => "it lacks columns that the model needs",
+                _ => "the job's features lack columns that the model needs",
+            };
+            chosen = find(&chosen, &model.feature_names, fault)?;
+        }
+        if let Some(needed) = model.feature_count.filter(|needed| *needed != chosen.len()) {
+            let message = format!("the model takes {needed} features, and would get {} columns", chosen.len());
+            return Err(Error::input(message).with_help("list the job's features, in the model's order"));
+        }
+        if let Some((name, _)) = chosen.iter().find(|(_, place)| columns[*place].is_list) {
+            let message = format!("column `{name}` holds lists or records, and a feature is one value");
+            return Err(Error::input(message).with_help("list the job's features, without it"));
+        }
+        let mut places: Vec<usize> = chosen.iter().map(|(_, place)| *place).collect();
+        places.sort_unstable();
+        places.dedup();
+        let feature = |(name, place): (&str, usize)| {
+            (name.to_owned(), columns[place].kind, places.partition_point(|other| *other < place))
+        };
+        let chosen = chosen.into_iter().map(feature).collect();
+        Ok(Self { places, chosen })
+    }
+
+    pub fn batch(&self, rows: &[Row]) -> Batch {
+        let tensor = |(name, kind, at): &(String, Kind, usize)| {
+            let cells = rows.iter().map(|row| row[*at].as_deref());
+            Tensor::column(name, data(*kind, cells))
+        };
+        Batch::Columns(self.chosen.iter().map(tensor).collect())
+    }
+}
+
+/// Finds each name as it is written, or else whatever its case, spaces and underscores.
+fn find<'a>(among: &[(&str, usize)], names: &'a [String], fault: &str) -> Result<Vec<(&'a str, usize)>, Error> {
+    let loose = |name: &str| name.trim().to_lowercase().replace(' ', "_");
+    let mut alike: HashMap<String, Vec<(&str, usize)>> = HashMap::new();
+    for column in among {
+        alike.entry(loose(column.0)).or_default().push(*column);
+    }
+    let (mut found, mut absent) = (Vec::new(), Vec::new());
+    for name in names {
+        let mut matches = alike.get(&loose(name)).cloned().unwrap_or_default();
+        if matches.iter().any(|(other, _)| other == name) {
+            matches.retain(|(other, _)| other == name);
+        }
+        match matches[..] {
+            [] => absent.push(name),
+            [(_, place)] => found.push((name.as_str(), place)),
+            _ => return Err(Error::input(format!("several columns are called `{name}`"))),
+        }
+    }
+    if absent.is_empty() {
+        return Ok(found);
+    }
+    let present = listed(among.iter().map(|(name, _)| name));
+    Err(Error::input(format!("{fault}: {}", listed(absent))).with_help(format!("the columns are {present}")))
+}
+
+fn data<'a>(kind: Kind, cells: impl Iterator<Item = Option<&'a str>> + Clone) -> Data {
+    fn parsed<'a, T: std::str::FromStr>(cells: impl Iterator<Item = Option<&'a str>>) -> impl Iterator<Item = Option<T>> {
+        cells.map(|cell| cell?.parse().ok())
+    }
+    let doubles = || Data::F64(parsed(cells.clone()).map(|cell| cell.unwrap_or(f64::NAN)).collect());
+    match kind {
+        Kind::Text => Data::Text(cells.map(|cell| cell.map(str::to_owned)).collect()),
+        Kind::Float => Data::F32(parsed(cells).map(|cell| cell.unwrap_or(f32::NAN)).collect()),
+        Kind::Double => doubles(),
+        // As in pandas, a missing value turns whole numbers and truths into floats.
+        Kind::Integer | Kind::Long => parsed(cells.clone()).collect::<Option<_>>().map_or_else(doubles, Data::Int),
+        Kind::Bool => match parsed(cells.clone()).collect() {
+            Some(truths) => Data::Bool(truths),
+            None => Data::F64(parsed::<bool>(cells).map(|cell| cell.map_or(f64::NAN, f64::from)).collect()),
+        },
+    }
+}
