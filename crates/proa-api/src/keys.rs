@@ -57,6 +57,8 @@ pub const DIRECT: &str = "proa.dev/direct";
 pub const MODEL: &str = "proa.dev/model";
 /// Annotation on an InferenceService: a second name that its model answers to.
 pub const MODEL_NAME: &str = "proa.dev/model-name";
+/// Annotation on what the registry deploys: the number of the deployment, which is part of a revision.
+pub const DEPLOYMENT: &str = "proa.dev/deployment";
 /// Annotation on a revision's Deployment: how the gateway treats it, as JSON.
 pub const POOL: &str = "proa.dev/pool";
 /// Annotation on an object that a controller keeps up to date: a digest of what it last wrote.
@@ -70,3 +72,5 @@ pub const SERVING_UID_LABEL: &str = "proa.dev/serving-uid";
 pub const COMPONENT_LABEL: &str = "component";
 /// Label on a serving Pod: the name of its Deployment.
 pub const REVISION_LABEL: &str = "proa.dev/revision";
+/// Label on all that the registry makes: the name of the model.
+pub const MODEL_LABEL: &str = "proa.dev/model";

@@ -83,6 +83,11 @@ impl Schema {
         })
     }
 
+    /// For a file or a request that is no Kubernetes object.
+    pub fn of_type<K: JsonSchema>() -> Self {
+        Self::new::<K>(|_| ())
+    }
+
     fn new<K: JsonSchema>(mend: fn(&mut Value)) -> Self {
         let settings = schemars::generate::SchemaSettings::draft2020_12().with_transform(
             schemars::transform::RecursiveTransform(|schema: &mut schemars::Schema| {

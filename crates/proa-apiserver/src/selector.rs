@@ -1,8 +1,7 @@
 //! Label and field selectors.
 
 use proa_api::choices;
-use proa_api::labels::Test;
-use proa_api::metadata::{is_label_key, is_label_value};
+use proa_api::labels::{self, Test, equality, terms};
 use serde_json::Value;
 
 use crate::kinds::Kind;
@@ -24,16 +23,8 @@ impl Selector {
                 "selectors are limited to {MOST_BYTES} bytes"
             )));
         }
-        let label = |term| {
-            label_term(term).ok_or_else(|| {
-                Failure::bad_request(format!(
-                    "cannot read `{term}` in labelSelector; write `key=value`, `key!=value`, \
-                     `key in (a,b)`, `key notin (a,b)`, `key` or `!key`"
-                ))
-            })
-        };
         Ok(Self {
-            labels: terms(labels).map(label).collect::<Result<_>>()?,
+            labels: labels::selector(labels, "labelSelector").map_err(Failure::bad_request)?,
             fields: terms(fields)
                 .map(|term| field_term(kind, term))
                 .collect::<Result<_>>()?,
@@ -92,57 +83,6 @@ impl Selector {
 #[derive(serde::Deserialize)]
 pub(crate) struct Metadata {
     pub metadata: Value,
-}
-
-/// Splits at the commas outside parentheses.
-fn terms(selector: &str) -> impl Iterator<Item = &str> {
-    let mut inside = false;
-    let is_separator = move |c| {
-        inside = c == '(' || (inside && c != ')');
-        c == ',' && !inside
-    };
-    selector
-        .split(is_separator)
-        .map(str::trim)
-        .filter(|term| !term.is_empty())
-}
-
-fn label_term(term: &str) -> Option<(String, Test)> {
-    let (key, test) = match term.strip_prefix('!') {
-        Some(key) => (key.trim_start(), Test::Absent),
-        None => {
-            let end = term.find([' ', '=', '!', '<', '>']).unwrap_or(term.len());
-            (&term[..end], label_test(term[end..].trim_start())?)
-        }
-    };
-    let values = match &test {
-        Test::In(values) | Test::NotIn(values) => values.as_slice(),
-        _ => &[],
-    };
-    (is_label_key(key) && values.iter().all(|value| is_label_value(value)))
-        .then(|| (key.into(), test))
-}
-
-fn label_test(text: &str) -> Option<Test> {
-    let after = |operator| text.strip_prefix(operator).map(str::trim_start);
-    let set = |operator| {
-        let values = after(operator)?.strip_prefix('(')?.strip_suffix(')')?;
-        Some(values.split(',').map(|value| value.trim().into()).collect())
-    };
-    (text.is_empty().then_some(Test::Exists))
-        .or_else(|| equality(text))
-        .or_else(|| set("in").map(Test::In))
-        .or_else(|| set("notin").map(Test::NotIn))
-        .or_else(|| after(">")?.parse().ok().map(Test::Above))
-        .or_else(|| after("<")?.parse().ok().map(Test::Below))
-}
-
-fn equality(text: &str) -> Option<Test> {
-    let value = |operator| Some(vec![text.strip_prefix(operator)?.trim_start().into()]);
-    value("==")
-        .or_else(|| value("="))
-        .map(Test::In)
-        .or_else(|| value("!=").map(Test::NotIn))
 }
 
 fn field_term(kind: &Kind, term: &str) -> Result<(String, Test)> {

@@ -2,11 +2,13 @@
 //!
 //! This crate knows no particular kind, and not where its API server runs.
 
+mod installation;
 mod pages;
 mod watches;
 mod workers;
 mod writes;
 
+pub use installation::{Installation, Need, Unreachable};
 pub use pages::Pages;
 pub use watches::{Change, Watches, changes};
 pub use workers::Workers;

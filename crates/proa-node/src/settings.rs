@@ -135,8 +135,8 @@ impl Settings {
 }
 
 /// Checks one file by itself, so `[node]` and `[serving]` are allowed wherever the file lies.
-pub fn check_settings(path: &Path) -> Result<(), SettingsError> {
-    read(path, None).map(drop)
+pub fn check_settings(path: &Path) -> Result<Settings, SettingsError> {
+    read(path, None)
 }
 
 /// `node_belongs` is the file that must hold `[node]` and `[serving]`, if it is not this one.

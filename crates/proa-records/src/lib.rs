@@ -1,11 +1,13 @@
-//! What outlasts a job: a trial's metrics and log, and a pipeline's [`history`]. Internal to proa.
+//! What outlasts a job: a trial's metrics and log, a pipeline's [`history`], and the
+//! [`catalogue`] of models. Internal to proa.
 //!
 //! Invariants:
-//! - Everything is keyed by a UID, so a reused name inherits nothing.
+//! - Everything is keyed by a UID or a number that is used once, so a reused name inherits nothing.
 //! - A method returns only after its change is durable, unless it says otherwise, and may be
 //!   repeated.
 //! - All SQL stays in this crate.
 
+pub mod catalogue;
 pub mod history;
 mod logs;
 mod series;

@@ -7,7 +7,7 @@ use proa_api::json::items;
 use proa_api::metadata::{self, is_dns_label};
 use proa_api::serving::{
     Component, InferenceService, InferenceServiceSpec, Model, ModelEndpointSpec, PredictionJobSpec,
-    ResultType, ScaleMetric,
+    ResultType, ScaleMetric, TableFormat, LONGEST_NAME, MOST_REPLICAS,
 };
 use proa_api::{FieldPath, Problems, choices};
 use serde::Deserialize;
@@ -19,9 +19,6 @@ use crate::{Site, job};
 
 pub const KINDS: [&str; 3] = ["InferenceService", "ModelEndpoint", "PredictionJob"];
 
-/// What is left of a DNS label after the longest suffix of a child.
-const LONGEST_NAME: usize = 43;
-const MOST_REPLICAS: u32 = 1000;
 const MOST_DESTINATIONS: usize = 20;
 const FOREIGN: [&str; 3] = ["serving.kserve.io/", "knative.dev/", "modelmesh"];
 

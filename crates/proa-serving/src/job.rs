@@ -4,7 +4,7 @@
 //! a third Job removes their parts.
 
 use kube::ResourceExt;
-use proa_api::serving::{JobPhase, PredictionJob, PredictionJobSpec, PredictionJobStatus};
+use proa_api::serving::{literal, JobPhase, PredictionJob, PredictionJobSpec, PredictionJobStatus};
 use proa_api::{keys, metadata};
 use proa_control::{now, retrying, set_status};
 use serde_json::{Value, json};
@@ -236,7 +236,7 @@ pub fn pod(
     }
     let plan =
         json!({"source": source, "sink": sink, "shards": job.shards.unwrap_or(1), "id": uid});
-    let argument = format!("--plan={}", model::literal(&plan.to_string()));
+    let argument = format!("--plan={}", literal(&plan.to_string()));
     crate::push(&mut pod["spec"]["containers"][0]["args"], argument.into());
     Ok(pod)
 }

@@ -27,7 +27,6 @@ use sha2::{Digest, Sha256};
 use tokio::sync::watch;
 
 pub use check::{KINDS, check, check_edit};
-pub use model::literal;
 pub use reports::routes;
 pub use site::{Entrance, MODELS_FOLDER, Program, Site, add_volume, push};
 

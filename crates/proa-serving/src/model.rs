@@ -2,7 +2,7 @@
 
 use proa_api::json::text_of;
 use proa_api::metadata::is_dns_name;
-use proa_api::serving::Model;
+use proa_api::serving::{Model, literal};
 use serde_json::{Value, json};
 
 use crate::site::{MODELS_FOLDER, Program, Site, add_volume, push};
@@ -110,9 +110,4 @@ pub fn run(
     push(arguments, format!("{path_flag}{}", literal(&path)).into());
     site.run_proa(pod, Program::Model { needs_python });
     Ok(())
-}
-
-/// Kubernetes expands `$(NAME)` in an argument.
-pub fn literal(text: &str) -> String {
-    text.replace('$', "$$")
 }

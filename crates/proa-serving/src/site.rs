@@ -4,8 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde_json::{Value, json};
 
-/// Where KServe gives a container its model.
-pub const MODELS_FOLDER: &str = "/mnt/models";
+pub use proa_api::serving::MODELS_FOLDER;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Program {

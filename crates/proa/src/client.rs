@@ -12,6 +12,7 @@ use anyhow::{Context, bail};
 use http::{Request, Uri};
 use hyper_util::client::legacy;
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use proa_control::Need;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
@@ -127,15 +128,17 @@ impl Engine {
 
     /// As [`Self::fetch`], for an answer of any size.
     pub async fn open(&self, path: &str) -> anyhow::Result<impl futures::AsyncBufRead + use<>> {
-        let request = match &self.host {
-            Host::Machine(_) => Request::get(path).body(Vec::new())?,
-            Host::Cluster(cluster) => {
-                cluster
-                    .request(&self.kube, path, path != "/metrics")
-                    .await?
-            }
-        };
+        let need = if path == "/metrics" { Need::Nothing } else { Need::Read };
+        let request = self.request(path, need).await?.body(Vec::new())?;
         Ok(self.kube.request_stream(request).await?)
+    }
+
+    /// The start of a request for one of proa's own routes.
+    pub async fn request(&self, path: &str, need: Need) -> anyhow::Result<http::request::Builder> {
+        match &self.host {
+            Host::Machine(_) => Ok(Request::get(path)),
+            Host::Cluster(cluster) => cluster.request(&self.kube, path, need).await,
+        }
     }
 }
 

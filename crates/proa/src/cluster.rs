@@ -1,25 +1,14 @@
 //! A cluster that a kubeconfig's context names, and the way to proa's own routes there.
 
 use anyhow::Context;
-use http::header::AUTHORIZATION;
-use http::{HeaderValue, Request, Response};
-use k8s_openapi::api::authentication::v1::{TokenRequest, TokenRequestSpec};
-use k8s_openapi::api::core::v1::{ConfigMap, ServiceAccount};
-use kube::api::PostParams;
-use kube::client::ConfigExt;
+use http::request;
+use kube::Client;
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Api, Client};
 use proa_api::{choices, katib};
-use proa_control::is_status;
-use serde::Deserialize;
-use tokio::sync::{Mutex, OnceCell};
-use tokio::time::Instant;
-use tower::{Layer, ServiceExt, service_fn};
+use proa_control::{Installation, Need, Unreachable, is_status};
 
 use crate::exit::bad_input;
 
-/// The API server's proxy drops `Authorization`.
-const TOKEN_HEADER: &str = "proa-token";
 const INSTALL: &str =
     "install it with `helm install proa deploy/helm/proa`, as docs/kubernetes.md shows";
 
@@ -27,19 +16,7 @@ pub struct Cluster {
     pub name: String,
     kubeconfig: Kubeconfig,
     config: kube::Config,
-    /// A follower asks every second, and need not mint a token each time.
-    installation: OnceCell<Installation>,
-    minted: Mutex<Option<(Instant, String)>>,
-}
-
-/// What the chart publishes about an installation.
-#[derive(Deserialize)]
-struct Installation {
-    namespace: String,
-    service: String,
-    port: String,
-    /// A ServiceAccount that may read trials and runs.
-    viewer: String,
+    installation: Installation,
 }
 
 #[expect(
@@ -80,9 +57,8 @@ impl Cluster {
         Ok(Self {
             name,
             kubeconfig,
+            installation: Installation::new(config.clone()),
             config,
-            installation: OnceCell::new(),
-            minted: Mutex::default(),
         })
     }
 
@@ -142,90 +118,13 @@ impl Cluster {
         &self,
         client: &Client,
         path: &str,
-        needs_token: bool,
-    ) -> anyhow::Result<Request<Vec<u8>>> {
-        let installation = self
-            .installation
-            .get_or_try_init(async || {
-                let published = Api::<ConfigMap>::namespaced(client.clone(), "kube-public")
-                    .get_opt("proa")
-                    .await?;
-                let installation = published
-                    .and_then(|found| serde_json::from_value(serde_json::json!(found.data?)).ok());
-                installation.ok_or_else(|| {
-                    bad_input("the cluster has no ConfigMap kube-public/proa", INSTALL)
-                })
-            })
-            .await?;
-        let Installation {
-            namespace,
-            service,
-            port,
-            ..
-        } = installation;
-        let mut request = Request::get(format!(
-            "/api/v1/namespaces/{namespace}/services/https:{service}:{port}/proxy{path}"
-        ));
-        if needs_token {
-            let mut token = HeaderValue::try_from(self.token(client, installation).await?)?;
-            token.set_sensitive(true);
-            request = request.header(TOKEN_HEADER, token);
-        }
-        Ok(request.body(Vec::new())?)
-    }
-
-    /// The user's own token. One who has only a certificate borrows the viewer's, if allowed to.
-    async fn token(&self, client: &Client, installation: &Installation) -> anyhow::Result<String> {
-        if let Some(authentication) = self.config.auth_layer()? {
-            // kube runs credential plugins, and shows the result only as a request's header.
-            let read = service_fn(|request: Request<String>| {
-                std::future::ready(Ok::<_, tower::BoxError>(Response::new(
-                    request.headers().get(AUTHORIZATION).cloned(),
-                )))
-            });
-            let header = authentication
-                .layer(read)
-                .oneshot(Request::new(String::new()))
-                .await
-                .map_err(anyhow::Error::from_boxed)?
-                .into_body();
-            if let Some(token) = header
-                .as_ref()
-                .and_then(|header| header.to_str().ok()?.strip_prefix("Bearer "))
-            {
-                return Ok(token.into());
-            }
-        }
-        let mut minted = self.minted.lock().await;
-        if let Some((_, token)) = minted
-            .as_ref()
-            .filter(|(at, _)| at.elapsed().as_secs() < 300)
-        {
-            return Ok(token.clone());
-        }
-        // Ten minutes is the least that Kubernetes allows.
-        let spec = TokenRequestSpec {
-            expiration_seconds: Some(600),
-            ..TokenRequestSpec::default()
-        };
-        let accounts = Api::<ServiceAccount>::namespaced(client.clone(), &installation.namespace);
-        let request = TokenRequest {
-            spec,
-            ..TokenRequest::default()
-        };
-        match accounts
-            .create_token_request(&installation.viewer, &PostParams::default(), &request)
-            .await
-        {
-            Ok(answer) => {
-                let token = answer.status.context("the API server gave no token")?.token;
-                Ok(minted.insert((Instant::now(), token)).1.clone())
-            }
-            Err(error) if is_status(&error, 403) => Err(bad_input(
-                "steps, kept logs and curves need a token, and this context has only a certificate",
-                "use a context with a token",
-            )),
-            Err(error) => Err(error.into()),
-        }
+        need: Need,
+    ) -> anyhow::Result<request::Builder> {
+        let request = self.installation.request(client, path, need).await;
+        request.map_err(|error| match error {
+            Unreachable::NotInstalled => bad_input(error.to_string(), INSTALL),
+            Unreachable::NoToken => bad_input(error.to_string(), "use a context with a token"),
+            Unreachable::Kube(error) => error.into(),
+        })
     }
 }

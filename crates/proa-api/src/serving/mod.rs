@@ -3,6 +3,7 @@
 //! Parts of a Pod stay JSON, and have only their schema from Kubernetes' types: they are copied,
 //! and hardly read.
 
+pub mod annotations;
 mod endpoint;
 pub mod gateway;
 mod job;
@@ -13,3 +14,14 @@ pub use job::*;
 pub use service::*;
 
 pub const KSERVE_API_VERSION: &str = "serving.kserve.io/v1beta1";
+
+/// Where KServe gives a container its model.
+pub const MODELS_FOLDER: &str = "/mnt/models";
+/// The longest name of a serving object: a DNS label, less the longest suffix of a child.
+pub const LONGEST_NAME: usize = 43;
+pub const MOST_REPLICAS: u32 = 1000;
+
+/// Kubernetes expands `$(NAME)` in an argument and in a variable's value.
+pub fn literal(text: &str) -> String {
+    text.replace('$', "$$")
+}

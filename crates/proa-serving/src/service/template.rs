@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use kube::ResourceExt;
 use proa_api::json::items;
 use proa_api::keys;
-use proa_api::serving::InferenceService;
+use proa_api::serving::{InferenceService, literal};
 use serde_json::{Value, json};
 
 use super::revision::{Revision, Role, pod_metadata};
@@ -96,7 +96,7 @@ fn serve_arguments(
             service
                 .annotations()
                 .get(keys::MODEL_NAME)
-                .map(|name| model::literal(name)),
+                .map(|name| literal(name)),
         ),
         (
             "max-batch-size",

@@ -5,7 +5,8 @@ use std::path::Path;
 
 use anyhow::Context;
 use proa_api::keys;
-use proa_serving::{Entrance, MODELS_FOLDER, Program, Site, add_volume, literal, push};
+use proa_api::serving::literal;
+use proa_serving::{Entrance, MODELS_FOLDER, Program, Site, add_volume, push};
 use serde_json::{Value, json};
 
 use crate::home::Home;
