@@ -54,6 +54,9 @@ enum Command {
     Tune(Tune),
     #[command(flatten)]
     Program(Program),
+    /// Register models, deploy them to environments, and share traffic among their versions
+    #[command(subcommand)]
+    Model(commands::model::Model),
     /// Report every problem in the files, and start nothing
     Check {
         #[arg(required = true, value_name = "FILE")]
@@ -96,6 +99,9 @@ enum Command {
         /// The API's address [default: a loopback port, the same on every start]
         #[arg(long, value_name = "ADDR")]
         listen: Option<SocketAddr>,
+        /// Merlin's environments file [default: `environments` under `[serving]` in proa.toml]
+        #[arg(long, value_name = "FILE")]
+        environments: Option<PathBuf>,
     },
     /// Stop the engine; running trials and steps go on, and the next engine picks them up
     Stop,
@@ -202,6 +208,7 @@ impl Command {
             Self::Fetch(fetch) => fetch.run(place).await,
             Self::Graph(drawing) => drawing.run(place),
             Self::Tune(tune) => tune.run(place).await,
+            Self::Model(model) => model.run(place).await,
             Self::Check { files } => commands::check::run(place, &files).await,
             Self::Apply { files, filename } => {
                 commands::apply::run(place, &[files, filename].concat()).await
@@ -214,8 +221,8 @@ impl Command {
             Self::Watch { target, output } => commands::run::watch(place, &target, output).await,
             Self::Cancel(target) => commands::cancel::run(place, &target).await,
             Self::Delete(delete) => delete.run(place).await,
-            Self::Server { listen } => {
-                engine::run(place.home("server")?, Mode::Foreground { listen }).await
+            Self::Server { listen, environments } => {
+                engine::run(place.home("server")?, Mode::Foreground { listen, environments }).await
             }
             Self::Engine { idle_seconds } => {
                 let idle = Duration::try_from_secs_f32(idle_seconds)?;

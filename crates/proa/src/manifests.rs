@@ -61,6 +61,8 @@ pub struct Here<'a> {
 pub struct Manifests {
     pub all: Vec<Manifest>,
     pub pipelines: Vec<PipelineFile>,
+    /// Merlin's files, each with its name. Only `proa check` takes them.
+    pub environments: Vec<(String, Document)>,
     /// Something could not even be read, and that has been shown.
     has_unread: bool,
 }
@@ -82,6 +84,9 @@ impl Manifests {
                     "the file is empty",
                     "`proa example` has files to start from",
                 ),
+                Ok(Ok((mut documents, _))) if proa_registry::is_environments(&documents) => {
+                    manifests.environments.push((file, documents.remove(0)))
+                }
                 Ok(Ok((documents, text))) if proa_dag::is_pipeline(&documents) => manifests
                     .pipelines
                     .push(PipelineFile::load(file, text, documents)),
@@ -178,27 +183,35 @@ impl Manifests {
     pub fn report(&self) -> Result<(), Exit> {
         for manifest in &self.all {
             let (file, document) = manifest.source.as_ref().expect("these came from files");
-            let mut found: Vec<_> = manifest
-                .problems
-                .iter()
-                .map(|problem| (document.line(&problem.field), problem))
-                .collect();
-            found.sort_by_key(|(line, _)| *line);
-            for (line, problem) in found {
-                output::problem(
-                    format!("{file}:{line}: {}", problem.field).trim_end_matches(": "),
-                    problem,
-                );
-            }
+            show_problems(file, document, &manifest.problems);
+        }
+        for (file, _) in &self.environments {
+            let problem = Problem {
+                severity: Severity::Error,
+                field: FieldPath::root(),
+                message: "this is a list, as an environments file is".into(),
+                help: "name such a file in proa.toml, as `environments` under `[serving]`".into(),
+            };
+            output::problem(file, &problem);
         }
         self.pipelines.iter().for_each(PipelineFile::report);
         let is_sound = !self.has_unread
+            && self.environments.is_empty()
             && self.pipelines.iter().all(|file| file.sound().is_some())
             && self
                 .all
                 .iter()
                 .all(|manifest| !manifest.problems.has_errors());
         if is_sound { Ok(()) } else { Err(Exit::Refused) }
+    }
+}
+
+/// In the order of the file's lines.
+pub fn show_problems(file: &str, document: &Document, problems: &Problems) {
+    let mut found: Vec<_> = problems.iter().map(|problem| (document.line(&problem.field), problem)).collect();
+    found.sort_by_key(|(line, _)| *line);
+    for (line, problem) in found {
+        output::problem(format!("{file}:{line}: {}", problem.field).trim_end_matches(": "), problem);
     }
 }
 

@@ -6,7 +6,7 @@ use proa_api::Severity;
 use proa_node::check_settings;
 
 use crate::exit::{self, Exit};
-use crate::manifests::Manifests;
+use crate::manifests::{Manifests, show_problems};
 use crate::output;
 use crate::place::Place;
 
@@ -18,8 +18,14 @@ pub async fn run(place: &Place, files: &[PathBuf]) -> anyhow::Result<()> {
     let (settings, files): (Vec<_>, Vec<_>) = files.iter().cloned().partition(is_settings);
     let mut verdict = Ok(());
     for path in settings {
-        match check_settings(&path) {
-            Ok(()) => outln!("{}: the settings are valid", path.display())?,
+        match check_settings(&path).map(|settings| proa_registry::check_settings(settings.serving())) {
+            Ok(problems) if problems.is_empty() => outln!("{}: the settings are valid", path.display())?,
+            Ok(problems) => {
+                for problem in problems.iter() {
+                    output::problem(&format!("{}: {}", path.display(), problem.field), problem);
+                }
+                verdict = Err(Exit::Refused);
+            }
             Err(error) => {
                 exit::show_settings(&error);
                 verdict = Err(Exit::Refused);
@@ -29,7 +35,20 @@ pub async fn run(place: &Place, files: &[PathBuf]) -> anyhow::Result<()> {
     if files.is_empty() {
         return Ok(verdict?);
     }
-    let manifests = Manifests::checked(&files, place, false, Severity::Warning).await?;
+    let mut manifests = Manifests::checked(&files, place, false, Severity::Warning).await?;
+    for (file, document) in std::mem::take(&mut manifests.environments) {
+        match proa_registry::read_environments(&document) {
+            Ok(names) => {
+                for name in names {
+                    outln!("{file}: environment {} is valid", output::plain(&name))?;
+                }
+            }
+            Err(problems) => {
+                show_problems(&file, &document, &problems);
+                verdict = Err(Exit::Refused);
+            }
+        }
+    }
     verdict = manifests.report().and(verdict);
     for manifest in manifests
         .all

@@ -12,6 +12,7 @@ pub mod get;
 pub mod graph;
 pub mod logs;
 pub mod metrics;
+pub mod model;
 pub mod retry;
 pub mod run;
 mod shorthand;

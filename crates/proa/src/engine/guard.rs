@@ -9,6 +9,7 @@ use axum::middleware::{self, Next};
 use axum::response::Response;
 use http::uri::Authority;
 use http::{StatusCode, header};
+use proa_registry::Prefix;
 use subtle::ConstantTimeEq;
 
 use super::routes::failure;
@@ -75,7 +76,10 @@ impl Guard {
             .and_then(|rest| rest.split_once('/'))
             .filter(|(token, _)| self.accepts(token));
         match prefixed.and_then(|(_, rest)| format!("/{rest}").parse().ok()) {
-            Some(uri) => *request.uri_mut() = uri,
+            Some(uri) => {
+                *request.uri_mut() = uri;
+                request.extensions_mut().insert(Prefix(format!("/t/{}", self.token)));
+            }
             None if has_bearer => {}
             None => {
                 return Err((

@@ -9,6 +9,7 @@ mod access;
 mod admission;
 mod guard;
 mod listeners;
+mod models;
 mod routes;
 mod serving;
 mod site;
@@ -16,6 +17,7 @@ mod site;
 use std::fs::{self, File};
 use std::io::Write;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -38,16 +40,17 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use crate::client::Engine;
+use crate::exit::bad_input;
 use crate::home::Home;
 use crate::protocol::{self, Entrance};
 use access::Access;
 use admission::Admission;
 use listeners::Clients;
 
-#[derive(Clone, Copy)]
 pub enum Mode {
     Foreground {
         listen: Option<SocketAddr>,
+        environments: Option<PathBuf>,
     },
     /// Exits after `idle` without work or clients.
     Detached {
@@ -63,6 +66,7 @@ struct Parts {
     node: Node,
     tuning: Tuning,
     pipelines: Pipelines,
+    models: proa_registry::Registry,
     registry: Registry,
     entrance: Entrance,
     clients: Clients,
@@ -73,6 +77,7 @@ impl Parts {
     fn is_busy(&self) -> bool {
         self.tuning.is_busy()
             || self.pipelines.is_busy()
+            || self.models.is_busy()
             || self.node.is_busy()
             || self.server.is_busy()
     }
@@ -94,8 +99,11 @@ pub fn log_to_stderr() {
 
 pub async fn run(home: Home, mode: Mode) -> anyhow::Result<()> {
     home.create()?;
-    let (lock, listen) = match mode {
-        Mode::Foreground { listen } => (Some(take_over(&home).await?), listen),
+    let (lock, listen) = match &mode {
+        Mode::Foreground { listen, environments } => {
+            models::policy(&home, environments.as_deref()).map_err(|message| bad_input(message, ""))?;
+            (Some(take_over(&home).await?), *listen)
+        }
         Mode::Detached { .. } => (home.try_lock()?, None),
     };
     let Some(lock) = lock else {
@@ -159,13 +167,19 @@ async fn start(
     let (tuning, controllers) = Tuning::new(client.clone(), records.clone(), &mut watches);
     let history = History::open(&home.path().join("pipelines.db"))?;
     let outside = proa_apiserver::outside_client(api.clone());
-    let site = Arc::new(site::Machine::new(&home, node.clone(), outside)?);
+    let files = Arc::new(site::Machine::new(&home, node.clone(), outside)?);
     let mut pods = watches.subscribe();
     let pods = futures::stream::poll_fn(move |cx| pods.poll_recv(cx)).boxed();
-    let (pipelines, runs) = Pipelines::new(client.clone(), history, site, &mut watches, pods);
+    let (pipelines, runs) = Pipelines::new(client.clone(), history, files.clone(), &mut watches, pods);
     let scheduler = Scheduler::new(client.clone(), &mut watches, &mut registry);
-    let site = Arc::new(serving::Machine::new(&home)?);
-    let (serving, models) = Serving::new(client.clone(), client.clone(), site);
+    let network = Arc::new(serving::Machine::new(&home)?);
+    let (serving, services) = Serving::new(client.clone(), client.clone(), network.clone());
+    let environments = match &mode {
+        Mode::Foreground { environments, .. } => environments.clone(),
+        Mode::Detached { .. } => None,
+    };
+    let site = Arc::new(models::Machine { home: home.clone(), environments, files, network });
+    let (models, deployments) = proa_registry::Registry::new(client.clone(), home.path().join("registry.db"), site);
     let callers = admission::sweep_callers(node.clone(), server.clone());
     admission.connect(
         node.clone(),
@@ -192,6 +206,7 @@ async fn start(
         node,
         tuning,
         pipelines,
+        models,
         registry,
         entrance,
         clients,
@@ -201,6 +216,7 @@ async fn start(
         .merge(proa_tuning::routes(client, records))
         .merge(parts.pipelines.routes())
         .merge(parts.pipelines.kubeflow_routes())
+        .merge(parts.models.routes())
         .fallback_service(api);
     let guarded = guard::guard(api.clone(), &parts.entrance, access.api.local_addr()?);
     let private = routes::private(parts.clone())
@@ -212,7 +228,8 @@ async fn start(
     tasks.spawn(named("node", workloads));
     tasks.spawn(named("tuning controller", controllers));
     tasks.spawn(named("pipeline controller", runs));
-    tasks.spawn(named("serving controller", models));
+    tasks.spawn(named("serving controller", services));
+    tasks.spawn(named("registry", deployments));
     tasks.spawn(named("scheduler", scheduler.run()));
     tasks.spawn(named("caller sweep", callers));
     tasks.spawn(named("memory release", release_memory(parts.clone())));
