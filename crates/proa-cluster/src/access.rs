@@ -15,7 +15,7 @@ use kube::api::PostParams;
 use kube::{Api, Client};
 
 /// The API server's proxy drops `Authorization`.
-const TOKEN_HEADER: &str = "proa-token";
+pub const TOKEN_HEADER: &str = "proa-token";
 const MOST_TOKEN_BYTES: usize = 16 << 10;
 
 /// Doing `verb` to a resource, which may be written `pods/log`. An empty text means all.

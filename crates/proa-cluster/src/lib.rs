@@ -13,7 +13,10 @@ mod lease;
 mod listen;
 mod pipelines;
 mod pods;
+mod serving;
+mod storage;
 mod telemetry;
+mod transfer;
 mod webhook;
 
 use std::net::{IpAddr, SocketAddr};
@@ -35,6 +38,8 @@ use proa_control::{Watches, changes, retrying};
 use proa_pipelines::Pipelines;
 use proa_records::Records;
 use proa_records::history::History;
+use proa_registry::Registry;
+use proa_serving::Serving;
 use proa_tuning::{Tuning, Unfinished};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
@@ -42,10 +47,11 @@ use tokio::task::JoinSet;
 use certificates::Certificates;
 use kinds::Kinds;
 use lease::Leadership;
-use pipelines::{Storage, StorageOptions};
 use pods::Pods;
+use serving::ServingOptions;
+use storage::{Storage, StorageOptions};
 use telemetry::Telemetry;
-use webhook::{Launcher, RunWebhook, Webhooks};
+use webhook::{Launcher, RunWebhook, ServingWebhook, Webhooks};
 
 /// The chart gives this name to the Service, the Secret, the Lease and the webhooks.
 const NAME: &str = "proa";
@@ -53,6 +59,8 @@ const NAME: &str = "proa";
 const TLS_PORT: u16 = 8443;
 /// Probes, Prometheus, the launchers' reports and files, and Kubeflow's clients.
 const PLAIN_PORT: u16 = 8080;
+/// The registry alone. Users may POST to it through the API server, and so must not reach a webhook.
+const REGISTRY_PORT: u16 = 8444;
 const DB_MANAGER_PORT: u16 = 6789;
 /// Longer than any watch is silent. Without it, a server that vanishes would hang a write.
 const READ_TIMEOUT: Duration = Duration::from_secs(400);
@@ -76,6 +84,8 @@ pub struct Options {
     components: Vec<Component>,
     #[command(flatten)]
     storage: StorageOptions,
+    #[command(flatten)]
+    serving: ServingOptions,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -86,7 +96,9 @@ enum Component {
     DbManager,
     /// Runs and Schedules, with their webhook and their steps' files
     Pipelines,
-    /// Logs, metric series and steps, for the command line; Kubeflow's REST API
+    /// InferenceServices, ModelEndpoints and PredictionJobs, with their webhook and gateways' tables
+    Serving,
+    /// Logs, metric series and steps, for the command line; Kubeflow's and Merlin's REST APIs
     Api,
     /// Prometheus series
     Metrics,
@@ -165,7 +177,7 @@ async fn start(
             path.display()
         )
     })?;
-    let has_webhooks = options.runs(Component::Tuning) || options.runs(Component::Pipelines);
+    let has_webhooks = [Component::Tuning, Component::Pipelines, Component::Serving].into_iter().any(|one| options.runs(one));
     let certificates = Certificates::new(client.clone(), has_webhooks);
     certificates.refresh().await;
     let telemetry = Arc::new(Telemetry::new());
@@ -220,14 +232,17 @@ async fn start(
             });
         }
     }
+    let storage = Arc::new(Storage::open(&options.storage, &options.data)?);
+    if options.runs(Component::Pipelines) || options.runs(Component::Serving) {
+        plain.add(transfer::routes(client.clone(), storage.clone()));
+    }
     if options.runs(Component::Pipelines) {
         let site = Arc::new(pipelines::Cluster {
             client: client.clone(),
             acting: leadership.client(),
-            storage: Storage::open(&options.storage, &options.data)?,
+            storage: storage.clone(),
             launcher: launcher(options, &client).await?,
         });
-        plain.add(pipelines::routes(site.clone()));
         let runs = start_pipelines(options, site, parts)?;
         if options.runs(Component::Api) {
             plain.add(runs.kubeflow_routes());
@@ -239,6 +254,26 @@ async fn start(
             telemetry: telemetry.clone(),
         };
         guarded = guarded.merge(webhook.routes());
+    }
+    if options.runs(Component::Serving) {
+        let site = Arc::new(serving::Cluster {
+            storage: storage.clone(),
+            launcher: launcher(options, &client).await?,
+            controller: own_address(&client).await?,
+            python_image: options.serving.python_image.clone(),
+        });
+        let (serving, controllers) = Serving::new(leadership.client(), client.clone(), site);
+        parts.start("serving controller", controllers);
+        plain.add(proa_serving::routes(serving.clone(), |request| request.get().map(|listen::Peer(peer)| *peer)));
+        let webhook = ServingWebhook { client: client.clone(), serving, telemetry: telemetry.clone() };
+        guarded = guarded.merge(webhook.routes());
+    }
+    if options.runs(Component::Serving) && options.runs(Component::Api) {
+        let desk = serving::Desk { client: client.clone(), storage, options: options.serving.clone() };
+        let routes = start_registry(options, desk, leadership.client(), parts);
+        plain.add(routes.clone());
+        let (listener, tls) = (listen::bind(REGISTRY_PORT).await?, Some(certificates.acceptor()));
+        parts.start("registry's listener", listen::serve(listener, tls, listen::Routes::new(routes)));
     }
     if options.runs(Component::Api) {
         guarded = guarded.merge(access::guard(
@@ -280,6 +315,16 @@ fn start_pipelines(
     Ok(pipelines)
 }
 
+fn start_registry(options: &Options, desk: serving::Desk, acting: Client, parts: &mut Parts) -> Router {
+    // A mistake in the file must not stop trials and runs. Each request is told of it too.
+    if let Err(message) = proa_registry::Site::policy(&desk) {
+        tracing::error!("models cannot be deployed: {message}");
+    }
+    let (registry, deployments) = Registry::new(acting, options.data.join("registry.db"), Arc::new(desk));
+    parts.start("registry", deployments);
+    serving::with_token_in_path(registry.routes())
+}
+
 /// Neither asks the API server: restarting proa would not bring that back.
 fn probes(is_ready: Arc<AtomicBool>) -> Router {
     let ready = move || async move {
@@ -296,16 +341,20 @@ fn probes(is_ready: Arc<AtomicBool>) -> Router {
         .route("/readyz", get(ready))
 }
 
-/// It reaches proa by address, so that a Pod's own DNS settings do not matter.
-async fn launcher(options: &Options, client: &Client) -> anyhow::Result<Launcher> {
+/// Pods reach proa by address, so that their own DNS settings do not matter.
+async fn own_address(client: &Client) -> anyhow::Result<SocketAddr> {
     let services = Api::<Service>::default_namespaced(client.clone());
     let service = retrying("read proa's Service", || services.get(NAME)).await;
     let address: IpAddr = (service.spec)
         .and_then(|spec| spec.cluster_ip?.parse().ok())
         .context("proa's Service needs a cluster IP")?;
+    Ok(SocketAddr::new(address, PLAIN_PORT))
+}
+
+async fn launcher(options: &Options, client: &Client) -> anyhow::Result<Launcher> {
     Ok(Launcher {
         image: options.launcher_image.clone(),
         pull_policy: options.launcher_pull_policy.clone(),
-        report_url: format!("http://{}", SocketAddr::new(address, PLAIN_PORT)),
+        report_url: format!("http://{}", own_address(client).await?),
     })
 }

@@ -16,6 +16,7 @@ use crate::is_status;
 
 /// The API server's proxy drops `Authorization`.
 const TOKEN_HEADER: &str = "proa-token";
+const REGISTRY_PATHS: [&str; 3] = ["/v1/", "/api/2.0/", "/proa/v1/copies/"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Need {
@@ -47,6 +48,9 @@ struct Published {
     namespace: String,
     service: String,
     port: String,
+    /// The registry has a port of its own, since users may send more than GET to it.
+    #[serde(rename = "registryPort")]
+    registry_port: Option<String>,
     /// A ServiceAccount that may read trials, runs and models.
     viewer: String,
     /// One that may deploy models, if they are served.
@@ -60,14 +64,16 @@ impl Installation {
 
     /// The start of a request for `path`. `client` has the same configuration.
     pub async fn request(&self, client: &Client, path: &str, need: Need) -> Result<request::Builder, Unreachable> {
-        let read = async || {
+        let read = || async {
             let public = Api::<ConfigMap>::namespaced(client.clone(), "kube-public");
             let found = public.get_opt("proa").await?;
             let published = found.and_then(|found| serde_json::from_value(serde_json::json!(found.data?)).ok());
             published.ok_or(Unreachable::NotInstalled)
         };
         let published: &Published = self.published.get_or_try_init(read).await?;
-        let Published { namespace, service, port, .. } = published;
+        let Published { namespace, service, port, registry_port, .. } = published;
+        let is_for_registry = REGISTRY_PATHS.iter().any(|start| path.starts_with(start));
+        let port = registry_port.as_ref().filter(|_| is_for_registry).unwrap_or(port);
         let request = Request::get(format!(
             "/api/v1/namespaces/{namespace}/services/https:{service}:{port}/proxy{path}"
         ));

@@ -1,5 +1,5 @@
-//! Runs inside a Pod on a cluster: it sends a trial's metrics to proa, or moves a pipeline step's
-//! files. Internal to proa.
+//! Runs inside a Pod on a cluster: it sends a trial's metrics to proa, or moves the files of a
+//! pipeline's step or a model. Internal to proa.
 //!
 //! Guarantees:
 //! - A trial's workload never waits for proa.
@@ -38,7 +38,7 @@ use settings::Settings;
 use spool::Spool;
 use store::Store;
 
-const USAGE: &str = "usage: proa-launcher install DIR | run -- COMMAND... | follow | step -- COMMAND... | fetch | send";
+const USAGE: &str = "usage: proa-launcher install DIR [FILE] | run -- COMMAND... | follow | step -- COMMAND... | fetch | send";
 /// `EX_TEMPFAIL`: the workload succeeded, but proa lacks some of its metrics.
 const UNDELIVERED: u8 = 75;
 /// The launcher's own failure, as `env` and `timeout` report theirs.
@@ -58,7 +58,8 @@ enum Event {
 fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
     let result = match arguments.as_slice() {
-        [verb, folder] if verb == "install" => install(Path::new(folder)),
+        [verb, folder] if verb == "install" => install(Path::new(folder), None),
+        [verb, folder, file] if verb == "install" => install(Path::new(folder), Some(Path::new(file))),
         [verb, dashes, program, rest @ ..] if verb == "run" && dashes == "--" => run(program, rest),
         [verb] if verb == "follow" => follow(),
         [verb, dashes, program, rest @ ..] if verb == "step" && dashes == "--" => {
@@ -79,17 +80,19 @@ fn say(message: impl Display) {
     let _ = io::stderr().write_all(format!("proa-launcher: {message}\n").as_bytes());
 }
 
-/// Can be repeated while an earlier copy runs.
-fn install(folder: &Path) -> Result<u8> {
+/// Copies a program, or else itself. Can be repeated while an earlier copy runs.
+fn install(folder: &Path, program: Option<&Path>) -> Result<u8> {
+    let name = program.and_then(Path::file_name).unwrap_or("proa-launcher".as_ref());
     let copy = || -> io::Result<()> {
         let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        io::copy(&mut File::open(std::env::current_exe()?)?, &mut draft)?;
+        let source = program.map_or_else(std::env::current_exe, |path| Ok(path.into()))?;
+        io::copy(&mut File::open(source)?, &mut draft)?;
         let executable = Permissions::from_mode(0o755);
         draft.as_file().set_permissions(executable)?;
-        draft.persist(folder.join("proa-launcher"))?;
+        draft.persist(folder.join(name))?;
         Ok(())
     };
-    copy().with_context(|| format!("cannot copy itself into {}", folder.display()))?;
+    copy().with_context(|| format!("cannot copy {} into {}", name.display(), folder.display()))?;
     Ok(0)
 }
 

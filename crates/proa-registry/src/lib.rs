@@ -154,7 +154,7 @@ async fn run(cx: Arc<Context>, mut queue: mpsc::UnboundedReceiver<Change>) {
 impl Context {
     /// Opening them takes up what an earlier process left pending.
     async fn records(&self) -> Result<&Catalogue> {
-        let open = async || {
+        let open = || async {
             let catalogue = Catalogue::open(&self.path)?;
             let endpoints = catalogue.unfinished::<records::Endpoint>().await?;
             let traffic = catalogue.unfinished::<records::Traffic>().await?;

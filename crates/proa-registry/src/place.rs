@@ -155,7 +155,7 @@ impl<'a> Place<'a> {
     /// Makes the namespace if need be, and waits until it can be used.
     pub async fn prepare(&self) -> Result<()> {
         let (api, name) = (Api::<Namespace>::all(self.client.clone()), self.namespace());
-        let is_usable = async || match api.get_opt(name).await {
+        let is_usable = || async { match api.get_opt(name).await {
             Ok(Some(found)) => Ok(found.metadata.deletion_timestamp.is_none()),
             Ok(None) => {
                 let metadata = ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() };
@@ -167,7 +167,7 @@ impl<'a> Place<'a> {
             // Credentials for one namespace may not look at it.
             Err(error) if is_status(&error, 403) => Ok(true),
             Err(error) => Err(error),
-        };
+        }};
         let deadline = self.deadline(Wait::Namespace);
         while let Ok(answer) = timeout_at(deadline, is_usable()).await {
             if answer? {

@@ -29,7 +29,7 @@ pipelines:
   # Each of these namespaces gets the service account `pipeline-runner`, which steps use where
   # it exists, with the right to make claims and snapshots.
   runnerNamespaces: [default]
-  # Without a bucket, artifacts and logs are kept on proa's own volume.
+  # Without a bucket, artifacts, logs and models are kept on proa's own volume.
   s3:
     bucket: ""
     # Empty means Amazon's.
@@ -42,7 +42,20 @@ pipelines:
     # A Secret in proa's namespace, with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
     existingSecret: ""
 
-# Kept logs, metric series and steps for `proa --context`, and Kubeflow Pipelines' REST API.
+# InferenceServices, ModelEndpoints and PredictionJobs. Turn this off where KServe is installed.
+serving:
+  enabled: true
+  # The entries of Merlin's environments file. Without any, there is one: this cluster.
+  environments: []
+  # In their place: a Secret in proa's namespace, with the key environments.yaml.
+  existingSecret: ""
+  # What `[serving]` holds in proa.toml, such as {cpu_limit_factor: 2}.
+  settings: {}
+  # Runs scikit-learn and Python models that name no image, so it needs their packages.
+  pythonImage: python:3.11-slim
+
+# Kept logs, metric series and steps for `proa --context`, Kubeflow Pipelines' REST API, and with
+# `serving`, the registry of models.
 api:
   enabled: true
 

@@ -1,7 +1,7 @@
 //! Writes the source's columns and the results as CSV.
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::{Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -49,7 +49,7 @@ fn copy(sink: &Path, names: &[String], mut file: &File) -> Result<u8, Error> {
     if first[0] >= 0xfe {
         return Err(Error::input("rows cannot be appended to UTF-16 text").with_help("save the file as CSV in UTF-8"));
     }
-    let length = std::io::copy((&mut old), &mut file)?;
+    let length = std::io::copy(&mut old, &mut file)?;
     old.read_exact_at(&mut last, length - 1)?;
     if last != *b"\n" {
         file.write_all(b"\n")?;

@@ -7,7 +7,7 @@ use proa_api::json::items;
 use proa_shim::files::{Plan, URL_VARIABLE};
 use serde_json::{Value, json};
 
-use super::transfer;
+use crate::transfer;
 use crate::webhook::launcher::{FOLDER, IN_POD, Launcher, NON_ROOT_USER, VOLUME, own_user};
 use crate::webhook::prepend;
 

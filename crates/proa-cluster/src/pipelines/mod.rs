@@ -1,15 +1,14 @@
 //! A cluster as a place for pipelines.
 //!
 //! Invariants:
-//! - Only proa's Pod has the store's keys. Steps reach it through [`transfer`].
+//! - Only proa's Pod has the store's keys. Steps reach it through [`crate::transfer`].
 //! - A namespace reaches its own folder of the store, and reads the shared ones.
 //! - Resource steps act as the run's service account, never as proa.
 
 mod equip;
-mod storage;
-mod transfer;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use axum::http::{HeaderMap, HeaderValue, Request};
 use futures::future::BoxFuture;
@@ -25,9 +24,8 @@ use proa_shim::files::Plan;
 use serde_json::Value;
 
 use crate::access;
+use crate::storage::Storage;
 use crate::webhook::Launcher;
-pub use storage::{Storage, StorageOptions};
-pub use transfer::routes;
 
 /// What Kubeflow calls the account of steps, and what kfp 1.8 writes into every file.
 const RUNNER: &str = "pipeline-runner";
@@ -37,7 +35,7 @@ pub struct Cluster {
     pub client: Client,
     /// Holds its requests back unless this Pod has the Lease.
     pub acting: Client,
-    pub storage: Storage,
+    pub storage: Arc<Storage>,
     pub launcher: Launcher,
 }
 
@@ -62,7 +60,7 @@ impl Site for Cluster {
     }
 
     fn may_write(&self, namespace: &str, key: &Key) -> bool {
-        key.is_within(&self.root(namespace))
+        self.storage.may_write(namespace, key)
     }
 
     fn equip<'a>(

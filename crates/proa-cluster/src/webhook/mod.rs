@@ -7,6 +7,7 @@
 pub mod launcher;
 mod pod;
 mod runs;
+mod serving;
 mod work;
 
 use std::net::IpAddr;
@@ -28,11 +29,13 @@ use proa_tuning::Unfinished;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::access::{may, right};
 use crate::kinds::Kinds;
 use crate::listen::Peer;
 use crate::telemetry::Telemetry;
 pub use launcher::{Delivery, Launcher};
 pub use runs::RunWebhook;
+pub use serving::ServingWebhook;
 
 /// An object and its old self, at the API server's own limit.
 const MOST_BYTES: usize = 7 << 20;
@@ -205,6 +208,17 @@ fn forbidden(request: &Request, what: String) -> Refusal {
         "`{}` may not {what}",
         request.user_info.username.as_deref().unwrap_or_default()
     ))
+}
+
+/// Whoever may make Pods in a namespace may use its service accounts and read its Secrets, so
+/// that one right covers all that a step or a model can do.
+async fn require_pods(client: &Client, request: &Request) -> Result<(), Refusal> {
+    let namespace = &request.namespace;
+    if may(client, &request.user_info, right("create", "", "pods", namespace, "")).await? {
+        return Ok(());
+    }
+    let what = format!("create pods in namespace `{namespace}`, so proa will not either; ask for that right");
+    Err(forbidden(request, what))
 }
 
 /// Treats unknown fields as the request's `fieldValidation` asks, unless they are stored already.

@@ -1,7 +1,4 @@
 //! Admits Runs and Schedules: the checks of `proa check`, and the submitter's right to make Pods.
-//!
-//! Whoever may make Pods in a namespace may use its service accounts and read its Secrets, so
-//! that one right covers all that a step can do.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -17,10 +14,9 @@ use proa_pipelines::Pipelines;
 use serde_json::Value;
 
 use super::{
-    MOST_BYTES, Refusal, Request, Review, Verdict, answer, conform, forbidden, is_control_plane,
+    MOST_BYTES, Refusal, Request, Review, Verdict, answer, conform, is_control_plane, require_pods,
     verdict,
 };
-use crate::access::{may, right};
 use crate::listen::Peer;
 use crate::telemetry::Telemetry;
 
@@ -56,19 +52,7 @@ impl RunWebhook {
                 "this webhook admits only proa's own kinds".into(),
             ));
         };
-        let namespace = &request.namespace;
-        if !may(
-            &self.client,
-            &request.user_info,
-            right("create", "", "pods", namespace, ""),
-        )
-        .await?
-        {
-            let what = format!(
-                "create pods in namespace `{namespace}`, so proa will not either; ask for that right"
-            );
-            return Err(forbidden(request, what));
-        }
+        require_pods(&self.client, request).await?;
         let mut problems = conform(schema, &mut object, request);
         problems.extend(metadata::check(
             &object["metadata"],

@@ -20,10 +20,24 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- end }}
 {{- end }}
 {{- $on := list }}
-{{- range $value, $name := dict "tuning" "tuning" "dbManager" "db-manager" "pipelines" "pipelines" "api" "api" "metrics" "metrics" }}
+{{- range $value, $name := dict "tuning" "tuning" "dbManager" "db-manager" "pipelines" "pipelines" "serving" "serving" "api" "api" "metrics" "metrics" }}
 {{- if (index $.Values $value).enabled }}{{ $on = append $on $name }}{{ end }}
 {{- end }}
-{{- join "," $on | required "every component is off; set tuning.enabled, pipelines.enabled, api.enabled or metrics.enabled" }}
+{{- join "," $on | required "every component is off; set tuning.enabled, pipelines.enabled, serving.enabled, api.enabled or metrics.enabled" }}
+{{- end }}
+
+{{- define "proa.hasRegistry" -}}
+{{- if and .Values.serving.enabled .Values.api.enabled }}true{{ end }}
+{{- end }}
+
+{{/* The Secret that holds the environments file, if there is one. */}}
+{{- define "proa.environments" -}}
+{{- with .Values.serving }}
+{{- if and .environments .existingSecret }}
+{{- fail "serving.environments and serving.existingSecret exclude each other; keep one" }}
+{{- end }}
+{{- if .enabled }}{{ if .environments }}proa-environments{{ else }}{{ .existingSecret }}{{ end }}{{ end }}
+{{- end }}
 {{- end }}
 
 {{/* proa fills in the caBundle. */}}

@@ -1,3 +1,4 @@
+{{- $environments := include "proa.environments" . }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -44,6 +45,13 @@ spec:
             - --launcher-image={{ include "proa.image" . }}
             - --launcher-pull-policy={{ .Values.image.pullPolicy }}
             - --components={{ include "proa.components" . }}
+            {{- if .Values.serving.enabled }}
+            - {{ printf "--python-image=%s" .Values.serving.pythonImage | quote }}
+            - {{ printf "--serving-settings=%s" (toJson .Values.serving.settings | replace "$" "$$") | quote }}
+            {{- end }}
+            {{- if $environments }}
+            - --environments=/etc/proa/environments.yaml
+            {{- end }}
             {{- $s3 := .Values.pipelines.s3 }}
             {{- if $s3.bucket }}
             - {{ printf "--s3-bucket=%s" $s3.bucket | quote }}
@@ -71,6 +79,9 @@ spec:
           ports:
             - {name: https, containerPort: 8443}
             - {name: http, containerPort: 8080}
+            {{- if include "proa.hasRegistry" . }}
+            - {name: registry, containerPort: 8444}
+            {{- end }}
             {{- if .Values.dbManager.enabled }}
             - {name: grpc, containerPort: 6789}
             {{- end }}
@@ -92,11 +103,29 @@ spec:
             - {name: records, mountPath: /var/lib/proa}
             # SQLite's temporary files.
             - {name: tmp, mountPath: /tmp}
+            {{- if $environments }}
+            - {name: environments, mountPath: /etc/proa, readOnly: true}
+            {{- end }}
       volumes:
         - name: records
           persistentVolumeClaim:
             claimName: {{ .Values.persistence.existingClaim | default "proa" | quote }}
         - {name: tmp, emptyDir: {}}
+        {{- with $environments }}
+        - {name: environments, secret: {secretName: {{ quote . }}}}
+        {{- end }}
+{{- if and $environments .Values.serving.environments }}
+---
+# An entry may hold another cluster's credentials.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: proa-environments
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "proa.labels" . | nindent 4 }}
+data:
+  environments.yaml: {{ toYaml .Values.serving.environments | b64enc }}
+{{- end }}
 ---
 # proa keeps its certificate here. It is made empty, so that proa needs no right to create Secrets.
 apiVersion: v1

@@ -61,7 +61,30 @@ rules:
   # Resource steps act as their run's account. Whoever may create Pods can already do so.
   - {apiGroups: [""], resources: [serviceaccounts], verbs: [get, impersonate]}
   {{- end }}
-  {{- if or .Values.tuning.enabled .Values.pipelines.enabled }}
+  {{- if .Values.serving.enabled }}
+  - {apiGroups: [serving.kserve.io], resources: [inferenceservices], verbs: [get, list, watch]}
+  - {apiGroups: [proa.dev], resources: [modelendpoints, predictionjobs], verbs: [get, list, watch]}
+  - {apiGroups: [serving.kserve.io], resources: [inferenceservices/status], verbs: [patch]}
+  - {apiGroups: [proa.dev], resources: [modelendpoints/status, predictionjobs/status], verbs: [patch]}
+  - {apiGroups: [serving.kserve.io], resources: [inferenceservices/finalizers], verbs: [update]}
+  - {apiGroups: [proa.dev], resources: [modelendpoints/finalizers, predictionjobs/finalizers], verbs: [update]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [get, create, patch, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  {{- end }}
+  {{- if include "proa.hasRegistry" . }}
+  # The registry writes these for a caller who may make Pods, and the webhook asks that of it too.
+  - {apiGroups: [serving.kserve.io], resources: [inferenceservices], verbs: [create, patch, delete]}
+  - {apiGroups: [proa.dev], resources: [modelendpoints, predictionjobs], verbs: [create, patch, delete]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, create, patch, delete]}
+  - {apiGroups: [""], resources: [secrets], verbs: [get, create, patch, delete]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get, create]}
+  - {apiGroups: [""], resources: [pods], verbs: [create]}
+  {{- end }}
+  {{- if or .Values.tuning.enabled .Values.pipelines.enabled .Values.serving.enabled }}
   # The API servers' addresses.
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], resourceNames: [kubernetes], verbs: [get]}
   - apiGroups: [admissionregistration.k8s.io]

@@ -9,6 +9,9 @@ spec:
   ports:
     - {name: https, port: 443, targetPort: https}
     - {name: http, port: 8080, targetPort: http}
+    {{- if include "proa.hasRegistry" . }}
+    - {name: registry, port: 8444, targetPort: registry}
+    {{- end }}
     {{- if .Values.dbManager.enabled }}
     - {name: grpc, port: 6789, targetPort: grpc}
     {{- end }}

@@ -8,7 +8,10 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - {apiGroups: [kubeflow.org], resources: [experiments, trials, suggestions], verbs: [get, list, watch]}
-  - {apiGroups: [proa.dev], resources: [runs, taskruns, schedules], verbs: [get, list, watch]}
+  - {apiGroups: [proa.dev], resources: [runs, taskruns, schedules, modelendpoints, predictionjobs], verbs: [get, list, watch]}
+  {{- if .Values.serving.enabled }}
+  - {apiGroups: [serving.kserve.io], resources: [inferenceservices], verbs: [get, list, watch]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -19,9 +22,15 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
   - {apiGroups: [kubeflow.org], resources: [experiments, trials, suggestions], verbs: [get, list, watch]}
-  - {apiGroups: [proa.dev], resources: [runs, taskruns, schedules], verbs: [get, list, watch]}
+  - {apiGroups: [proa.dev], resources: [runs, taskruns, schedules, modelendpoints, predictionjobs], verbs: [get, list, watch]}
+  {{- if .Values.serving.enabled }}
+  - {apiGroups: [serving.kserve.io], resources: [inferenceservices], verbs: [get, list, watch]}
+  {{- end }}
   - {apiGroups: [kubeflow.org], resources: [experiments, trials], verbs: [create, update, patch, delete, deletecollection]}
-  - {apiGroups: [proa.dev], resources: [runs, schedules], verbs: [create, update, patch, delete, deletecollection]}
+  - {apiGroups: [proa.dev], resources: [runs, schedules, modelendpoints, predictionjobs], verbs: [create, update, patch, delete, deletecollection]}
+  {{- if .Values.serving.enabled }}
+  - {apiGroups: [serving.kserve.io], resources: [inferenceservices], verbs: [create, update, patch, delete, deletecollection]}
+  {{- end }}
 {{- if or .Values.api.enabled .Values.metrics.enabled }}
 ---
 # Where the command line finds proa.
@@ -36,6 +45,10 @@ data:
   service: proa
   port: "443"
   viewer: proa-viewer
+  {{- if include "proa.hasRegistry" . }}
+  registryPort: "8444"
+  writer: proa-writer
+  {{- end }}
 {{- $address := dict "namespace" "kube-public" "resource" "configmaps" "name" "proa" }}
 {{- $proxy := dict "namespace" .Release.Namespace "resource" "services/proxy" "name" "https:proa:443" }}
 {{- range list $address $proxy }}
@@ -48,6 +61,10 @@ metadata:
   labels: {{- include "proa.labels" $ | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [{{ .resource }}], resourceNames: [{{ quote .name }}], verbs: [get]}
+  {{- if and (eq .resource "services/proxy") (include "proa.hasRegistry" $) }}
+  # The registry checks each caller's own rights.
+  - {apiGroups: [""], resources: [services/proxy], resourceNames: ["https:proa:8444"], verbs: [get, create, update, patch, delete]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -79,6 +96,7 @@ metadata:
 rules:
   - {apiGroups: [kubeflow.org], resources: [trials], verbs: [get]}
   - {apiGroups: [proa.dev], resources: [runs], verbs: [get]}
+  - {apiGroups: [serving.kserve.io], resources: [inferenceservices], verbs: [get]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -89,4 +107,33 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: proa-viewer}
 subjects:
   - {kind: ServiceAccount, name: proa-viewer, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}
+{{- if include "proa.hasRegistry" . }}
+---
+# The same, to deploy models.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: proa-writer
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "proa.labels" . | nindent 4 }}
+automountServiceAccountToken: false
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: proa-writer
+  labels: {{- include "proa.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [serving.kserve.io], resources: [inferenceservices], verbs: [get, create, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: proa-writer
+  labels: {{- include "proa.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: proa-writer}
+subjects:
+  - {kind: ServiceAccount, name: proa-writer, namespace: {{ .Release.Namespace | quote }}}
 {{- end }}

@@ -1,4 +1,5 @@
-{{- if or .Values.tuning.enabled .Values.pipelines.enabled }}
+{{- if or .Values.tuning.enabled .Values.pipelines.enabled .Values.serving.enabled }}
+{{- $serving := dict "namespace" .Release.Namespace "path" "/admit/serving" }}
 {{- $runs := dict "namespace" .Release.Namespace "path" "/admit/runs" "sideEffects" "NoneOnDryRun" }}
 {{- $work := dict "namespace" .Release.Namespace "path" "/admit/work" }}
 {{- $pod := dict "namespace" .Release.Namespace "path" "/admit/pod" }}
@@ -18,6 +19,24 @@ webhooks:
     matchConditions:
       - name: new-or-changed
         expression: request.operation == "CREATE" || object.?spec.orValue({}) != oldObject.?spec.orValue({})
+  {{- end }}
+
+  {{- if .Values.serving.enabled }}
+  - name: serving.proa.dev
+    {{- include "proa.webhook" $serving | nindent 4 }}
+    failurePolicy: Fail
+    rules:
+      - {apiGroups: [serving.kserve.io], apiVersions: [v1beta1], resources: [inferenceservices], operations: [CREATE, UPDATE]}
+      - {apiGroups: [proa.dev], apiVersions: [v1], resources: [modelendpoints, predictionjobs], operations: [CREATE, UPDATE]}
+    # An InferenceService's labels and annotations pass to its Pods.
+    matchConditions:
+      - name: new-or-changed
+        expression: >-
+          request.operation == "CREATE"
+          || object.?spec.orValue({}) != oldObject.?spec.orValue({})
+          || (request.kind.kind == "InferenceService"
+          && (object.metadata.?annotations.orValue({}) != oldObject.metadata.?annotations.orValue({})
+          || object.metadata.?labels.orValue({}) != oldObject.metadata.?labels.orValue({})))
   {{- end }}
 
   {{- if .Values.tuning.enabled }}

@@ -1,4 +1,4 @@
-//! Passes files between steps' launchers and the store. A Pod gives no token, and is known by
+//! Passes files between the store and the launchers of steps and models. A Pod gives no token, and is known by
 //! its address.
 //!
 //! Invariant: an unfinished Pod reads only its plan's inputs and writes only its plan's outputs,
@@ -17,16 +17,17 @@ use axum::routing::get;
 use axum::{Extension, Json, Router};
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
-use kube::{Api, ResourceExt};
+use kube::{Api, Client, ResourceExt};
 use proa_api::keys;
 use proa_api::metadata::{is_dns_label, is_dns_name};
+use proa_api::serving::MODELS_FOLDER;
 use proa_artifacts::Key;
-use proa_pipelines::{Denied, Site};
-use proa_shim::files::Plan;
+use proa_pipelines::Denied;
+use proa_shim::files::{Input, Plan};
 use serde::Deserialize;
 
-use super::Cluster;
 use crate::listen::Peer;
+use crate::storage::Storage;
 
 const MOST_PLAN_BYTES: usize = 16 << 20;
 /// How long a Pod is believed without being read again, for a folder of many files.
@@ -38,7 +39,8 @@ type Caller = (String, String, IpAddr);
 type Answer<T> = Result<T, Denied>;
 
 struct Desk {
-    cluster: Arc<Cluster>,
+    client: Client,
+    storage: Arc<Storage>,
     plans: Mutex<HashMap<Caller, (Instant, Arc<Plan>)>>,
 }
 
@@ -51,13 +53,13 @@ pub fn path(namespace: &str, pod: &str) -> String {
     format!("/proa/v1/namespaces/{namespace}/pods/{pod}")
 }
 
-pub fn routes(cluster: Arc<Cluster>) -> Router {
+pub fn routes(client: Client, storage: Arc<Storage>) -> Router {
     let (pod, plans) = (path("{namespace}", "{pod}"), Mutex::default());
     Router::new()
         .route(&format!("{pod}/plan"), get(plan))
         .route(&format!("{pod}/list"), get(list))
         .route(&format!("{pod}/file"), get(read).put(write))
-        .with_state(Arc::new(Desk { cluster, plans }))
+        .with_state(Arc::new(Desk { client, storage, plans }))
 }
 
 type Shared = State<Arc<Desk>>;
@@ -74,7 +76,7 @@ async fn list(
     ask: Query<Ask>,
 ) -> Answer<Json<Option<Vec<(String, u64)>>>> {
     let key = desk.input(&place, peer, &ask.key).await?;
-    let entries = desk.cluster.store().list(&key).await.map_err(failure)?;
+    let entries = desk.storage.store.list(&key).await.map_err(failure)?;
     Ok(Json(entries.map(|all| {
         all.into_iter()
             .map(|entry| (entry.path, entry.bytes))
@@ -84,7 +86,7 @@ async fn list(
 
 async fn read(desk: Shared, place: Place, peer: Extension<Peer>, ask: Query<Ask>) -> Answer<Body> {
     let key = desk.input(&place, peer, &ask.key).await?;
-    let content = desk.cluster.store().open(&key).await.map_err(failure)?;
+    let content = desk.storage.store.open(&key).await.map_err(failure)?;
     Ok(Body::from_stream(content.ok_or((
         StatusCode::GONE,
         format!("`{key}` has been deleted"),
@@ -103,7 +105,7 @@ async fn write(
         Key::new(&ask.key).map_err(failure)?,
     );
     let is_planned = plan.outputs.iter().any(|output| lies_in(&key, &output.key));
-    if !is_planned || !desk.cluster.may_write(&place.0.0, &key) {
+    if !is_planned || !desk.storage.may_write(&place.0.0, &key) {
         return Err(unplanned(&key));
     }
     let chunks = body
@@ -114,8 +116,7 @@ async fn write(
         Some((next.unwrap_or_else(|late| Some(Err(late.into())))?, chunks))
     });
     let written = desk
-        .cluster
-        .store()
+        .storage.store
         .write(&key, watched.fuse().boxed())
         .await;
     written.map(drop).map_err(failure)
@@ -128,7 +129,7 @@ impl Desk {
             Key::new(key).map_err(failure)?,
         );
         let is_planned = plan.inputs.iter().any(|input| lies_in(&key, &input.key));
-        match is_planned && self.cluster.storage.is_open_to(&place.0.0, &key) {
+        match is_planned && self.storage.is_open_to(&place.0.0, &key) {
             true => Ok(key),
             false => Err(unplanned(&key)),
         }
@@ -145,20 +146,12 @@ impl Desk {
         if let Some((_, plan)) = plans().get(&caller) {
             return Ok(plan.clone());
         }
-        let key = self.plan_key(&caller).await?;
-        let json = self
-            .cluster
-            .store()
-            .read(&key, MOST_PLAN_BYTES)
-            .await
-            .map_err(failure)?;
-        let plan: Option<Arc<Plan>> = json.and_then(|json| serde_json::from_slice(&json).ok());
-        let plan = plan.ok_or((StatusCode::GONE, "the step's run has been deleted".into()))?;
+        let plan = Arc::new(self.plan_of(namespace, &self.pod(&caller).await?).await?);
         plans().insert(caller, (Instant::now(), plan.clone()));
         Ok(plan)
     }
 
-    async fn plan_key(&self, (namespace, name, peer): &Caller) -> Answer<Key> {
+    async fn pod(&self, (namespace, name, peer): &Caller) -> Answer<Pod> {
         let stranger = || {
             let message = format!(
                 "{peer} is not known as this Pod's address; Pods must reach proa without a proxy or NAT"
@@ -168,7 +161,7 @@ impl Desk {
         if !is_dns_label(namespace) || !is_dns_name(name) {
             return Err(stranger());
         }
-        let pod = Api::<Pod>::namespaced(self.cluster.client.clone(), namespace)
+        let pod = Api::<Pod>::namespaced(self.client.clone(), namespace)
             .get_opt(name)
             .await;
         let pod = pod.map_err(|error| {
@@ -185,16 +178,30 @@ impl Desk {
                     && addresses.any(|address| address.ip.parse() == Ok(*peer))
             })
         };
-        let pod = pod.filter(is_caller).ok_or_else(stranger)?;
-        let key = pod
-            .annotations()
-            .get(keys::FILES)
-            .and_then(|key| Key::new(key).ok());
-        (key.filter(|key| self.cluster.may_write(namespace, key))).ok_or((
-            StatusCode::FORBIDDEN,
-            "this Pod is not a pipeline's step".into(),
-        ))
+        pod.filter(is_caller).ok_or_else(stranger)
     }
+
+    async fn plan_of(&self, namespace: &str, pod: &Pod) -> Answer<Plan> {
+        let named = |annotation| Key::new(pod.annotations().get(annotation)?).ok();
+        if let Some(key) = named(keys::MODEL).filter(|key| self.storage.is_open_to(namespace, key)) {
+            // The launcher would pass over an input that is absent.
+            if self.storage.store.list(&key).await.map_err(failure)?.is_none() {
+                return Err((StatusCode::GONE, format!("there is no model at {}", self.storage.store.uri(&key))));
+            }
+            let model = Input { path: model_path(&key), key: key.to_string(), is_shared: false };
+            return Ok(Plan { inputs: vec![model], ..Plan::default() });
+        }
+        let key = named(keys::FILES).filter(|key| self.storage.may_write(namespace, key));
+        let key = key.ok_or((StatusCode::FORBIDDEN, "this Pod is not a pipeline's step".into()))?;
+        let json = self.storage.store.read(&key, MOST_PLAN_BYTES).await.map_err(failure)?;
+        let plan = json.and_then(|json| serde_json::from_slice(&json).ok());
+        plan.ok_or((StatusCode::GONE, "the step's run has been deleted".into()))
+    }
+}
+
+/// Where a Pod gets its model, which may be a file or a folder.
+pub fn model_path(key: &Key) -> String {
+    format!("{MODELS_FOLDER}/{}", key.as_str().rsplit('/').next().unwrap_or_default())
 }
 
 fn lies_in(key: &Key, folder: &str) -> bool {

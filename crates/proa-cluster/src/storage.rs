@@ -71,8 +71,12 @@ impl Storage {
             .expect("a namespace is a DNS label")
     }
 
-    pub fn is_open_to(&self, namespace: &str, key: &Key) -> bool {
+    pub fn may_write(&self, namespace: &str, key: &Key) -> bool {
         key.is_within(&self.root(namespace))
+    }
+
+    pub fn is_open_to(&self, namespace: &str, key: &Key) -> bool {
+        self.may_write(namespace, key)
             || self.shared.iter().any(|folder| key.is_within(folder))
     }
 }
