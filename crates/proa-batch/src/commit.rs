@@ -22,13 +22,18 @@ pub fn run(plan: &Plan) -> Result<(), Error> {
 }
 
 fn replace(plan: &Plan) -> Result<(), Error> {
-    let (sink, draft, mark) = (&plan.sink.path, plan.working_file(DRAFT), plan.working_file(MARK));
+    let (sink, draft, mark) = (
+        &plan.sink.path,
+        plan.working_file(DRAFT),
+        plan.working_file(MARK),
+    );
     // Two jobs that append to one file take turns. NFS cannot lock a folder, and goes without.
     let folder = File::open(plan.sink.folder())?;
     if let Err(error) = folder.lock() {
         tracing::debug!("the sink's folder is not locked: {error}");
     }
-    let is_cleared = sink.exists() && !(0..plan.shards).any(|index| plan.working_file(index).exists());
+    let is_cleared =
+        sink.exists() && !(0..plan.shards).any(|index| plan.working_file(index).exists());
     if is_cleared || (mark.exists() && !draft.exists()) || !plan.is_wanted()? {
         return Ok(());
     }
@@ -42,9 +47,14 @@ fn replace(plan: &Plan) -> Result<(), Error> {
     }
     let result = part::agreed(plan, results)?;
     let old = sink.metadata().ok();
-    let appends = plan.save_mode == SaveMode::Append && old.as_ref().is_some_and(|old| old.len() > 0);
+    let appends =
+        plan.save_mode == SaveMode::Append && old.as_ref().is_some_and(|old| old.len() > 0);
     let file = File::create(&draft)?;
-    let write = if plan.sink.is_parquet() { parquet::write } else { csv::write };
+    let write = if plan.sink.is_parquet() {
+        parquet::write
+    } else {
+        csv::write
+    };
     write(&file, sink, appends, &table, &result, part::all(plan))?;
     table.check_unchanged_since(table.stamp)?;
     if let Some(old) = old {

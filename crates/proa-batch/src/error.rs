@@ -51,7 +51,8 @@ impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         use ErrorKind::{IsADirectory, NotADirectory, NotFound, PermissionDenied};
         Self {
-            is_bad_input: [NotFound, PermissionDenied, IsADirectory, NotADirectory].contains(&error.kind()),
+            is_bad_input: [NotFound, PermissionDenied, IsADirectory, NotADirectory]
+                .contains(&error.kind()),
             ..Self::input(error.to_string())
         }
     }
@@ -70,7 +71,8 @@ impl From<csv::Error> for Error {
             csv::ErrorKind::Io(error) => error.into(),
             csv::ErrorKind::Utf8 { pos, .. } => {
                 let line = pos.map_or(1, |pos| pos.line());
-                Self::input(format!("line {line} is not UTF-8 text")).with_help("save the file as CSV in UTF-8")
+                Self::input(format!("line {line} is not UTF-8 text"))
+                    .with_help("save the file as CSV in UTF-8")
             }
             _ => Self::input(message),
         }

@@ -32,18 +32,28 @@ impl Features {
             chosen = find(&chosen, &model.feature_names, fault)?;
         }
         if let Some(needed) = model.feature_count.filter(|needed| *needed != chosen.len()) {
-            let message = format!("the model takes {needed} features, and would get {} columns", chosen.len());
-            return Err(Error::input(message).with_help("list the job's features, in the model's order"));
+            let message = format!(
+                "the model takes {needed} features, and would get {} columns",
+                chosen.len()
+            );
+            return Err(
+                Error::input(message).with_help("list the job's features, in the model's order")
+            );
         }
         if let Some((name, _)) = chosen.iter().find(|(_, place)| columns[*place].is_list) {
-            let message = format!("column `{name}` holds lists or records, and a feature is one value");
+            let message =
+                format!("column `{name}` holds lists or records, and a feature is one value");
             return Err(Error::input(message).with_help("list the job's features, without it"));
         }
         let mut places: Vec<usize> = chosen.iter().map(|(_, place)| *place).collect();
         places.sort_unstable();
         places.dedup();
         let feature = |(name, place): (&str, usize)| {
-            (name.to_owned(), columns[place].kind, places.partition_point(|other| *other < place))
+            (
+                name.to_owned(),
+                columns[place].kind,
+                places.partition_point(|other| *other < place),
+            )
         };
         let chosen = chosen.into_iter().map(feature).collect();
         Ok(Self { places, chosen })
@@ -59,7 +69,11 @@ impl Features {
 }
 
 /// Finds each name as it is written, or else whatever its case, spaces and underscores.
-fn find<'a>(among: &[(&str, usize)], names: &'a [String], fault: &str) -> Result<Vec<(&'a str, usize)>, Error> {
+fn find<'a>(
+    among: &[(&str, usize)],
+    names: &'a [String],
+    fault: &str,
+) -> Result<Vec<(&'a str, usize)>, Error> {
     let loose = |name: &str| name.trim().to_lowercase().replace(' ', "_");
     let mut alike: HashMap<String, Vec<(&str, usize)>> = HashMap::new();
     for column in among {
@@ -81,23 +95,38 @@ fn find<'a>(among: &[(&str, usize)], names: &'a [String], fault: &str) -> Result
         return Ok(found);
     }
     let present = listed(among.iter().map(|(name, _)| name));
-    Err(Error::input(format!("{fault}: {}", listed(absent))).with_help(format!("the columns are {present}")))
+    Err(Error::input(format!("{fault}: {}", listed(absent)))
+        .with_help(format!("the columns are {present}")))
 }
 
 fn data<'a>(kind: Kind, cells: impl Iterator<Item = Option<&'a str>> + Clone) -> Data {
-    fn parsed<'a, T: std::str::FromStr>(cells: impl Iterator<Item = Option<&'a str>>) -> impl Iterator<Item = Option<T>> {
+    fn parsed<'a, T: std::str::FromStr>(
+        cells: impl Iterator<Item = Option<&'a str>>,
+    ) -> impl Iterator<Item = Option<T>> {
         cells.map(|cell| cell?.parse().ok())
     }
-    let doubles = || Data::F64(parsed(cells.clone()).map(|cell| cell.unwrap_or(f64::NAN)).collect());
+    let doubles = || {
+        Data::F64(
+            parsed(cells.clone())
+                .map(|cell| cell.unwrap_or(f64::NAN))
+                .collect(),
+        )
+    };
     match kind {
         Kind::Text => Data::Text(cells.map(|cell| cell.map(str::to_owned)).collect()),
         Kind::Float => Data::F32(parsed(cells).map(|cell| cell.unwrap_or(f32::NAN)).collect()),
         Kind::Double => doubles(),
         // As in pandas, a missing value turns whole numbers and truths into floats.
-        Kind::Integer | Kind::Long => parsed(cells.clone()).collect::<Option<_>>().map_or_else(doubles, Data::Int),
+        Kind::Integer | Kind::Long => parsed(cells.clone())
+            .collect::<Option<_>>()
+            .map_or_else(doubles, Data::Int),
         Kind::Bool => match parsed(cells.clone()).collect() {
             Some(truths) => Data::Bool(truths),
-            None => Data::F64(parsed::<bool>(cells).map(|cell| cell.map_or(f64::NAN, f64::from)).collect()),
+            None => Data::F64(
+                parsed::<bool>(cells)
+                    .map(|cell| cell.map_or(f64::NAN, f64::from))
+                    .collect(),
+            ),
         },
     }
 }

@@ -66,14 +66,21 @@ pub fn commit(options: CommitOptions) -> Result<(), Error> {
 }
 
 /// The Parquet reader panics on some damaged files, and on types that it does not know.
-fn guarded(plan: &Plan, work: impl FnOnce() -> Result<(), Error> + UnwindSafe) -> Result<(), Error> {
+fn guarded(
+    plan: &Plan,
+    work: impl FnOnce() -> Result<(), Error> + UnwindSafe,
+) -> Result<(), Error> {
     if !plan.source.is_parquet() && !plan.sink.is_parquet() {
         return work();
     }
     std::panic::set_hook(Box::new(|_| {}));
     std::panic::catch_unwind(work).unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str);
-        let cause = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default();
-        Err(Error::input(format!("a Parquet file of the job cannot be read: {cause}")))
+        let cause = text
+            .or(panic.downcast_ref::<&str>().copied())
+            .unwrap_or_default();
+        Err(Error::input(format!(
+            "a Parquet file of the job cannot be read: {cause}"
+        )))
     })
 }

@@ -27,9 +27,16 @@ impl Writer {
     pub fn create(plan: &Plan, index: usize) -> Result<Self, Error> {
         std::fs::create_dir_all(plan.sink.folder())?;
         // A shard that was given up for lost may still be writing its own.
-        let draft = plan.working_file(format_args!("{index}-{}", jiff::Timestamp::now().as_nanosecond()));
+        let draft = plan.working_file(format_args!(
+            "{index}-{}",
+            jiff::Timestamp::now().as_nanosecond()
+        ));
         let file = BufWriter::new(File::create_new(&draft)?);
-        Ok(Self { file, draft, path: plan.working_file(index) })
+        Ok(Self {
+            file,
+            draft,
+            path: plan.working_file(index),
+        })
     }
 
     pub fn line(&mut self, line: &impl Serialize) -> Result<(), Error> {
@@ -45,11 +52,17 @@ impl Writer {
 }
 
 pub fn open(plan: &Plan, index: usize) -> Result<(Head, Rows<'static>), Error> {
-    let file = File::open(plan.working_file(index))
-        .map_err(|error| Error::input(format!("the results of shard {index} cannot be read: {error}")))?;
+    let file = File::open(plan.working_file(index)).map_err(|error| {
+        Error::input(format!(
+            "the results of shard {index} cannot be read: {error}"
+        ))
+    })?;
     let mut lines = BufReader::new(file).lines();
     let head = serde_json::from_str(&lines.next().transpose()?.unwrap_or_default())?;
-    Ok((head, Box::new(lines.map(|line| Ok(serde_json::from_str::<Row>(&line?)?)))))
+    Ok((
+        head,
+        Box::new(lines.map(|line| Ok(serde_json::from_str::<Row>(&line?)?))),
+    ))
 }
 
 /// Every row's values, in order.
@@ -70,6 +83,7 @@ pub fn agreed(plan: &Plan, results: impl IntoIterator<Item = Column>) -> Result<
     });
     match results.all(|other| other == first) {
         true => Ok(first),
-        false => Err(Error::input("the type of the model's results varies").with_help("set the job's result type")),
+        false => Err(Error::input("the type of the model's results varies")
+            .with_help("set the job's result type")),
     }
 }

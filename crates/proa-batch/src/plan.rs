@@ -29,10 +29,15 @@ pub struct Location {
 impl Location {
     fn new(uri: &str, format: Option<TableFormat>) -> Result<Self, Error> {
         let format = format.or(TableFormat::of_file(uri)).ok_or_else(|| {
-            Error::input(format!("{uri}: its name does not say whether it is CSV or Parquet"))
-                .with_help("end the name in `.csv` or `.parquet`, or set `format`")
+            Error::input(format!(
+                "{uri}: its name does not say whether it is CSV or Parquet"
+            ))
+            .with_help("end the name in `.csv` or `.parquet`, or set `format`")
         })?;
-        Ok(Self { path: uri.into(), format })
+        Ok(Self {
+            path: uri.into(),
+            format,
+        })
     }
 
     pub fn is_parquet(&self) -> bool {
@@ -40,7 +45,10 @@ impl Location {
     }
 
     pub fn folder(&self) -> &Path {
-        let parent = self.path.parent().filter(|parent| !parent.as_os_str().is_empty());
+        let parent = self
+            .path
+            .parent()
+            .filter(|parent| !parent.as_os_str().is_empty());
         parent.unwrap_or(Path::new("."))
     }
 }
@@ -54,8 +62,12 @@ impl Plan {
             shards: usize,
             id: String,
         }
-        let Written { source, sink, shards, id } =
-            serde_json::from_str(text).map_err(|error| Error::input(format!("--plan: {error}")))?;
+        let Written {
+            source,
+            sink,
+            shards,
+            id,
+        } = serde_json::from_str(text).map_err(|error| Error::input(format!("--plan: {error}")))?;
         let kind = |asked| match asked {
             ResultType::Double => Some(Kind::Double),
             ResultType::Float => Some(Kind::Float),
@@ -69,7 +81,10 @@ impl Plan {
             sink: Location::new(&sink.uri, sink.format)?,
             features: source.features,
             result_column: sink.result_column.unwrap_or_else(|| "prediction".into()),
-            result_kind: sink.result_type.and_then(kind).or(sink.item_type.and_then(kind)),
+            result_kind: sink
+                .result_type
+                .and_then(kind)
+                .or(sink.item_type.and_then(kind)),
             is_list: sink.result_type.map(|asked| asked == ResultType::Array),
             save_mode: sink.save_mode.unwrap_or(SaveMode::ErrorIfExists),
             shards,
@@ -91,7 +106,9 @@ impl Plan {
     pub fn is_wanted(&self) -> Result<bool, Error> {
         let path = &self.sink.path;
         match self.save_mode {
-            _ if path.is_dir() => Err(Error::input("it is a folder, and the sink is one file").of(path)),
+            _ if path.is_dir() => {
+                Err(Error::input("it is a folder, and the sink is one file").of(path))
+            }
             _ if !path.exists() => Ok(true),
             SaveMode::Overwrite | SaveMode::Append => Ok(true),
             SaveMode::Ignore => Ok(false),

@@ -17,11 +17,21 @@ pub fn run(plan: &Plan, index: usize, options: &ShardOptions) -> Result<(), Erro
         return Ok(());
     }
     let table = Table::open(&plan.source)?;
-    if table.columns.iter().any(|column| column.name == plan.result_column) {
+    if table
+        .columns
+        .iter()
+        .any(|column| column.name == plan.result_column)
+    {
         let message = format!("it has a column `{}` already", plan.result_column);
-        return Err(Error::input(message).with_help("give the result's column another name").of(&table.path));
+        return Err(Error::input(message)
+            .with_help("give the result's column another name")
+            .of(&table.path));
     }
-    let settings = Settings { name: "model".into(), format: options.format, ..Settings::default() };
+    let settings = Settings {
+        name: "model".into(),
+        format: options.format,
+        ..Settings::default()
+    };
     let model = Model::open(&options.model, &settings)?;
     let features = Features::choose(&table.columns, &plan.features, model.metadata());
     let features = features.map_err(|error| error.of(&table.path))?;
@@ -32,13 +42,18 @@ pub fn run(plan: &Plan, index: usize, options: &ShardOptions) -> Result<(), Erro
     let mut rows = table.rows(&features.places, range.clone())?;
     let in_sink = |error: Error| error.of(plan.sink.folder());
     let mut writer = part::Writer::create(plan, index).map_err(in_sink)?;
-    let mut head = Head { source: table.stamp, result: None };
+    let mut head = Head {
+        source: table.stamp,
+        result: None,
+    };
     for first in range.clone().step_by(block) {
         let rows: Vec<Row> = rows.by_ref().take(block).collect::<Result<_, _>>()?;
         let outputs = model.predict(&features.batch(&rows), &[]);
-        let outputs = outputs.map_err(|error| Error::from(error.counted_from(first + 1)).of(&table.path))?;
+        let outputs =
+            outputs.map_err(|error| Error::from(error.counted_from(first + 1)).of(&table.path))?;
         let tensor = outputs.first().filter(|tensor| tensor.rows() == rows.len());
-        let tensor = tensor.ok_or_else(|| Error::input("the model did not give one result for each row"))?;
+        let tensor =
+            tensor.ok_or_else(|| Error::input("the model did not give one result for each row"))?;
         let column = column(plan, tensor)?;
         let kind = column.kind;
         head.result = Some(part::agreed(plan, head.result.into_iter().chain([column]))?);
@@ -47,7 +62,9 @@ pub fn run(plan: &Plan, index: usize, options: &ShardOptions) -> Result<(), Erro
         }
         for row in 0..rows.len() {
             let places = row * tensor.width()..(row + 1) * tensor.width();
-            let values: Row = places.map(|at| cell(&tensor.data, at, kind)).collect::<Result<_, _>>()?;
+            let values: Row = places
+                .map(|at| cell(&tensor.data, at, kind))
+                .collect::<Result<_, _>>()?;
             writer.line(&values).map_err(in_sink)?;
         }
     }
@@ -62,8 +79,11 @@ pub fn run(plan: &Plan, index: usize, options: &ShardOptions) -> Result<(), Erro
 fn column(plan: &Plan, tensor: &Tensor) -> Result<Column, Error> {
     let width = tensor.width();
     if plan.is_list == Some(false) && width != 1 {
-        let message = format!("the model gives {width} values for each row, and the result type holds one");
-        return Err(Error::input(message).with_help("set the result type to Array, or leave it out"));
+        let message =
+            format!("the model gives {width} values for each row, and the result type holds one");
+        return Err(
+            Error::input(message).with_help("set the result type to Array, or leave it out")
+        );
     }
     let natural = match tensor.datatype {
         Datatype::Bool => Kind::Bool,
@@ -87,15 +107,23 @@ fn cell(data: &Data, at: usize, kind: Kind) -> Result<Option<String>, Error> {
     let number = data.number(at);
     let whole = || {
         let exact = number.filter(|number| number.fract() == 0.0 && number.abs() < 2f64.powi(63));
-        text.parse::<i64>().ok().or(exact.map(|number| number as i64))
+        text.parse::<i64>()
+            .ok()
+            .or(exact.map(|number| number as i64))
     };
     let cell = match kind {
         Kind::Bool | Kind::Text => return Ok(Some(text)),
         Kind::Double => number.map(|number| format!("{number:?}")),
         Kind::Float => number.map(|number| format!("{:?}", number as f32)),
         Kind::Long => whole().map(|whole| whole.to_string()),
-        Kind::Integer => whole().and_then(|whole| i32::try_from(whole).ok()).map(|whole| whole.to_string()),
+        Kind::Integer => whole()
+            .and_then(|whole| i32::try_from(whole).ok())
+            .map(|whole| whole.to_string()),
     };
-    let fault = || Error::input(format!("the model gives `{text:.60}`, which the result type {kind:?} cannot hold"));
+    let fault = || {
+        Error::input(format!(
+            "the model gives `{text:.60}`, which the result type {kind:?} cannot hold"
+        ))
+    };
     cell.map(Some).ok_or_else(fault)
 }

@@ -37,7 +37,9 @@ pub struct Stamp(u64, SystemTime);
 
 impl Stamp {
     pub fn of(path: &Path) -> Result<Self, Error> {
-        let found = path.metadata().map_err(|error| Error::from(error).of(path))?;
+        let found = path
+            .metadata()
+            .map_err(|error| Error::from(error).of(path))?;
         if !found.is_file() {
             return Err(Error::input("it is not a file").of(path));
         }
@@ -69,7 +71,13 @@ impl Table {
             let found = csv::Survey::of(&path).map_err(|error| error.of(&path))?;
             (found.columns(), found.count, Reader::Csv(found))
         };
-        Ok(Self { path, stamp, columns, count, reader })
+        Ok(Self {
+            path,
+            stamp,
+            columns,
+            count,
+            reader,
+        })
     }
 
     /// The rows in `range`, with the cells of the columns at `places`, which are in order.
@@ -80,8 +88,16 @@ impl Table {
             Reader::Parquet(reader) => reader.rows(places, range.start),
         };
         let mut rows = rows.map_err(|error| error.of(&self.path))?;
-        let short = || Err(Error::input("it has fewer rows than it had, or than it says"));
-        let next = move |_| rows.next().unwrap_or_else(short).map_err(|error| error.of(&self.path));
+        let short = || {
+            Err(Error::input(
+                "it has fewer rows than it had, or than it says",
+            ))
+        };
+        let next = move |_| {
+            rows.next()
+                .unwrap_or_else(short)
+                .map_err(|error| error.of(&self.path))
+        };
         Ok(Box::new((0..count).map(next)))
     }
 
@@ -89,6 +105,8 @@ impl Table {
         if Stamp::of(&self.path)? == stamp {
             return Ok(());
         }
-        Err(Error::input("it changed while the job ran").with_help("run the job again").of(&self.path))
+        Err(Error::input("it changed while the job ran")
+            .with_help("run the job again")
+            .of(&self.path))
     }
 }

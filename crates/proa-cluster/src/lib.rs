@@ -177,7 +177,9 @@ async fn start(
             path.display()
         )
     })?;
-    let has_webhooks = [Component::Tuning, Component::Pipelines, Component::Serving].into_iter().any(|one| options.runs(one));
+    let has_webhooks = [Component::Tuning, Component::Pipelines, Component::Serving]
+        .into_iter()
+        .any(|one| options.runs(one));
     let certificates = Certificates::new(client.clone(), has_webhooks);
     certificates.refresh().await;
     let telemetry = Arc::new(Telemetry::new());
@@ -264,16 +266,32 @@ async fn start(
         });
         let (serving, controllers) = Serving::new(leadership.client(), client.clone(), site);
         parts.start("serving controller", controllers);
-        plain.add(proa_serving::routes(serving.clone(), |request| request.get().map(|listen::Peer(peer)| *peer)));
-        let webhook = ServingWebhook { client: client.clone(), serving, telemetry: telemetry.clone() };
+        plain.add(proa_serving::routes(serving.clone(), |request| {
+            request.get().map(|listen::Peer(peer)| *peer)
+        }));
+        let webhook = ServingWebhook {
+            client: client.clone(),
+            serving,
+            telemetry: telemetry.clone(),
+        };
         guarded = guarded.merge(webhook.routes());
     }
     if options.runs(Component::Serving) && options.runs(Component::Api) {
-        let desk = serving::Desk { client: client.clone(), storage, options: options.serving.clone() };
+        let desk = serving::Desk {
+            client: client.clone(),
+            storage,
+            options: options.serving.clone(),
+        };
         let routes = start_registry(options, desk, leadership.client(), parts);
         plain.add(routes.clone());
-        let (listener, tls) = (listen::bind(REGISTRY_PORT).await?, Some(certificates.acceptor()));
-        parts.start("registry's listener", listen::serve(listener, tls, listen::Routes::new(routes)));
+        let (listener, tls) = (
+            listen::bind(REGISTRY_PORT).await?,
+            Some(certificates.acceptor()),
+        );
+        parts.start(
+            "registry's listener",
+            listen::serve(listener, tls, listen::Routes::new(routes)),
+        );
     }
     if options.runs(Component::Api) {
         guarded = guarded.merge(access::guard(
@@ -315,12 +333,18 @@ fn start_pipelines(
     Ok(pipelines)
 }
 
-fn start_registry(options: &Options, desk: serving::Desk, acting: Client, parts: &mut Parts) -> Router {
+fn start_registry(
+    options: &Options,
+    desk: serving::Desk,
+    acting: Client,
+    parts: &mut Parts,
+) -> Router {
     // A mistake in the file must not stop trials and runs. Each request is told of it too.
     if let Err(message) = proa_registry::Site::policy(&desk) {
         tracing::error!("models cannot be deployed: {message}");
     }
-    let (registry, deployments) = Registry::new(acting, options.data.join("registry.db"), Arc::new(desk));
+    let (registry, deployments) =
+        Registry::new(acting, options.data.join("registry.db"), Arc::new(desk));
     parts.start("registry", deployments);
     serving::with_token_in_path(registry.routes())
 }

@@ -76,7 +76,6 @@ impl Storage {
     }
 
     pub fn is_open_to(&self, namespace: &str, key: &Key) -> bool {
-        self.may_write(namespace, key)
-            || self.shared.iter().any(|folder| key.is_within(folder))
+        self.may_write(namespace, key) || self.shared.iter().any(|folder| key.is_within(folder))
     }
 }

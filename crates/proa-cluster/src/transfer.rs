@@ -59,7 +59,11 @@ pub fn routes(client: Client, storage: Arc<Storage>) -> Router {
         .route(&format!("{pod}/plan"), get(plan))
         .route(&format!("{pod}/list"), get(list))
         .route(&format!("{pod}/file"), get(read).put(write))
-        .with_state(Arc::new(Desk { client, storage, plans }))
+        .with_state(Arc::new(Desk {
+            client,
+            storage,
+            plans,
+        }))
 }
 
 type Shared = State<Arc<Desk>>;
@@ -115,10 +119,7 @@ async fn write(
         let next = tokio::time::timeout(SILENCE, chunks.next()).await;
         Some((next.unwrap_or_else(|late| Some(Err(late.into())))?, chunks))
     });
-    let written = desk
-        .storage.store
-        .write(&key, watched.fuse().boxed())
-        .await;
+    let written = desk.storage.store.write(&key, watched.fuse().boxed()).await;
     written.map(drop).map_err(failure)
 }
 
@@ -183,17 +184,43 @@ impl Desk {
 
     async fn plan_of(&self, namespace: &str, pod: &Pod) -> Answer<Plan> {
         let named = |annotation| Key::new(pod.annotations().get(annotation)?).ok();
-        if let Some(key) = named(keys::MODEL).filter(|key| self.storage.is_open_to(namespace, key)) {
+        if let Some(key) = named(keys::MODEL).filter(|key| self.storage.is_open_to(namespace, key))
+        {
             // The launcher would pass over an input that is absent.
-            if self.storage.store.list(&key).await.map_err(failure)?.is_none() {
-                return Err((StatusCode::GONE, format!("there is no model at {}", self.storage.store.uri(&key))));
+            if self
+                .storage
+                .store
+                .list(&key)
+                .await
+                .map_err(failure)?
+                .is_none()
+            {
+                return Err((
+                    StatusCode::GONE,
+                    format!("there is no model at {}", self.storage.store.uri(&key)),
+                ));
             }
-            let model = Input { path: model_path(&key), key: key.to_string(), is_shared: false };
-            return Ok(Plan { inputs: vec![model], ..Plan::default() });
+            let model = Input {
+                path: model_path(&key),
+                key: key.to_string(),
+                is_shared: false,
+            };
+            return Ok(Plan {
+                inputs: vec![model],
+                ..Plan::default()
+            });
         }
         let key = named(keys::FILES).filter(|key| self.storage.may_write(namespace, key));
-        let key = key.ok_or((StatusCode::FORBIDDEN, "this Pod is not a pipeline's step".into()))?;
-        let json = self.storage.store.read(&key, MOST_PLAN_BYTES).await.map_err(failure)?;
+        let key = key.ok_or((
+            StatusCode::FORBIDDEN,
+            "this Pod is not a pipeline's step".into(),
+        ))?;
+        let json = self
+            .storage
+            .store
+            .read(&key, MOST_PLAN_BYTES)
+            .await
+            .map_err(failure)?;
         let plan = json.and_then(|json| serde_json::from_slice(&json).ok());
         plan.ok_or((StatusCode::GONE, "the step's run has been deleted".into()))
     }
@@ -201,7 +228,10 @@ impl Desk {
 
 /// Where a Pod gets its model, which may be a file or a folder.
 pub fn model_path(key: &Key) -> String {
-    format!("{MODELS_FOLDER}/{}", key.as_str().rsplit('/').next().unwrap_or_default())
+    format!(
+        "{MODELS_FOLDER}/{}",
+        key.as_str().rsplit('/').next().unwrap_or_default()
+    )
 }
 
 fn lies_in(key: &Key, folder: &str) -> bool {

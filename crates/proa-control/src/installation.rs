@@ -1,5 +1,6 @@
 //! The way to proa's own routes on a cluster: the API server's proxy, with a token of the caller.
 
+use futures::FutureExt;
 use http::header::AUTHORIZATION;
 use http::{HeaderValue, Request, Response, request};
 use k8s_openapi::api::authentication::v1::{TokenRequest, TokenRequestSpec};
@@ -29,7 +30,9 @@ pub enum Need {
 pub enum Unreachable {
     #[error("the cluster has no ConfigMap kube-public/proa")]
     NotInstalled,
-    #[error("steps, kept logs, curves and models need a token, and this context has only a certificate")]
+    #[error(
+        "steps, kept logs, curves and models need a token, and this context has only a certificate"
+    )]
     NoToken,
     #[error(transparent)]
     Kube(#[from] kube::Error),
@@ -59,21 +62,40 @@ struct Published {
 
 impl Installation {
     pub fn new(config: kube::Config) -> Self {
-        Self { config, published: OnceCell::new(), minted: Mutex::default() }
+        Self {
+            config,
+            published: OnceCell::new(),
+            minted: Mutex::default(),
+        }
     }
 
     /// The start of a request for `path`. `client` has the same configuration.
-    pub async fn request(&self, client: &Client, path: &str, need: Need) -> Result<request::Builder, Unreachable> {
+    pub async fn request(
+        &self,
+        client: &Client,
+        path: &str,
+        need: Need,
+    ) -> Result<request::Builder, Unreachable> {
         let read = || async {
             let public = Api::<ConfigMap>::namespaced(client.clone(), "kube-public");
             let found = public.get_opt("proa").await?;
-            let published = found.and_then(|found| serde_json::from_value(serde_json::json!(found.data?)).ok());
+            let published =
+                found.and_then(|found| serde_json::from_value(serde_json::json!(found.data?)).ok());
             published.ok_or(Unreachable::NotInstalled)
         };
         let published: &Published = self.published.get_or_try_init(read).await?;
-        let Published { namespace, service, port, registry_port, .. } = published;
+        let Published {
+            namespace,
+            service,
+            port,
+            registry_port,
+            ..
+        } = published;
         let is_for_registry = REGISTRY_PATHS.iter().any(|start| path.starts_with(start));
-        let port = registry_port.as_ref().filter(|_| is_for_registry).unwrap_or(port);
+        let port = registry_port
+            .as_ref()
+            .filter(|_| is_for_registry)
+            .unwrap_or(port);
         let request = Request::get(format!(
             "/api/v1/namespaces/{namespace}/services/https:{service}:{port}/proxy{path}"
         ));
@@ -98,13 +120,23 @@ impl Installation {
             let header = request.headers().get(AUTHORIZATION).cloned();
             std::future::ready(Ok::<_, tower::BoxError>(Response::new(header)))
         });
-        let answer = authentication.layer(read).oneshot(Request::new(String::new())).await;
+        // Boxed, since the compiler cannot otherwise prove it `Send`.
+        let answer = authentication
+            .layer(read)
+            .oneshot(Request::new(String::new()))
+            .boxed()
+            .await;
         let header = answer.map_err(kube::Error::Service)?.into_body();
         Ok(header.and_then(|header| Some(header.to_str().ok()?.strip_prefix("Bearer ")?.into())))
     }
 
     /// One who has only a certificate borrows an account's token, if allowed to.
-    async fn borrowed_token(&self, client: &Client, published: &Published, need: Need) -> Result<String, Unreachable> {
+    async fn borrowed_token(
+        &self,
+        client: &Client,
+        published: &Published,
+        need: Need,
+    ) -> Result<String, Unreachable> {
         let mut minted = self.minted.lock().await;
         minted.retain(|(_, at, _)| at.elapsed().as_secs() < 300);
         if let Some((.., token)) = minted.iter().find(|(known, ..)| *known == need) {
@@ -115,10 +147,19 @@ impl Installation {
             _ => &published.viewer,
         };
         // Ten minutes is the least that Kubernetes allows.
-        let spec = TokenRequestSpec { expiration_seconds: Some(600), ..TokenRequestSpec::default() };
-        let request = TokenRequest { spec, ..TokenRequest::default() };
+        let spec = TokenRequestSpec {
+            expiration_seconds: Some(600),
+            ..TokenRequestSpec::default()
+        };
+        let request = TokenRequest {
+            spec,
+            ..TokenRequest::default()
+        };
         let accounts = Api::<ServiceAccount>::namespaced(client.clone(), &published.namespace);
-        let token = match accounts.create_token_request(account, &PostParams::default(), &request).await {
+        let token = match accounts
+            .create_token_request(account, &PostParams::default(), &request)
+            .await
+        {
             Ok(answer) => answer.status.ok_or(Unreachable::NoToken)?.token,
             Err(error) if is_status(&error, 403) => return Err(Unreachable::NoToken),
             Err(error) => return Err(error.into()),

@@ -59,7 +59,9 @@ fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
     let result = match arguments.as_slice() {
         [verb, folder] if verb == "install" => install(Path::new(folder), None),
-        [verb, folder, file] if verb == "install" => install(Path::new(folder), Some(Path::new(file))),
+        [verb, folder, file] if verb == "install" => {
+            install(Path::new(folder), Some(Path::new(file)))
+        }
         [verb, dashes, program, rest @ ..] if verb == "run" && dashes == "--" => run(program, rest),
         [verb] if verb == "follow" => follow(),
         [verb, dashes, program, rest @ ..] if verb == "step" && dashes == "--" => {
@@ -82,7 +84,9 @@ fn say(message: impl Display) {
 
 /// Copies a program, or else itself. Can be repeated while an earlier copy runs.
 fn install(folder: &Path, program: Option<&Path>) -> Result<u8> {
-    let name = program.and_then(Path::file_name).unwrap_or("proa-launcher".as_ref());
+    let name = program
+        .and_then(Path::file_name)
+        .unwrap_or("proa-launcher".as_ref());
     let copy = || -> io::Result<()> {
         let mut draft = tempfile::NamedTempFile::new_in(folder)?;
         let source = program.map_or_else(std::env::current_exe, |path| Ok(path.into()))?;

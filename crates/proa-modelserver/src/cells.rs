@@ -54,7 +54,11 @@ impl Cells {
             _ => {}
         }
         let mut values = Vec::with_capacity(64);
-        values.extend((0..self.data.len()).filter_map(|at| self.data.number(at)).chain([value]));
+        values.extend(
+            (0..self.data.len())
+                .filter_map(|at| self.data.number(at))
+                .chain([value]),
+        );
         self.data = Data::F64(values);
     }
 
@@ -109,7 +113,8 @@ pub struct Nested<'a> {
 impl Nested<'_> {
     fn element<E: de::Error>(self, add: impl FnOnce(&mut Cells)) -> Result<(), E> {
         let cells = self.cells;
-        if *cells.depth.get_or_insert(self.depth) != self.depth || cells.lengths.len() > self.depth {
+        if *cells.depth.get_or_insert(self.depth) != self.depth || cells.lengths.len() > self.depth
+        {
             return Err(E::custom("a value stands where others have a list"));
         }
         add(cells);
@@ -129,7 +134,9 @@ impl Nested<'_> {
         }
         match *cells.lengths[self.depth].get_or_insert(length) {
             first if first == length => Ok(()),
-            first => Err(E::custom(format!("it has {length} values, and the first has {first}"))),
+            first => Err(E::custom(format!(
+                "it has {length} values, and the first has {first}"
+            ))),
         }
     }
 }
@@ -185,7 +192,11 @@ impl<'de> Visitor<'de> for Nested<'_> {
         if self.depth > 0 {
             return Err(de::Error::invalid_type(de::Unexpected::Map, &self));
         }
-        self.list(|item| Ok(items.next_entry_seed(std::marker::PhantomData::<IgnoredAny>, item)?.is_some()))
+        self.list(|item| {
+            Ok(items
+                .next_entry_seed(std::marker::PhantomData::<IgnoredAny>, item)?
+                .is_some())
+        })
     }
 }
 
@@ -194,13 +205,16 @@ pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
     serde_json::from_slice(body).or_else(|_| {
         let body = as_json(body);
         let mut reader = serde_json::Deserializer::from_slice(&body);
-        let parsed = serde_path_to_error::deserialize(&mut reader).map_err(|error| {
-            match error.path().to_string().as_str() {
-                "." | "?" => Refusal::bad(format!("the body: {}", error.inner())),
-                path => Refusal::bad(format!("{path}: {}", error.inner())),
-            }
-        })?;
-        reader.end().map_err(|error| Refusal::bad(format!("the body: {error}")))?;
+        let parsed =
+            serde_path_to_error::deserialize(&mut reader).map_err(|error| {
+                match error.path().to_string().as_str() {
+                    "." | "?" => Refusal::bad(format!("the body: {}", error.inner())),
+                    path => Refusal::bad(format!("{path}: {}", error.inner())),
+                }
+            })?;
+        reader
+            .end()
+            .map_err(|error| Refusal::bad(format!("the body: {error}")))?;
         Ok(parsed)
     })
 }

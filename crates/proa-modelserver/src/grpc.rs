@@ -29,7 +29,9 @@ pub async fn answer(
     };
     let service = GrpcInferenceServiceServer::new(Service(served.clone()));
     let service = service.max_decoding_message_size(MOST_BODY);
-    let Ok(reply) = service.oneshot(http::Request::from_parts(head, Full::new(body))).await;
+    let Ok(reply) = service
+        .oneshot(http::Request::from_parts(head, Full::new(body)))
+        .await;
     reply
 }
 
@@ -62,7 +64,8 @@ impl GrpcInferenceService for Service {
     }
 
     async fn model_ready(&self, request: Request<ModelName>) -> Answer<Verdict> {
-        self.0.check(&request.get_ref().name, &request.get_ref().version)?;
+        self.0
+            .check(&request.get_ref().name, &request.get_ref().version)?;
         self.server_ready(Request::new(Empty {})).await
     }
 
@@ -75,7 +78,8 @@ impl GrpcInferenceService for Service {
     }
 
     async fn model_metadata(&self, request: Request<ModelName>) -> Answer<ModelFacts> {
-        self.0.check(&request.get_ref().name, &request.get_ref().version)?;
+        self.0
+            .check(&request.get_ref().name, &request.get_ref().version)?;
         let tensor = |one: &Signature| Tensor {
             name: one.name.clone(),
             datatype: one.datatype.name().into(),
@@ -107,7 +111,9 @@ impl GrpcInferenceService for Service {
 fn infer(served: &Served, request: InferRequest) -> Result<InferResponse, Refusal> {
     let raws = request.raw_input_contents;
     if !raws.is_empty() && raws.len() != request.inputs.len() {
-        return Err(Refusal::bad("raw_input_contents: it needs an entry for each input"));
+        return Err(Refusal::bad(
+            "raw_input_contents: it needs an entry for each input",
+        ));
     }
     let tensor = |(at, input): (usize, Tensor)| {
         let contents = input.contents.unwrap_or_default();
@@ -120,7 +126,11 @@ fn infer(served: &Served, request: InferRequest) -> Result<InferResponse, Refusa
     };
     let inputs = request.inputs.into_iter().enumerate().map(tensor);
     let batch = tensors::batch(inputs.collect::<Result<_, _>>()?, served.model.metadata())?;
-    let wanted: Vec<_> = request.outputs.into_iter().map(|output| output.name).collect();
+    let wanted: Vec<_> = request
+        .outputs
+        .into_iter()
+        .map(|output| output.name)
+        .collect();
     let outputs = served.model.predict(&batch, &wanted)?;
     // The answer is raw if the question was, or if it can be nothing else.
     let is_raw = !raws.is_empty() || outputs.iter().any(|one| one.datatype == Datatype::Fp16);
@@ -144,10 +154,28 @@ fn typed(contents: Contents, datatype: Datatype) -> Result<Data, String> {
     use Datatype::*;
     Ok(match datatype {
         Bool => Data::Bool(contents.bool_contents),
-        Int8 | Int16 | Int32 => Data::Int(contents.int_contents.iter().map(|&one| one.into()).collect()),
-        Uint8 | Uint16 | Uint32 => Data::Int(contents.uint_contents.iter().map(|&one| one.into()).collect()),
+        Int8 | Int16 | Int32 => Data::Int(
+            contents
+                .int_contents
+                .iter()
+                .map(|&one| one.into())
+                .collect(),
+        ),
+        Uint8 | Uint16 | Uint32 => Data::Int(
+            contents
+                .uint_contents
+                .iter()
+                .map(|&one| one.into())
+                .collect(),
+        ),
         Int64 => Data::Int(contents.int64_contents),
-        Uint64 => Data::Int(contents.uint64_contents.iter().map(|&one| one as i64).collect()),
+        Uint64 => Data::Int(
+            contents
+                .uint64_contents
+                .iter()
+                .map(|&one| one as i64)
+                .collect(),
+        ),
         Fp16 => return Err("contents: FP16 goes in `raw_input_contents`".into()),
         Fp32 => Data::F32(contents.fp32_contents),
         Fp64 => Data::F64(contents.fp64_contents),
@@ -160,13 +188,19 @@ fn contents(data: Data, datatype: Datatype) -> Contents {
     let mut to = Contents::default();
     match (data, datatype) {
         (Data::Bool(all), _) => to.bool_contents = all,
-        (Data::Int(all), Int8 | Int16 | Int32) => to.int_contents.extend(all.iter().map(|&one| one as i32)),
-        (Data::Int(all), Uint8 | Uint16 | Uint32) => to.uint_contents.extend(all.iter().map(|&one| one as u32)),
+        (Data::Int(all), Int8 | Int16 | Int32) => {
+            to.int_contents.extend(all.iter().map(|&one| one as i32))
+        }
+        (Data::Int(all), Uint8 | Uint16 | Uint32) => {
+            to.uint_contents.extend(all.iter().map(|&one| one as u32))
+        }
         (Data::Int(all), Uint64) => to.uint64_contents.extend(all.iter().map(|&one| one as u64)),
         (Data::Int(all), _) => to.int64_contents = all,
         (Data::F32(all), _) => to.fp32_contents = all,
         (Data::F64(all), _) => to.fp64_contents = all,
-        (data, _) => to.bytes_contents.extend((0..data.len()).map(|at| raw::bytes_of(&data, at))),
+        (data, _) => to
+            .bytes_contents
+            .extend((0..data.len()).map(|at| raw::bytes_of(&data, at))),
     }
     to
 }

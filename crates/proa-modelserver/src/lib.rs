@@ -28,8 +28,11 @@ use served::Served;
 /// Serves until SIGTERM or SIGINT. Call it outside any Tokio runtime.
 pub fn run(options: Options) -> Result<(), Error> {
     let failed = |error| {
-        Error::new(Fault::Failure, format!("cannot serve on {}: {error}", options.listen))
-            .with_help("choose another address with --listen; port 0 takes a free one")
+        Error::new(
+            Fault::Failure,
+            format!("cannot serve on {}: {error}", options.listen),
+        )
+        .with_help("choose another address with --listen; port 0 takes a free one")
     };
     let listener = TcpListener::bind(options.listen).map_err(failed)?;
     let address = listener.local_addr().map_err(failed)?;
@@ -38,7 +41,9 @@ pub fn run(options: Options) -> Result<(), Error> {
         format: options.format,
         workers: options.workers.map(usize::from),
         max_batch_size: options.max_batch_size.map(|rows| rows as usize),
-        max_latency: options.max_latency.map(|millis| Duration::from_millis(millis.into())),
+        max_latency: options
+            .max_latency
+            .map(|millis| Duration::from_millis(millis.into())),
     };
     let model = Model::open(&options.model, &settings)?;
     let served = Arc::new(Served::new(model, settings.name, options.alias));
@@ -50,7 +55,9 @@ pub fn run(options: Options) -> Result<(), Error> {
 }
 
 fn name_of(model: &Path) -> String {
-    let whole = std::fs::canonicalize(model).ok().filter(|path| path.is_dir());
+    let whole = std::fs::canonicalize(model)
+        .ok()
+        .filter(|path| path.is_dir());
     let name = whole.as_deref().map_or(model.file_stem(), Path::file_name);
     name.map_or("model".into(), |name| name.to_string_lossy().into_owned())
 }

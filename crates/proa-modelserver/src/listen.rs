@@ -26,7 +26,9 @@ const FINISH_TIME: Duration = Duration::from_secs(25);
 const IDLE_TIME: Duration = Duration::from_secs(900);
 
 fn runtime() -> io::Result<Runtime> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
 }
 
 pub fn serve(
@@ -76,7 +78,9 @@ async fn accept(
             _ = interrupt.recv() => break,
         };
         match accepted.and_then(|(stream, _)| stream.into_std()) {
-            Ok(stream) => drop(event_loop.spawn(converse(stream, served.clone(), ending.subscribe()))),
+            Ok(stream) => {
+                drop(event_loop.spawn(converse(stream, served.clone(), ending.subscribe())))
+            }
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
                 sleep(Duration::from_millis(250)).await;
@@ -104,7 +108,11 @@ async fn converse(
         async move { Ok::<_, Infallible>(rest::answer(&served, request).await) }
     });
     let mut builder = Builder::new(TokioExecutor::new());
-    builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIME).writev(false);
+    builder
+        .http1()
+        .timer(TokioTimer::new())
+        .header_read_timeout(IDLE_TIME)
+        .writev(false);
     let mut connection = std::pin::pin!(builder.serve_connection(stream, service));
     tokio::select! {
         biased;

@@ -8,7 +8,10 @@ pub fn read(bytes: &[u8], datatype: Datatype) -> Result<Data, String> {
     fn each<T, const N: usize>(bytes: &[u8], one: impl Fn([u8; N]) -> T) -> Result<Vec<T>, String> {
         match bytes.as_chunks() {
             (elements, []) => Ok(elements.iter().copied().map(one).collect()),
-            _ => Err(format!("data: {} bytes are not elements of {N}", bytes.len())),
+            _ => Err(format!(
+                "data: {} bytes are not elements of {N}",
+                bytes.len()
+            )),
         }
     }
     Ok(match datatype {
@@ -63,16 +66,22 @@ pub fn write(tensor: &Tensor) -> Vec<u8> {
                 Datatype::Uint32 | Datatype::Int32 => 4,
                 _ => 8,
             };
-            values.iter().flat_map(|one| one.to_le_bytes().into_iter().take(size)).collect()
+            values
+                .iter()
+                .flat_map(|one| one.to_le_bytes().into_iter().take(size))
+                .collect()
         }
-        (Data::F32(values), Datatype::Fp16) => {
-            values.iter().flat_map(|one| f16::from_f32(*one).to_le_bytes()).collect()
-        }
+        (Data::F32(values), Datatype::Fp16) => values
+            .iter()
+            .flat_map(|one| f16::from_f32(*one).to_le_bytes())
+            .collect(),
         (Data::F32(values), _) => values.iter().flat_map(|one| one.to_le_bytes()).collect(),
         (Data::F64(values), _) => values.iter().flat_map(|one| one.to_le_bytes()).collect(),
         (data, _) => {
             let prefixed = |one: Vec<u8>| (one.len() as u32).to_le_bytes().into_iter().chain(one);
-            (0..data.len()).flat_map(|at| prefixed(bytes_of(data, at))).collect()
+            (0..data.len())
+                .flat_map(|at| prefixed(bytes_of(data, at)))
+                .collect()
         }
     }
 }

@@ -26,17 +26,22 @@ pub async fn answer(
 ) -> Response<Either<Full<Bytes>, tonic::body::Body>> {
     let kind = request.headers().get(CONTENT_TYPE);
     if kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc")) {
-        return Box::pin(grpc::answer(served, request)).await.map(Either::Right);
+        return Box::pin(grpc::answer(served, request))
+            .await
+            .map(Either::Right);
     }
     let (head, body) = request.into_parts();
     let reply = route(served, head, body).await;
-    let reply = reply.unwrap_or_else(|Refusal(status, text)| plain(status, &json!({"error": text})));
+    let reply =
+        reply.unwrap_or_else(|Refusal(status, text)| plain(status, &json!({"error": text})));
     reply.map(|body| Either::Left(Full::new(body)))
 }
 
 pub fn json_reply(body: Vec<u8>) -> Reply {
     let mut reply = Response::new(body.into());
-    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    reply
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     reply
 }
 
@@ -63,16 +68,21 @@ async fn route(served: &Arc<Served>, head: Parts, body: Incoming) -> Result<Repl
         _ => return about_server(served, &parts).and_then(|reply| only_read(&head, reply)),
     };
     served.check(name, version)?;
-    if let Some(coding) = head.headers.get(CONTENT_ENCODING).filter(|coding| *coding != "identity") {
+    if let Some(coding) = head
+        .headers
+        .get(CONTENT_ENCODING)
+        .filter(|coding| *coding != "identity")
+    {
         let message = format!("Content-Encoding: {coding:?} is not supported");
         return Err(Refusal(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
     }
     match (parts[0], action) {
         (_, "ready") => only_read(&head, readiness(served, json!({"name": name}))),
         ("v2", "") => only_read(&head, plain(StatusCode::OK, &metadata(served))),
-        (_, "predict" | "infer") if head.method != Method::POST => {
-            Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "this route takes POST".into()))
-        }
+        (_, "predict" | "infer") if head.method != Method::POST => Err(Refusal(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "this route takes POST".into(),
+        )),
         ("v1", "predict") if served.model.takes_json() => whole(served, &head, body).await,
         ("v1", "predict") => {
             let read = |served: &Served, body: &[u8]| Ok((v1::read(served, body)?, ()));
@@ -95,7 +105,9 @@ async fn predict<Wish: Send + 'static>(
     answer: fn(&Served, (Batch, Wish)) -> Result<Reply, Refusal>,
 ) -> Result<Reply, Refusal> {
     if body.len() > SHORT_BODY {
-        return served.aside(move |served| answer(served, read(served, &body)?)).await;
+        return served
+            .aside(move |served| answer(served, read(served, &body)?))
+            .await;
     }
     let request = read(served, &body)?;
     if served.model.is_cheap(request.0.rows()) {
@@ -107,7 +119,11 @@ async fn predict<Wish: Send + 'static>(
 /// For a class that reads the request itself.
 async fn whole(served: &Arc<Served>, head: &Parts, body: Bytes) -> Result<Reply, Refusal> {
     let text = |value: &HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
-    let headers = head.headers.iter().map(|(name, value)| (name.to_string(), text(value))).collect();
+    let headers = head
+        .headers
+        .iter()
+        .map(|(name, value)| (name.to_string(), text(value)))
+        .collect();
     let reply = served.aside(move |served| Ok(served.model.predict_json(body.into(), headers)?));
     reply.await.map(json_reply)
 }
@@ -139,21 +155,29 @@ fn about_server(served: &Served, parts: &[&str]) -> Result<Reply, Refusal> {
 fn unknown(served: &Served) -> Refusal {
     let name = &served.name;
     let routes = format!("/v1/models/{name}:predict or /v2/models/{name}/infer");
-    Refusal(StatusCode::NOT_FOUND, format!("there is no such route; POST to {routes}"))
+    Refusal(
+        StatusCode::NOT_FOUND,
+        format!("there is no such route; POST to {routes}"),
+    )
 }
 
 fn readiness(served: &Served, mut body: Value) -> Reply {
     let is_ready = served.model.is_ready();
     body["ready"] = is_ready.into();
-    plain(if is_ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, &body)
+    plain(
+        if is_ready {
+            StatusCode::OK
+        } else {
+            StatusCode::SERVICE_UNAVAILABLE
+        },
+        &body,
+    )
 }
 
 fn metadata(served: &Served) -> Value {
     let model = served.model.metadata();
     let tensors = |all: &[Signature]| -> Value {
-        let tensor = |one: &Signature| {
-            json!({"name": one.name, "datatype": one.datatype.name(), "shape": one.shape})
-        };
+        let tensor = |one: &Signature| json!({"name": one.name, "datatype": one.datatype.name(), "shape": one.shape});
         all.iter().map(tensor).collect()
     };
     let mut facts = json!({

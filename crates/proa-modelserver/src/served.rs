@@ -40,7 +40,10 @@ impl Refusal {
     }
 
     fn busy(limit: &str) -> Self {
-        Self(StatusCode::SERVICE_UNAVAILABLE, format!("the server is busy: {limit}"))
+        Self(
+            StatusCode::SERVICE_UNAVAILABLE,
+            format!("the server is busy: {limit}"),
+        )
     }
 }
 
@@ -74,7 +77,10 @@ impl Served {
     /// An empty version is the model's only one.
     pub fn check(&self, name: &str, version: &str) -> Result<(), Refusal> {
         let message = if name != self.name && !self.aliases.iter().any(|alias| alias == name) {
-            format!("there is no model `{name}`; this server has `{}`", self.name)
+            format!(
+                "there is no model `{name}`; this server has `{}`",
+                self.name
+            )
         } else if !["", VERSION].contains(&version) {
             format!("there is no version `{version}`; this server has `{VERSION}`")
         } else {
@@ -85,17 +91,24 @@ impl Served {
 
     /// The body counts against the bound for as long as the permit is kept.
     pub async fn read(&self, mut body: Incoming) -> Result<(Bytes, SemaphorePermit<'_>), Refusal> {
-        let mut held = self.bytes.try_acquire_many(0).expect("the semaphore stays open");
+        let mut held = self
+            .bytes
+            .try_acquire_many(0)
+            .expect("the semaphore stays open");
         let mut whole = BytesMut::new();
         while !body.is_end_stream() {
             if body.size_hint().lower().saturating_add(whole.len() as u64) > MOST_BODY as u64 {
                 return Err(too_large());
             }
             let stalled = |_| Refusal(StatusCode::REQUEST_TIMEOUT, "the body has stalled".into());
-            let Some(frame) = tokio::time::timeout(PAUSE, body.frame()).await.map_err(stalled)? else {
+            let Some(frame) = tokio::time::timeout(PAUSE, body.frame())
+                .await
+                .map_err(stalled)?
+            else {
                 break;
             };
-            let frame = frame.map_err(|error| Refusal::bad(format!("the body is cut short: {error}")))?;
+            let frame =
+                frame.map_err(|error| Refusal::bad(format!("the body is cut short: {error}")))?;
             let part = frame.into_data().unwrap_or_default();
             if whole.len() + part.len() > MOST_BODY {
                 return Err(too_large());

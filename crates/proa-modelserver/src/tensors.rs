@@ -18,21 +18,33 @@ pub fn checked(
         let all = Datatype::ALL.map(Datatype::name).join(", ");
         bad(format!("datatype: `{datatype:.40}` is not one of {all}"))
     })?;
-    let data = data(datatype).and_then(|data| converted(data, datatype)).map_err(bad)?;
+    let data = data(datatype)
+        .and_then(|data| converted(data, datatype))
+        .map_err(bad)?;
     if data.is_empty() {
         return Err(bad("data: it is empty".into()));
     }
     if shape.len() > MOST_DIMENSIONS {
-        return Err(bad(format!("shape: it has over {MOST_DIMENSIONS} dimensions")));
+        return Err(bad(format!(
+            "shape: it has over {MOST_DIMENSIONS} dimensions"
+        )));
     }
-    let mut sizes: Vec<_> = shape.iter().map(|size| usize::try_from(*size).unwrap_or(0)).collect();
+    let mut sizes: Vec<_> = shape
+        .iter()
+        .map(|size| usize::try_from(*size).unwrap_or(0))
+        .collect();
     let count = |sizes: &[usize]| sizes.iter().try_fold(1, |all, size| size.checked_mul(all));
     // Clients copy the -1 of the metadata.
     if let [-1, ..] = shape {
-        sizes[0] = count(&sizes[1..]).and_then(|row| data.len().checked_div(row)).unwrap_or(0);
+        sizes[0] = count(&sizes[1..])
+            .and_then(|row| data.len().checked_div(row))
+            .unwrap_or(0);
     }
     if count(&sizes) != Some(data.len()) {
-        return Err(bad(format!("shape: {shape:?} does not match the {} elements", data.len())));
+        return Err(bad(format!(
+            "shape: {shape:?} does not match the {} elements",
+            data.len()
+        )));
     }
     Ok(Tensor {
         name,
@@ -43,7 +55,11 @@ pub fn checked(
 }
 
 fn converted(data: Data, datatype: Datatype) -> Result<Data, String> {
-    fn each<T>(data: &Data, name: &str, one: impl Fn(usize) -> Option<T>) -> Result<Vec<T>, String> {
+    fn each<T>(
+        data: &Data,
+        name: &str,
+        one: impl Fn(usize) -> Option<T>,
+    ) -> Result<Vec<T>, String> {
         let mut all = Vec::with_capacity(data.len());
         for at in 0..data.len() {
             all.push(one(at).ok_or_else(|| format!("data: element {at} is not {name}"))?);
@@ -53,7 +69,10 @@ fn converted(data: Data, datatype: Datatype) -> Result<Data, String> {
     let name = datatype.name();
     let whole = |at| match &data {
         Data::Int(values) => Some(values[at]),
-        _ => Some(data.number(at).filter(|one| one.fract() == 0.0 && one.abs() < 9e18)? as i64),
+        _ => Some(
+            data.number(at)
+                .filter(|one| one.fract() == 0.0 && one.abs() < 9e18)? as i64,
+        ),
     };
     let range = match (datatype, &data) {
         (Datatype::Fp16 | Datatype::Fp32, Data::F32(_))
@@ -65,7 +84,11 @@ fn converted(data: Data, datatype: Datatype) -> Result<Data, String> {
         (Datatype::Fp64, _) => return each(&data, name, |at| data.number(at)).map(Data::F64),
         (Datatype::Bytes, _) => return each(&data, name, |at| Some(data.text(at))).map(Data::Text),
         (Datatype::Bool, _) => {
-            let truth = |at| whole(at).filter(|one| (0..=1).contains(one)).map(|one| one == 1);
+            let truth = |at| {
+                whole(at)
+                    .filter(|one| (0..=1).contains(one))
+                    .map(|one| one == 1)
+            };
             return each(&data, name, truth).map(Data::Bool);
         }
         (Datatype::Uint8, _) => 0..=u8::MAX.into(),
@@ -77,7 +100,10 @@ fn converted(data: Data, datatype: Datatype) -> Result<Data, String> {
         (Datatype::Int32, _) => i32::MIN.into()..=i32::MAX.into(),
         (Datatype::Int64, _) => i64::MIN..=i64::MAX,
     };
-    each(&data, name, |at| whole(at).filter(|one| range.contains(one))).map(Data::Int)
+    each(&data, name, |at| {
+        whole(at).filter(|one| range.contains(one))
+    })
+    .map(Data::Int)
 }
 
 pub fn batch(mut inputs: Vec<Tensor>, model: &Metadata) -> Result<Batch, Refusal> {

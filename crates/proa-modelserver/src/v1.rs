@@ -62,12 +62,20 @@ fn matrix(cells: Cells) -> Result<Batch, Refusal> {
     if shape.is_empty() || cells.data.is_empty() {
         return Err(empty());
     }
-    Ok(Batch::Matrix(Tensor::new("input-0", shape, with_infinity(cells))))
+    Ok(Batch::Matrix(Tensor::new(
+        "input-0",
+        shape,
+        with_infinity(cells),
+    )))
 }
 
 /// Infinity was quoted to get it through the parser.
 fn with_infinity(cells: Cells) -> Data {
-    let numbers = || (0..cells.data.len()).map(|at| cells.data.number(at)).collect();
+    let numbers = || {
+        (0..cells.data.len())
+            .map(|at| cells.data.number(at))
+            .collect()
+    };
     let numbers: Option<Vec<f64>> = cells.is_mixed.then(numbers).flatten();
     let numbers = numbers.filter(|numbers| numbers.iter().any(|one| one.is_infinite()));
     numbers.map_or(cells.data, Data::F64)
@@ -118,7 +126,11 @@ impl Table {
             Some(filled) if *filled == self.rows => *filled += 1,
             Some(_) => return Err(E::custom(format!("column `{name}` is given twice"))),
             None if self.rows == 0 => return Err(E::custom("it has over 100,000 columns")),
-            None => return Err(E::custom(format!("the first instance lacks column `{name}`"))),
+            None => {
+                return Err(E::custom(format!(
+                    "the first instance lacks column `{name}`"
+                )));
+            }
         }
         Ok(&mut self.columns[at].1)
     }
@@ -165,7 +177,9 @@ impl<'de> Visitor<'de> for Row<'_> {
     fn visit_seq<A: SeqAccess<'de>>(self, mut values: A) -> Result<(), A::Error> {
         let table = self.0;
         if !table.places.is_empty() {
-            return Err(de::Error::custom("it is a list, and the first instance is an object"));
+            return Err(de::Error::custom(
+                "it is a list, and the first instance is an object",
+            ));
         }
         for at in 0.. {
             if values.next_element_seed(Cell(table, at))?.is_none() {

@@ -61,9 +61,11 @@ pub fn json_length(headers: &HeaderMap) -> Result<Option<usize>, Refusal> {
 }
 
 pub fn read(served: &Served, body: &[u8], length: Option<usize>) -> Result<(Batch, Wish), Refusal> {
-    let (json, mut rest) = body.split_at_checked(length.unwrap_or(body.len())).ok_or_else(|| {
-        Refusal::bad("Inference-Header-Content-Length: it is longer than the body")
-    })?;
+    let (json, mut rest) = body
+        .split_at_checked(length.unwrap_or(body.len()))
+        .ok_or_else(|| {
+            Refusal::bad("Inference-Header-Content-Length: it is longer than the body")
+        })?;
     let request: Request = parse(json)?;
     let tensor = |(at, input): (usize, Input)| {
         let size = input.parameters.unwrap_or_default().binary_data_size;
@@ -81,10 +83,24 @@ pub fn read(served: &Served, body: &[u8], length: Option<usize>) -> Result<(Batc
     let batch = tensors::batch(inputs.collect::<Result<_, _>>()?, served.model.metadata())?;
     if !rest.is_empty() {
         let left = rest.len();
-        return Err(Refusal::bad(format!("inputs: no `binary_data_size` covers the last {left} bytes")));
+        return Err(Refusal::bad(format!(
+            "inputs: no `binary_data_size` covers the last {left} bytes"
+        )));
     }
-    let is_binary = request.parameters.unwrap_or_default().binary_data_output.unwrap_or(false);
-    let wanted = |one: Wanted| (one.name, one.parameters.unwrap_or_default().binary_data.unwrap_or(is_binary));
+    let is_binary = request
+        .parameters
+        .unwrap_or_default()
+        .binary_data_output
+        .unwrap_or(false);
+    let wanted = |one: Wanted| {
+        (
+            one.name,
+            one.parameters
+                .unwrap_or_default()
+                .binary_data
+                .unwrap_or(is_binary),
+        )
+    };
     let (outputs, binary) = request.outputs.into_iter().flatten().map(wanted).unzip();
     let wish = Wish {
         id: request.id,
@@ -151,7 +167,10 @@ pub fn answer(served: &Served, (batch, wish): (Batch, Wish)) -> Result<Response<
     body.extend(tails.concat());
     let mut reply = Response::new(body.into());
     let headers = reply.headers_mut();
-    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/octet-stream"));
+    headers.insert(
+        CONTENT_TYPE,
+        HeaderValue::from_static("application/octet-stream"),
+    );
     headers.insert(JSON_LENGTH, length.into());
     Ok(reply)
 }

@@ -36,7 +36,10 @@ impl Column<'_> {
     }
 
     pub fn to_tensor(self, rows: usize) -> Tensor {
-        Tensor::column(self.name, self.data.pick((0..rows).map(|row| self.place(row))))
+        Tensor::column(
+            self.name,
+            self.data.pick((0..rows).map(|row| self.place(row))),
+        )
     }
 }
 
@@ -45,7 +48,10 @@ pub fn select<'a>(batch: &'a Batch, model: &'a Metadata) -> Result<Vec<Column<'a
     let (tensors, names) = (batch.tensors(), &model.feature_names);
     if let Some(other) = tensors.iter().find(|other| other.rows() != batch.rows()) {
         let (name, rows, first) = (&other.name, other.rows(), &tensors[0].name);
-        let message = format!("`{name}` has {rows} rows, and `{first}` has {}", batch.rows());
+        let message = format!(
+            "`{name}` has {rows} rows, and `{first}` has {}",
+            batch.rows()
+        );
         return Err(Error::input(message));
     }
     let is_named = match batch {
@@ -56,12 +62,16 @@ pub fn select<'a>(batch: &'a Batch, model: &'a Metadata) -> Result<Vec<Column<'a
         true => by_name(tensors, model)?,
         false => tensors.iter().collect(),
     };
-    let given = tensors.iter().fold(0, |sum, one| one.width().saturating_add(sum));
+    let given = tensors
+        .iter()
+        .fold(0, |sum, one| one.width().saturating_add(sum));
     if let Some(needed) = model.feature_count.filter(|needed| *needed != given) {
         let message = format!("a row has {given} values, and the model takes {needed}");
         return Err(Error::input(message));
     }
-    let places = tensors.into_iter().flat_map(|one| (0..one.width()).map(move |at| (one, at)));
+    let places = tensors
+        .into_iter()
+        .flat_map(|one| (0..one.width()).map(move |at| (one, at)));
     let column = |(position, (tensor, first)): (usize, (&'a Tensor, usize))| Column {
         data: &tensor.data,
         first,
@@ -85,7 +95,10 @@ fn by_name<'a>(tensors: &'a [Tensor], model: &Metadata) -> Result<Vec<&'a Tensor
     let mut given = HashMap::new();
     for tensor in tensors {
         if given.insert(spelling(&tensor.name), tensor).is_some() {
-            return Err(Error::input(format!("column `{}` is given twice", tensor.name)));
+            return Err(Error::input(format!(
+                "column `{}` is given twice",
+                tensor.name
+            )));
         }
     }
     let names = model.feature_names.iter();

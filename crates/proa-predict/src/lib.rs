@@ -42,7 +42,9 @@ pub struct Settings {
 pub fn threads() -> usize {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let limit = std::env::var("PROA_CPU_LIMIT").unwrap_or_default();
-    let (number, unit) = limit.strip_suffix('m').map_or((&*limit, 1.0), |milli| (milli, 1e3));
+    let (number, unit) = limit
+        .strip_suffix('m')
+        .map_or((&*limit, 1.0), |milli| (milli, 1e3));
     match number.parse::<f64>() {
         Ok(limit) if limit > 0.0 => cores.min((limit / unit).ceil() as usize),
         _ => cores,
@@ -118,17 +120,24 @@ impl Model {
         let wanted = std::env::var("PREDICT_PROBA").unwrap_or_default();
         if format == Format::Sklearn && wanted.eq_ignore_ascii_case("true") {
             let names = vec![PREDICT_PROBA.to_owned()];
-            let absent = |_| Error::model("PREDICT_PROBA is set, and the model has no `predict_proba`");
+            let absent =
+                |_| Error::model("PREDICT_PROBA is set, and the model has no `predict_proba`");
             return self.check_outputs(&names).map(|()| names).map_err(absent);
         }
-        let count = if format == Format::Onnx { usize::MAX } else { 1 };
+        let count = if format == Format::Onnx {
+            usize::MAX
+        } else {
+            1
+        };
         let outputs = self.metadata.outputs.iter().take(count);
         Ok(outputs.map(|output| output.name.clone()).collect())
     }
 
     fn check_outputs(&self, names: &[String]) -> Result<(), Error> {
         let known = || self.metadata.outputs.iter().map(|output| &output.name);
-        let unknown = names.iter().find(|name| known().all(|known| known != *name));
+        let unknown = names
+            .iter()
+            .find(|name| known().all(|known| known != *name));
         match unknown {
             Some(name) if known().len() > 0 => Err(Error::input(format!(
                 "outputs: the model has no `{name}`; it has {}",
@@ -148,7 +157,11 @@ impl Model {
     /// This blocks, and spreads a large batch over the model's threads.
     pub fn predict(&self, batch: &Batch, outputs: &[String]) -> Result<Vec<Tensor>, Error> {
         self.check_outputs(outputs)?;
-        let outputs = if outputs.is_empty() { &self.defaults } else { outputs };
+        let outputs = if outputs.is_empty() {
+            &self.defaults
+        } else {
+            outputs
+        };
         match &self.backend {
             Backend::Trees(trees) => trees.predict(batch, &self.metadata, outputs),
             Backend::Onnx(onnx) => onnx.predict(batch, &self.metadata, outputs),

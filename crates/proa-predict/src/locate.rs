@@ -35,9 +35,18 @@ impl std::str::FromStr for Format {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self, Error> {
-        let all = [Self::Xgboost, Self::Lightgbm, Self::Sklearn, Self::Onnx, Self::Python];
-        let found = all.into_iter().find(|one| one.name().eq_ignore_ascii_case(name));
-        found.ok_or_else(|| Error::model(format!("the formats are {}", listed(all.map(Self::name)))))
+        let all = [
+            Self::Xgboost,
+            Self::Lightgbm,
+            Self::Sklearn,
+            Self::Onnx,
+            Self::Python,
+        ];
+        let found = all
+            .into_iter()
+            .find(|one| one.name().eq_ignore_ascii_case(name));
+        found
+            .ok_or_else(|| Error::model(format!("the formats are {}", listed(all.map(Self::name)))))
     }
 }
 
@@ -82,7 +91,11 @@ fn format_of(file: &Path, declared: Option<Format>) -> Result<Format, Error> {
         (Some(Format::Sklearn), Some(Format::Python)) => Ok(Format::Sklearn),
         (Some(seen), Some(declared)) if seen != declared => {
             let (seen, declared) = (seen.name(), declared.name());
-            let what = if seen == "sklearn" { "a Python pickle" } else { seen };
+            let what = if seen == "sklearn" {
+                "a Python pickle"
+            } else {
+                seen
+            };
             Err(Error::model(format!("the model is {what}, not {declared}"))
                 .with_help(format!("give its format as `{seen}`")))
         }
@@ -101,7 +114,9 @@ fn start_of(file: &Path) -> Result<Vec<u8>, Error> {
         return Err(Error::model("it is not a regular file"));
     }
     let mut start = Vec::new();
-    File::open(file).and_then(|file| file.take(256).read_to_end(&mut start)).map_err(failed)?;
+    File::open(file)
+        .and_then(|file| file.take(256).read_to_end(&mut start))
+        .map_err(failed)?;
     if start.starts_with(b"version https://git-lfs") {
         let message = "the file is a Git LFS pointer, not the model";
         return Err(Error::model(message).with_help("run `git lfs pull`"));
@@ -145,7 +160,9 @@ fn in_folder(folder: &Path, declared: Option<Format>) -> Result<PathBuf, Error> 
     let mut models: Vec<(PathBuf, Format)> = (entries.flatten().map(|entry| entry.path()))
         .filter(|path| path.is_file())
         .filter_map(|path| {
-            let seen = start_of(&path).ok().and_then(|start| by_content(&path, &start));
+            let seen = start_of(&path)
+                .ok()
+                .and_then(|start| by_content(&path, &start));
             // A damaged file is still the model, and its reader says what is wrong with it.
             let format = seen.or(by_extension(&path).filter(|_| is_called_model(&path)))?;
             Some((path, format))
@@ -172,8 +189,10 @@ fn in_folder(folder: &Path, declared: Option<Format>) -> Result<PathBuf, Error> 
         _ => {
             let names = models.iter().filter_map(|(path, _)| path.file_name());
             let names = listed(names.map(|name| name.display()));
-            Err(Error::model(format!("the folder holds several models: {names}"))
-                .with_help("name one of the files"))
+            Err(
+                Error::model(format!("the folder holds several models: {names}"))
+                    .with_help("name one of the files"),
+            )
         }
     }
 }
@@ -185,8 +204,17 @@ fn in_mlflow_folder(folder: &Path) -> Result<PathBuf, Error> {
     let text = text.map_err(|error| unreadable(error.to_string()))?;
     let model: Value =
         serde_saphyr::from_str(&text).map_err(|error| unreadable(error.to_string()))?;
-    let files = ["xgboost/data", "lightgbm/data", "onnx/data", "sklearn/pickled_model"];
-    let file = files.iter().find_map(|key| model.pointer(&format!("/flavors/{key}"))?.as_str());
+    let files = [
+        "xgboost/data",
+        "lightgbm/data",
+        "onnx/data",
+        "sklearn/pickled_model",
+    ];
+    let file = files
+        .iter()
+        .find_map(|key| model.pointer(&format!("/flavors/{key}"))?.as_str());
     let file = file.map(|file| folder.join(file));
-    Ok(file.filter(|file| by_extension(file).is_some()).unwrap_or(folder.to_owned()))
+    Ok(file
+        .filter(|file| by_extension(file).is_some())
+        .unwrap_or(folder.to_owned()))
 }

@@ -193,6 +193,8 @@ impl Batch {
 
 fn spelled(text: &str) -> Option<f64> {
     let text = text.trim();
-    let truth = ["false", "true"].iter().position(|word| word.eq_ignore_ascii_case(text));
+    let truth = ["false", "true"]
+        .iter()
+        .position(|word| word.eq_ignore_ascii_case(text));
     text.parse().ok().or(truth.map(|truth| truth as f64))
 }

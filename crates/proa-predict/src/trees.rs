@@ -68,7 +68,10 @@ pub fn open(path: &Path, format: Format) -> Result<(Backend, Metadata), Error> {
         _ => Forest::from_xgboost(&file)?,
     };
     let facts = forest.facts();
-    facts.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    facts
+        .warnings
+        .iter()
+        .for_each(|warning| tracing::warn!("{warning}"));
     let datatype = match facts.single_precision {
         true => Datatype::Fp32,
         false => Datatype::Fp64,
@@ -85,7 +88,9 @@ pub fn open(path: &Path, format: Format) -> Result<(Backend, Metadata), Error> {
         feature_names: facts.names.clone().unwrap_or_default(),
         feature_count: Some(facts.features),
         inputs: vec![signature("input-0", facts.features, true)],
-        outputs: outputs.map(|(name, width)| signature(name, width, width > 1)).collect(),
+        outputs: outputs
+            .map(|(name, width)| signature(name, width, width > 1))
+            .collect(),
     };
     let trees = Trees::new(forest, format, Habits::default());
     Ok((Backend::Trees(Box::new(trees)), metadata))
@@ -102,7 +107,8 @@ fn output(name: &str) -> Output {
 impl Trees {
     pub fn new(forest: Forest, format: Format, habits: Habits) -> Self {
         let categorical = forest.facts().categorical.iter();
-        let codes = categorical.filter_map(|one| Some((one.feature, Codes::of(one.labels.as_ref()?))));
+        let codes =
+            categorical.filter_map(|one| Some((one.feature, Codes::of(one.labels.as_ref()?))));
         Self {
             codes: codes.collect(),
             cost: forest.cost(),
@@ -169,7 +175,11 @@ impl Trees {
         let number = column.data.number(at);
         let by_number = || codes.numbers.get(&number?.to_bits());
         let is_code = codes.numbers.is_empty() && !matches!(column.data, Data::Text(_));
-        match (codes.texts.get(&text).or_else(by_number), number, self.format) {
+        match (
+            codes.texts.get(&text).or_else(by_number),
+            number,
+            self.format,
+        ) {
             (Some(code), ..) => Ok(*code as f64),
             (None, Some(code), Format::Xgboost | Format::Lightgbm) if is_code => Ok(code),
             (None, _, Format::Xgboost) => Err(column.fault(row, "is not a category of the model")),
@@ -183,7 +193,10 @@ impl Trees {
         let tensor = |name: &String| {
             let classes = self.habits.classes.as_ref().filter(|_| name == PREDICT);
             let output = classes.map_or(output(name), |_| Output::Margin);
-            let (values, width) = (self.evaluate(rows, count, output), self.forest.width(output));
+            let (values, width) = (
+                self.evaluate(rows, count, output),
+                self.forest.width(output),
+            );
             if let Some(classes) = classes {
                 let class = |margins: &[f64]| match margins {
                     [second] => usize::from(*second > 0.0),
@@ -213,7 +226,10 @@ impl Trees {
         }
         let share = count.div_ceil(threads);
         std::thread::scope(|scope| {
-            for (rows, out) in rows.chunks(share * features).zip(out.chunks_mut(share * width)) {
+            for (rows, out) in rows
+                .chunks(share * features)
+                .zip(out.chunks_mut(share * width))
+            {
                 scope.spawn(move || self.forest.predict(rows, output, out));
             }
         });

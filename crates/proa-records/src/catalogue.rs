@@ -69,7 +69,9 @@ pub struct Catalogue {
 
 impl Catalogue {
     pub fn open(path: &Path) -> Result<Self, Error> {
-        Ok(Self { database: Database::open(path, MIGRATIONS)? })
+        Ok(Self {
+            database: Database::open(path, MIGRATIONS)?,
+        })
     }
 
     /// Adds a record, unless the name is taken. Gives the one that has the name now.
@@ -92,7 +94,9 @@ impl Catalogue {
     pub async fn save<T: Shelf>(&self, entry: &Entry<T>) -> Result<(), Error> {
         let values = (entry.is_open(), text(&entry.body), entry.id);
         let save = "UPDATE entries SET is_open = ?, body = ? WHERE id = ?";
-        (self.database).write(move |db| db.prepare_cached(save)?.execute(values).map(drop)).await
+        (self.database)
+            .write(move |db| db.prepare_cached(save)?.execute(values).map(drop))
+            .await
     }
 
     /// Removes a record with all that is below it.
@@ -102,21 +106,30 @@ impl Catalogue {
                 SELECT ? UNION ALL SELECT entries.id FROM entries JOIN below ON parent = below.id
             )
             DELETE FROM entries WHERE id IN below";
-        (self.database).write(move |db| db.execute(REMOVE, [id]).map(drop)).await
+        (self.database)
+            .write(move |db| db.execute(REMOVE, [id]).map(drop))
+            .await
     }
 
     pub async fn get<T: Shelf>(&self, id: i64) -> Result<Option<Entry<T>>, Error> {
         Ok(self.select("id = ?", vec![id.into()]).await?.pop())
     }
 
-    pub async fn child<T: Shelf>(&self, parent: i64, name: &str) -> Result<Option<Entry<T>>, Error> {
+    pub async fn child<T: Shelf>(
+        &self,
+        parent: i64,
+        name: &str,
+    ) -> Result<Option<Entry<T>>, Error> {
         let values = vec![parent.into(), name.to_owned().into()];
         Ok(self.select("parent = ? AND name = ?", values).await?.pop())
     }
 
     /// For a kind whose names are unique everywhere.
     pub async fn named<T: Shelf>(&self, name: &str) -> Result<Option<Entry<T>>, Error> {
-        Ok(self.select("name = ?", vec![name.to_owned().into()]).await?.pop())
+        Ok(self
+            .select("name = ?", vec![name.to_owned().into()])
+            .await?
+            .pop())
     }
 
     /// Oldest first.
@@ -129,11 +142,21 @@ impl Catalogue {
         self.select("is_open", Vec::new()).await
     }
 
-    async fn select<T: Shelf>(&self, test: &str, mut values: Vec<Value>) -> Result<Vec<Entry<T>>, Error> {
-        let query = format!("SELECT id, parent, name, body FROM entries WHERE {test} AND shelf = ? ORDER BY id");
+    async fn select<T: Shelf>(
+        &self,
+        test: &str,
+        mut values: Vec<Value>,
+    ) -> Result<Vec<Entry<T>>, Error> {
+        let query = format!(
+            "SELECT id, parent, name, body FROM entries WHERE {test} AND shelf = ? ORDER BY id"
+        );
         values.push(T::NAME.to_owned().into());
         (self.database)
-            .read(move |db| db.prepare_cached(&query)?.query_map(rusqlite::params_from_iter(values), entry)?.collect())
+            .read(move |db| {
+                db.prepare_cached(&query)?
+                    .query_map(rusqlite::params_from_iter(values), entry)?
+                    .collect()
+            })
             .await
     }
 }

@@ -18,7 +18,10 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, message: message.into() }
+        Self {
+            status,
+            message: message.into(),
+        }
     }
 
     pub fn refused(message: impl Into<String>) -> Self {
@@ -31,11 +34,6 @@ impl Failure {
 
     pub fn internal(message: impl Into<String>) -> Self {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, message)
-    }
-
-    /// Whether asking again would change nothing.
-    pub fn is_lasting(&self) -> bool {
-        self.status.is_client_error()
     }
 }
 
@@ -82,8 +80,14 @@ impl From<kube::Error> for Failure {
             // A plugin's output may hold its token.
             kube::Error::Auth(_) => "the credentials of `k8s_config` could not be had".into(),
             other => {
-                let causes = std::iter::successors(Some(other as &dyn std::error::Error), |error| error.source());
-                format!("cannot reach the cluster: {}", causes.last().unwrap_or(other))
+                let causes =
+                    std::iter::successors(Some(other as &dyn std::error::Error), |error| {
+                        error.source()
+                    });
+                format!(
+                    "cannot reach the cluster: {}",
+                    causes.last().unwrap_or(other)
+                )
             }
         };
         Self::new(StatusCode::BAD_GATEWAY, message)

@@ -2,7 +2,9 @@
 
 use k8s_openapi::api::core::v1::Secret;
 use proa_api::keys;
-use proa_api::serving::{JobPhase, PredictionJob, PredictionJobStatus, ResultType, SaveMode, TableFormat};
+use proa_api::serving::{
+    JobPhase, PredictionJob, PredictionJobStatus, ResultType, SaveMode, TableFormat,
+};
 use proa_records::catalogue::Entry;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -82,11 +84,21 @@ struct Requests {
 }
 
 /// By Merlin's numbers.
-const SAVE_MODES: [SaveMode; 5] = [SaveMode::ErrorIfExists, SaveMode::Overwrite, SaveMode::Append, SaveMode::Ignore, SaveMode::ErrorIfExists];
+const SAVE_MODES: [SaveMode; 5] = [
+    SaveMode::ErrorIfExists,
+    SaveMode::Overwrite,
+    SaveMode::Append,
+    SaveMode::Ignore,
+    SaveMode::ErrorIfExists,
+];
 
 /// Comes before the schema, which would only call these fields unknown.
 pub fn refuse_what_is_lacking(config: &Value) -> Result<()> {
-    let mut given = config["job_config"].as_object().into_iter().flat_map(Map::iter).filter(|(_, value)| !value.is_null());
+    let mut given = config["job_config"]
+        .as_object()
+        .into_iter()
+        .flat_map(Map::iter)
+        .filter(|(_, value)| !value.is_null());
     match given.find(|(key, _)| key.starts_with("bigquery") || key.starts_with("maxcompute")) {
         Some((key, _)) => Err(Failure::refused(format!(
             "warehouses (`{key}`) are not supported; name CSV or Parquet files in `gcs_source` and `gcs_sink`"
@@ -101,12 +113,24 @@ pub fn name(scope: &Scope, job: &Entry<Job>) -> String {
 
 impl Config {
     fn settle(&mut self, environment: &Environment) -> Result<()> {
-        let (asked, defaults) = (&mut self.resource_request, &environment.default_prediction_job_config);
+        let (asked, defaults) = (
+            &mut self.resource_request,
+            &environment.default_prediction_job_config,
+        );
         for (own, default) in [
             (&mut asked.driver_cpu_request, &defaults.driver_cpu_request),
-            (&mut asked.driver_memory_request, &defaults.driver_memory_request),
-            (&mut asked.executor_cpu_request, &defaults.executor_cpu_request),
-            (&mut asked.executor_memory_request, &defaults.executor_memory_request),
+            (
+                &mut asked.driver_memory_request,
+                &defaults.driver_memory_request,
+            ),
+            (
+                &mut asked.executor_cpu_request,
+                &defaults.executor_cpu_request,
+            ),
+            (
+                &mut asked.executor_memory_request,
+                &defaults.executor_memory_request,
+            ),
         ] {
             if own.is_empty() {
                 own.clone_from(&default.0);
@@ -116,17 +140,42 @@ impl Config {
             asked.executor_replica = defaults.executor_replica;
         }
         for (whose, cpus, bytes, replicas) in [
-            ("driver", &asked.driver_cpu_request, &asked.driver_memory_request, 1),
-            ("executor", &asked.executor_cpu_request, &asked.executor_memory_request, asked.executor_replica),
+            (
+                "driver",
+                &asked.driver_cpu_request,
+                &asked.driver_memory_request,
+                1,
+            ),
+            (
+                "executor",
+                &asked.executor_cpu_request,
+                &asked.executor_memory_request,
+                asked.executor_replica,
+            ),
         ] {
-            environment.hold_to_ceilings(whose, cpu(whose, "cpu_request", cpus)?, memory(whose, "memory_request", bytes)?, replicas)?;
+            environment.hold_to_ceilings(
+                whose,
+                cpu(whose, "cpu_request", cpus)?,
+                memory(whose, "memory_request", bytes)?,
+                replicas,
+            )?;
         }
         check_variables(&self.env_vars, &self.secrets)
     }
 
     fn object(&self, name: &str, mut model: Value) -> Result<Value> {
-        let (Task { gcs_source: source, gcs_sink: sink, model: TaskModel { result, .. }, .. }, asked) = (&self.job_config, &self.resource_request);
-        let save_mode = SAVE_MODES.get(sink.save_mode as usize).ok_or_else(|| Failure::refused("`save_mode` is from 0 to 4"))?;
+        let (
+            Task {
+                gcs_source: source,
+                gcs_sink: sink,
+                model: TaskModel { result, .. },
+                ..
+            },
+            asked,
+        ) = (&self.job_config, &self.resource_request);
+        let save_mode = SAVE_MODES
+            .get(sink.save_mode as usize)
+            .ok_or_else(|| Failure::refused("`save_mode` is from 0 to 4"))?;
         let mut variables = Variables::default();
         variables.add(&self.env_vars, &self.secrets, name);
         model["env"] = variables.into_value();
@@ -151,14 +200,23 @@ impl Config {
     }
 }
 
-pub async fn submit(place: &Place<'_>, version: &Version, mut config: Config, caller: Option<&str>) -> Result<Entry<Job>> {
+pub async fn submit(
+    place: &Place<'_>,
+    version: &Version,
+    mut config: Config,
+    caller: Option<&str>,
+) -> Result<Entry<Job>> {
     let (cx, scope) = (place.cx, place.scope);
     config.settle(place.environment)?;
     let Runner::Server(format) = render::runner(scope, version)? else {
-        return Err(Failure::refused("a custom container predicts only online; register a model's file or a Python class"));
+        return Err(Failure::refused(
+            "a custom container predicts only online; register a model's file or a Python class",
+        ));
     };
     copies::require_files(cx, scope, version).await?;
-    let secrets = cx.secret_data(&scope.project, config.secrets.iter().collect()).await?;
+    let secrets = cx
+        .secret_data(&scope.project, config.secrets.iter().collect())
+        .await?;
     place.prepare().await?;
     let job = Job {
         uuid: new_id().to_string(),
@@ -175,7 +233,9 @@ pub async fn submit(place: &Place<'_>, version: &Version, mut config: Config, ca
         let folder = place.supply(version, &job.uuid).await?.unwrap_or_default();
         let object = config.object(&name, render::model(format, version, &folder))?;
         place.put_secret(&name, secrets).await?;
-        place.put::<PredictionJob>(&place.for_caller(&object, caller)).await
+        place
+            .put::<PredictionJob>(&place.for_caller(&object, caller))
+            .await
     };
     if let Err(failure) = start.await {
         // The first failure is the one to tell.
@@ -202,7 +262,13 @@ pub async fn refresh(cx: &Context, scope: &Scope, job: &mut Entry<Job>) -> Resul
         Ok(environment) => {
             let place = Place::new(cx, scope, environment).await?;
             let found = place.get::<PredictionJob>(&name(scope, job)).await?;
-            let standing = found.as_ref().map_or((JobStatus::Terminated, "its PredictionJob was deleted".into()), standing);
+            let standing = found.as_ref().map_or(
+                (
+                    JobStatus::Terminated,
+                    "its PredictionJob was deleted".into(),
+                ),
+                standing,
+            );
             if standing.0.is_final() {
                 clean_up(&place, job).await?;
             }
@@ -226,7 +292,14 @@ fn standing(object: &Value) -> (JobStatus, String) {
         Some(JobPhase::Running) => JobStatus::Running,
         Some(JobPhase::Pending) | None => JobStatus::Pending,
     };
-    (status, if status == JobStatus::Completed { String::new() } else { seen.message })
+    (
+        status,
+        if status == JobStatus::Completed {
+            String::new()
+        } else {
+            seen.message
+        },
+    )
 }
 
 pub async fn stop(cx: &Context, scope: &Scope, job: &mut Entry<Job>) -> Result<()> {
@@ -235,7 +308,9 @@ pub async fn stop(cx: &Context, scope: &Scope, job: &mut Entry<Job>) -> Result<(
         let policy = cx.policy()?;
         let place = Place::new(cx, scope, policy.environment(Some(&job.environment))?).await?;
         let cancel = json!({"metadata": {"annotations": {keys::CANCEL: "true"}}});
-        place.patch::<PredictionJob>(&name(scope, job), cancel).await?;
+        place
+            .patch::<PredictionJob>(&name(scope, job), cancel)
+            .await?;
     }
     refresh(cx, scope, job).await
 }
@@ -243,7 +318,10 @@ pub async fn stop(cx: &Context, scope: &Scope, job: &mut Entry<Job>) -> Result<(
 /// Removes a job that has ended.
 pub async fn forget(cx: &Context, scope: &Scope, job: &Entry<Job>) -> Result<()> {
     if let Ok(environment) = cx.policy()?.environment(Some(&job.environment)) {
-        Place::new(cx, scope, environment).await?.delete::<PredictionJob>(&name(scope, job)).await?;
+        Place::new(cx, scope, environment)
+            .await?
+            .delete::<PredictionJob>(&name(scope, job))
+            .await?;
     }
     cx.remove(job.id).await
 }

@@ -96,7 +96,11 @@ enum Change {
 
 impl Registry {
     /// The future makes the changes that are asked for, until it is dropped.
-    pub fn new(client: kube::Client, path: PathBuf, site: Arc<dyn Site>) -> (Self, impl Future<Output = ()> + Send + use<>) {
+    pub fn new(
+        client: kube::Client,
+        path: PathBuf,
+        site: Arc<dyn Site>,
+    ) -> (Self, impl Future<Output = ()> + Send + use<>) {
         let (changes, queue) = mpsc::unbounded_channel();
         let cx = Arc::new(Context {
             client,
@@ -158,8 +162,12 @@ impl Context {
             let catalogue = Catalogue::open(&self.path)?;
             let endpoints = catalogue.unfinished::<records::Endpoint>().await?;
             let traffic = catalogue.unfinished::<records::Traffic>().await?;
-            endpoints.iter().for_each(|open| self.begin(Change::Endpoint(open.id)));
-            traffic.iter().for_each(|open| self.begin(Change::Traffic(open.id)));
+            endpoints
+                .iter()
+                .for_each(|open| self.begin(Change::Endpoint(open.id)));
+            traffic
+                .iter()
+                .for_each(|open| self.begin(Change::Traffic(open.id)));
             Ok(catalogue)
         };
         self.catalogue.get_or_try_init(open).await
@@ -179,7 +187,10 @@ impl Context {
         let lock = {
             let mut locks = self.locks.lock().expect("no holder panics");
             locks.retain(|_, lock| lock.strong_count() > 0);
-            let lock = locks.get(&model).and_then(Weak::upgrade).unwrap_or_default();
+            let lock = locks
+                .get(&model)
+                .and_then(Weak::upgrade)
+                .unwrap_or_default();
             locks.insert(model, Arc::downgrade(&lock));
             lock
         };
@@ -187,7 +198,10 @@ impl Context {
     }
 
     /// The record, once it is no longer pending.
-    async fn settled<T: proa_records::catalogue::Shelf>(&self, id: i64) -> Result<proa_records::catalogue::Entry<T>> {
+    async fn settled<T: proa_records::catalogue::Shelf>(
+        &self,
+        id: i64,
+    ) -> Result<proa_records::catalogue::Entry<T>> {
         let mut ends = self.under_way.subscribe();
         loop {
             let entry = self.find::<T>(id).await?;

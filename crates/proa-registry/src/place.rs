@@ -7,7 +7,9 @@ use axum::http::{Request, Response, StatusCode, request};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
 use k8s_openapi::api::core::v1::{Namespace, Secret, Service};
-use kube::api::{ApiResource, DeleteParams, DynamicObject, ObjectMeta, Patch, PatchParams, PostParams};
+use kube::api::{
+    ApiResource, DeleteParams, DynamicObject, ObjectMeta, Patch, PatchParams, PostParams,
+};
 use kube::config::KubeConfigOptions;
 use kube::{Api, Client, Config, Resource};
 use proa_api::keys;
@@ -43,22 +45,41 @@ pub struct Place<'a> {
 }
 
 impl<'a> Place<'a> {
-    pub async fn new(cx: &'a Context, scope: &'a Scope, environment: &'a Environment) -> Result<Self> {
+    pub async fn new(
+        cx: &'a Context,
+        scope: &'a Scope,
+        environment: &'a Environment,
+    ) -> Result<Self> {
         let (client, remote) = match environment.kubeconfig() {
             None => (cx.client.clone(), None),
             Some(kubeconfig) => {
                 // The cause may quote a credential.
-                let unusable = || Failure::refused(format!(
-                    "the `k8s_config` of the environment `{}` cannot be used; try its certificates, keys and command with kubectl",
-                    environment.name
-                ));
-                let config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await;
+                let unusable = || {
+                    Failure::refused(format!(
+                        "the `k8s_config` of the environment `{}` cannot be used; try its certificates, keys and command with kubectl",
+                        environment.name
+                    ))
+                };
+                let config =
+                    Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await;
                 let mut config = config.map_err(|_| unusable())?;
-                (config.connect_timeout, config.read_timeout) = (Some(Duration::from_secs(10)), Some(Duration::from_secs(400)));
-                (Client::try_from(config.clone()).map_err(|_| unusable())?, Some(Installation::new(config)))
+                (config.connect_timeout, config.read_timeout) = (
+                    Some(Duration::from_secs(10)),
+                    Some(Duration::from_secs(400)),
+                );
+                (
+                    Client::try_from(config.clone()).map_err(|_| unusable())?,
+                    Some(Installation::new(config)),
+                )
             }
         };
-        Ok(Self { cx, scope, environment, client, remote })
+        Ok(Self {
+            cx,
+            scope,
+            environment,
+            client,
+            remote,
+        })
     }
 
     pub fn namespace(&self) -> &str {
@@ -66,7 +87,11 @@ impl<'a> Place<'a> {
     }
 
     fn api<K: Kind>(&self) -> Api<DynamicObject> {
-        Api::namespaced_with(self.client.clone(), self.namespace(), &ApiResource::erase::<K>(&()))
+        Api::namespaced_with(
+            self.client.clone(),
+            self.namespace(),
+            &ApiResource::erase::<K>(&()),
+        )
     }
 
     fn is_own(&self, object: &Value) -> bool {
@@ -74,23 +99,39 @@ impl<'a> Place<'a> {
     }
 
     async fn any<K: Kind>(&self, name: &str) -> Result<Option<Value>> {
-        Ok(self.api::<K>().get_opt(name).await?.map(|found| json!(found)))
+        Ok(self
+            .api::<K>()
+            .get_opt(name)
+            .await?
+            .map(|found| json!(found)))
     }
 
     pub async fn get<K: Kind>(&self, name: &str) -> Result<Option<Value>> {
-        Ok(self.any::<K>(name).await?.filter(|found| self.is_own(found)))
+        Ok(self
+            .any::<K>(name)
+            .await?
+            .filter(|found| self.is_own(found)))
     }
 
     /// Creates the object, or makes its annotations and content these.
     pub async fn put<K: Kind>(&self, object: &Value) -> Result<()> {
         let mut object = object.clone();
         object["metadata"]["labels"][keys::MODEL_LABEL] = self.scope.model.name.as_str().into();
-        let name = object["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+        let name = object["metadata"]["name"]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned();
         match self.any::<K>(&name).await? {
             None => {
-                (object["apiVersion"], object["kind"]) = (K::api_version(&()).into(), K::kind(&()).into());
-                let object: DynamicObject = serde_json::from_value(object).expect("it has metadata");
-                match self.api::<K>().create(&PostParams::default(), &object).await {
+                (object["apiVersion"], object["kind"]) =
+                    (K::api_version(&()).into(), K::kind(&()).into());
+                let object: DynamicObject =
+                    serde_json::from_value(object).expect("it has metadata");
+                match self
+                    .api::<K>()
+                    .create(&PostParams::default(), &object)
+                    .await
+                {
                     Err(error) if is_status(&error, 404) => {
                         return Err(Failure::refused(format!(
                             "the environment `{}` does not serve {}s; install proa there, with its component `serving`",
@@ -121,7 +162,9 @@ impl<'a> Place<'a> {
     }
 
     pub async fn patch<K: Kind>(&self, name: &str, patch: Value) -> Result<()> {
-        self.api::<K>().patch(name, &PatchParams::default(), &Patch::Merge(patch)).await?;
+        self.api::<K>()
+            .patch(name, &PatchParams::default(), &Patch::Merge(patch))
+            .await?;
         Ok(())
     }
 
@@ -129,7 +172,11 @@ impl<'a> Place<'a> {
         if self.get::<K>(name).await?.is_none() {
             return Ok(());
         }
-        match self.api::<K>().delete(name, &DeleteParams::background()).await {
+        match self
+            .api::<K>()
+            .delete(name, &DeleteParams::background())
+            .await
+        {
             Err(error) if !is_status(&error, 404) => Err(error.into()),
             _ => Ok(()),
         }
@@ -139,7 +186,10 @@ impl<'a> Place<'a> {
     pub async fn put_secret(&self, name: &str, data: BTreeMap<String, String>) -> Result<()> {
         match data.is_empty() {
             true => Ok(()),
-            false => self.put::<Secret>(&json!({"metadata": {"name": name}, "stringData": data})).await,
+            false => {
+                self.put::<Secret>(&json!({"metadata": {"name": name}, "stringData": data}))
+                    .await
+            }
         }
     }
 
@@ -155,19 +205,33 @@ impl<'a> Place<'a> {
     /// Makes the namespace if need be, and waits until it can be used.
     pub async fn prepare(&self) -> Result<()> {
         let (api, name) = (Api::<Namespace>::all(self.client.clone()), self.namespace());
-        let is_usable = || async { match api.get_opt(name).await {
-            Ok(Some(found)) => Ok(found.metadata.deletion_timestamp.is_none()),
-            Ok(None) => {
-                let metadata = ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() };
-                match api.create(&PostParams::default(), &Namespace { metadata, ..Namespace::default() }).await {
-                    Err(error) if !is_status(&error, 409) => Err(error),
-                    _ => Ok(true),
+        let is_usable = || async {
+            match api.get_opt(name).await {
+                Ok(Some(found)) => Ok(found.metadata.deletion_timestamp.is_none()),
+                Ok(None) => {
+                    let metadata = ObjectMeta {
+                        name: Some(name.into()),
+                        ..ObjectMeta::default()
+                    };
+                    match api
+                        .create(
+                            &PostParams::default(),
+                            &Namespace {
+                                metadata,
+                                ..Namespace::default()
+                            },
+                        )
+                        .await
+                    {
+                        Err(error) if !is_status(&error, 409) => Err(error),
+                        _ => Ok(true),
+                    }
                 }
+                // Credentials for one namespace may not look at it.
+                Err(error) if is_status(&error, 403) => Ok(true),
+                Err(error) => Err(error),
             }
-            // Credentials for one namespace may not look at it.
-            Err(error) if is_status(&error, 403) => Ok(true),
-            Err(error) => Err(error),
-        }};
+        };
         let deadline = self.deadline(Wait::Namespace);
         while let Ok(answer) = timeout_at(deadline, is_usable()).await {
             if answer? {
@@ -175,16 +239,27 @@ impl<'a> Place<'a> {
             }
             sleep(Duration::from_millis(250)).await;
         }
-        Err(self.late(Wait::Namespace, &format!("the namespace `{name}` cannot be used yet")))
+        Err(self.late(
+            Wait::Namespace,
+            &format!("the namespace `{name}` cannot be used yet"),
+        ))
     }
 
     fn deadline(&self, wait: Wait) -> Instant {
-        Instant::now() + self.environment.timeout(wait).expect("the file was checked")
+        Instant::now()
+            + self
+                .environment
+                .timeout(wait)
+                .expect("the file was checked")
     }
 
     fn late(&self, wait: Wait, why: &str) -> Failure {
         let Environment { name, .. } = self.environment;
-        Failure::refused(format!("`{}` of the environment `{name}` ({}) has passed: {why}", wait.key(), self.environment.timeout_text(wait)))
+        Failure::refused(format!(
+            "`{}` of the environment `{name}` ({}) has passed: {why}",
+            wait.key(),
+            self.environment.timeout_text(wait)
+        ))
     }
 
     /// Waits for the verdict on an object's present spec, and tells `waits` what holds it up.
@@ -198,10 +273,16 @@ impl<'a> Place<'a> {
         let longest = Duration::from_millis(if self.remote.is_some() { 1000 } else { 200 });
         let mut why = String::from("no controller has taken it up");
         while Instant::now() < deadline {
-            let Ok(answer) = timeout_at(deadline, self.get::<K>(name)).await else { break };
+            let Ok(answer) = timeout_at(deadline, self.get::<K>(name)).await else {
+                break;
+            };
             let standing = match answer {
                 Ok(None) => Standing::Failed(format!("the {} `{name}` was deleted", K::kind(&()))),
-                Ok(Some(found)) if found["status"]["observedGeneration"] == found["metadata"]["generation"] => judge(&found["status"]),
+                Ok(Some(found))
+                    if found["status"]["observedGeneration"] == found["metadata"]["generation"] =>
+                {
+                    judge(&found["status"])
+                }
                 Ok(Some(_)) => Standing::Waiting(why.clone()),
                 Err(failure) => Standing::Waiting(failure.message),
             };
@@ -223,23 +304,56 @@ impl<'a> Place<'a> {
     /// Sends a prediction to the Service of a gateway.
     pub async fn ask(&self, service: &str, path: &str, body: Bytes) -> Result<Response<Bytes>> {
         let (client, path) = match self.remote {
-            Some(_) => (self.client.clone(), format!("/api/v1/namespaces/{}/services/{service}:80/proxy{path}", self.namespace())),
+            Some(_) => (
+                self.client.clone(),
+                format!(
+                    "/api/v1/namespaces/{}/services/{service}:80/proxy{path}",
+                    self.namespace()
+                ),
+            ),
             None => {
-                let address = self.any::<Service>(service).await?.and_then(|found| self.cx.site.address(&found));
-                let address = address.ok_or_else(|| Failure::missing(format!("the Service `{service}` is gone; deploy the model again")))?;
-                let mut config = Config::new(format!("http://{address}").parse().expect("an address is a URI"));
+                let address = self
+                    .any::<Service>(service)
+                    .await?
+                    .and_then(|found| self.cx.site.address(&found));
+                let address = address.ok_or_else(|| {
+                    Failure::missing(format!(
+                        "the Service `{service}` is gone; deploy the model again"
+                    ))
+                })?;
+                let mut config = Config::new(
+                    format!("http://{address}")
+                        .parse()
+                        .expect("an address is a URI"),
+                );
                 (config.default_retry, config.read_timeout) = (false, None);
                 (Client::try_from(config)?, path.into())
             }
         };
-        exchange(&client, Request::post(path).header("content-type", "application/json"), body).await
+        exchange(
+            &client,
+            Request::post(path).header("content-type", "application/json"),
+            body,
+        )
+        .await
     }
 }
 
-pub async fn exchange(client: &Client, request: request::Builder, body: Bytes) -> Result<Response<Bytes>> {
-    let request = request.body(body.into()).map_err(|error| Failure::internal(error.to_string()))?;
+pub async fn exchange(
+    client: &Client,
+    request: request::Builder,
+    body: Bytes,
+) -> Result<Response<Bytes>> {
+    let request = request
+        .body(body.into())
+        .map_err(|error| Failure::internal(error.to_string()))?;
     let (head, body) = client.send(request).await?.into_parts();
     let body = Limited::new(body, MOST_PREDICTION_BYTES).collect().await;
-    let body = body.map_err(|error| Failure::new(StatusCode::BAD_GATEWAY, format!("cannot read the answer: {error}")))?;
+    let body = body.map_err(|error| {
+        Failure::new(
+            StatusCode::BAD_GATEWAY,
+            format!("cannot read the answer: {error}"),
+        )
+    })?;
     Ok(Response::from_parts(head, body.to_bytes()))
 }

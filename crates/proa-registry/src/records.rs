@@ -180,7 +180,13 @@ impl Endpoint {
         if status == Outcome::Running || self.running.is_none() {
             self.settings = settings.clone();
         }
-        let past = Deployment { revision: self.revision, status, error, settings, created_at: self.updated_at };
+        let past = Deployment {
+            revision: self.revision,
+            status,
+            error,
+            settings,
+            created_at: self.updated_at,
+        };
         remember(&mut self.history, past);
     }
 }
@@ -215,13 +221,17 @@ pub struct Rule {
 
 impl Rule {
     pub fn versions(&self) -> impl Iterator<Item = u32> {
-        self.weights.iter().map(|(version, _)| *version).chain(self.mirror)
+        self.weights
+            .iter()
+            .map(|(version, _)| *version)
+            .chain(self.mirror)
     }
 }
 
 impl Traffic {
     pub fn uses(&self, version: u32) -> bool {
-        (self.rule.iter().chain(&self.pending)).any(|rule| rule.versions().any(|used| used == version))
+        (self.rule.iter().chain(&self.pending))
+            .any(|rule| rule.versions().any(|used| used == version))
     }
 }
 
@@ -288,12 +298,20 @@ impl Context {
 
     pub async fn scope(&self, model: i64) -> Result<Scope> {
         let model = self.find::<Model>(model).await?;
-        Ok(Scope { project: self.find(model.parent).await?, model })
+        Ok(Scope {
+            project: self.find(model.parent).await?,
+            model,
+        })
     }
 
     pub async fn version(&self, scope: &Scope, number: u32) -> Result<Entry<Version>> {
         let found = self.child(scope.model.id, &number.to_string()).await?;
-        found.ok_or_else(|| Failure::missing(format!("the model `{}` has no version {number}", scope.model.name)))
+        found.ok_or_else(|| {
+            Failure::missing(format!(
+                "the model `{}` has no version {number}",
+                scope.model.name
+            ))
+        })
     }
 
     /// The folder of a version's files, or of a copy. No run of a pipeline has a name with `_`.
@@ -302,12 +320,26 @@ impl Context {
     }
 
     /// The data of the secrets that are used, by the name of each.
-    pub async fn secret_data(&self, project: &Entry<Project>, uses: Vec<&SecretUse>) -> Result<BTreeMap<String, String>> {
+    pub async fn secret_data(
+        &self,
+        project: &Entry<Project>,
+        uses: Vec<&SecretUse>,
+    ) -> Result<BTreeMap<String, String>> {
         let mut data = BTreeMap::new();
-        for SecretUse { mlp_secret_name: name, .. } in uses {
-            let secret = self.child::<Secret>(project.id, name).await?.ok_or_else(|| {
-                Failure::refused(format!("the project `{}` has no secret `{name}`; add it with `proa model secret`", project.name))
-            })?;
+        for SecretUse {
+            mlp_secret_name: name,
+            ..
+        } in uses
+        {
+            let secret = self
+                .child::<Secret>(project.id, name)
+                .await?
+                .ok_or_else(|| {
+                    Failure::refused(format!(
+                        "the project `{}` has no secret `{name}`; add it with `proa model secret`",
+                        project.name
+                    ))
+                })?;
             data.insert(secret.name, secret.body.data);
         }
         Ok(data)

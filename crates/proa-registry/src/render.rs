@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use proa_api::keys;
 use proa_api::quantity::{self, format_bytes, format_milli};
 use proa_api::serving::{MODELS_FOLDER, annotations, literal};
-use proa_api::keys;
 use serde_json::{Value, json};
 
 use crate::failure::{Failure, Result};
@@ -25,8 +25,15 @@ pub fn runner<'a>(scope: &'a Scope, version: &'a Version) -> Result<Runner<'a>> 
     if let Some(program) = &version.custom_predictor {
         return Ok(Runner::Custom(program));
     }
-    match version.format.as_ref().unwrap_or(&scope.model.kind).as_str() {
-        "custom" => Err(Failure::refused("a custom model's version needs its `custom_predictor`, with an image")),
+    match version
+        .format
+        .as_ref()
+        .unwrap_or(&scope.model.kind)
+        .as_str()
+    {
+        "custom" => Err(Failure::refused(
+            "a custom model's version needs its `custom_predictor`, with an image",
+        )),
         "pyfunc" | "pyfunc_v2" => Ok(Runner::Server("mlflow")),
         format => Ok(Runner::Server(format)),
     }
@@ -34,7 +41,10 @@ pub fn runner<'a>(scope: &'a Scope, version: &'a Version) -> Result<Runner<'a>> 
 
 /// The `model` of an InferenceService or a PredictionJob.
 pub fn model(format: &str, version: &Version, folder: &str) -> Value {
-    let uri = version.file.as_ref().map_or(folder.into(), |file| format!("{folder}/{file}"));
+    let uri = version
+        .file
+        .as_ref()
+        .map_or(folder.into(), |file| format!("{folder}/{file}"));
     json!({"modelFormat": {"name": format}, "storageUri": uri})
 }
 
@@ -49,7 +59,9 @@ impl Variables {
 
     /// `holder` is the Secret that has the data of `secrets`.
     pub fn add(&mut self, variables: &[Variable], secrets: &[SecretUse], holder: &str) {
-        variables.iter().for_each(|one| self.set(&one.name, &one.value));
+        variables
+            .iter()
+            .for_each(|one| self.set(&one.name, &one.value));
         for secret in secrets {
             let source = json!({"secretKeyRef": {"name": holder, "key": secret.mlp_secret_name}});
             self.push(json!({"name": secret.env_var_name, "valueFrom": source}));
@@ -89,9 +101,16 @@ pub struct Deployable<'a> {
 impl Deployable<'_> {
     pub fn inference_service(&self) -> Result<Value> {
         let settings = self.settings;
-        let (mut predictor, resources, mut variables) =
-            self.component("predictor", &settings.resource_request, settings.logger.model)?;
-        variables.add(&settings.env_vars, &settings.secrets, &secret_name(self.service, self.revision));
+        let (mut predictor, resources, mut variables) = self.component(
+            "predictor",
+            &settings.resource_request,
+            settings.logger.model,
+        )?;
+        variables.add(
+            &settings.env_vars,
+            &settings.secrets,
+            &secret_name(self.service, self.revision),
+        );
         match runner(self.scope, self.version)? {
             Runner::Server(format) => {
                 predictor["model"] = model(format, self.version, self.folder.unwrap_or_default());
@@ -99,15 +118,29 @@ impl Deployable<'_> {
                 predictor["model"]["env"] = variables.into_value();
             }
             Runner::Custom(program) => {
-                predictor["containers"] = json!([self.container("predictor", program, resources, variables, self.folder)?]);
+                predictor["containers"] = json!([self.container(
+                    "predictor",
+                    program,
+                    resources,
+                    variables,
+                    self.folder
+                )?]);
             }
         }
         let mut spec = json!({"predictor": predictor});
         if let Some(own) = &settings.transformer {
-            let (mut transformer, resources, mut variables) =
-                self.component("transformer", &own.resource_request, settings.logger.transformer)?;
-            variables.add(&own.env_vars, &own.secrets, &secret_name(self.service, self.revision));
-            transformer["containers"] = json!([self.container("transformer", &own.program, resources, variables, None)?]);
+            let (mut transformer, resources, mut variables) = self.component(
+                "transformer",
+                &own.resource_request,
+                settings.logger.transformer,
+            )?;
+            variables.add(
+                &own.env_vars,
+                &own.secrets,
+                &secret_name(self.service, self.revision),
+            );
+            transformer["containers"] =
+                json!([self.container("transformer", &own.program, resources, variables, None)?]);
             spec["transformer"] = transformer;
         }
         let metadata = json!({"name": self.service, "annotations": self.annotations()});
@@ -119,7 +152,8 @@ impl Deployable<'_> {
             Mode::Serverless => "Serverless",
             Mode::RawDeployment => "RawDeployment",
         };
-        let share = Some(self.environment.queue_resource_percentage.clone()).filter(|share| !share.is_empty());
+        let share = Some(self.environment.queue_resource_percentage.clone())
+            .filter(|share| !share.is_empty());
         let all = [
             (keys::MODEL_NAME, Some(self.scope.model.name.clone())),
             (keys::DEPLOYMENT, Some(self.revision.to_string())),
@@ -127,11 +161,18 @@ impl Deployable<'_> {
             (annotations::WINDOW, self.server.scale_window.clone()),
             (annotations::GATEWAY_SHARE, share),
         ];
-        all.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
+        all.into_iter()
+            .filter_map(|(key, value)| Some((key, value?)))
+            .collect()
     }
 
     /// A component without its program, then that program's resources and first variables.
-    fn component(&self, role: &str, asked: &Resources, logging: Logging) -> Result<(Value, Value, Variables)> {
+    fn component(
+        &self,
+        role: &str,
+        asked: &Resources,
+        logging: Logging,
+    ) -> Result<(Value, Value, Variables)> {
         let policy = self.settings.autoscaling_policy;
         let metric = match policy.metrics_type {
             Metric::Concurrency => "concurrency",
@@ -149,11 +190,16 @@ impl Deployable<'_> {
             component["logger"] = json!({"url": self.server.logger_url, "mode": logging.mode});
         }
         if !self.environment.topology_spread_constraints.is_empty() {
-            let spread = self.environment.topology_spread_constraints.iter().map(|constraint| {
-                let mut constraint = json!(constraint);
-                constraint["labelSelector"]["matchLabels"]["app"] = format!("isvc.{}-{role}", self.service).into();
-                constraint
-            });
+            let spread = self
+                .environment
+                .topology_spread_constraints
+                .iter()
+                .map(|constraint| {
+                    let mut constraint = json!(constraint);
+                    constraint["labelSelector"]["matchLabels"]["app"] =
+                        format!("isvc.{}-{role}", self.service).into();
+                    constraint
+                });
             component["topologySpreadConstraints"] = spread.collect();
         }
         let (mut resources, variables) = limited(role, asked, self.server)?;
@@ -167,7 +213,14 @@ impl Deployable<'_> {
         Ok((component, resources, variables))
     }
 
-    fn container(&self, role: &str, program: &Program, resources: Value, mut variables: Variables, folder: Option<&str>) -> Result<Value> {
+    fn container(
+        &self,
+        role: &str,
+        program: &Program,
+        resources: Value,
+        mut variables: Variables,
+        folder: Option<&str>,
+    ) -> Result<Value> {
         for (name, value) in [
             ("CARAML_HTTP_PORT", "8080"),
             ("CARAML_GRPC_PORT", "9000"),
@@ -196,12 +249,21 @@ impl Deployable<'_> {
 fn limited(role: &str, asked: &Resources, server: &Server) -> Result<(Value, Variables)> {
     let (amounts, mut variables) = (asked.amounts(role)?, Variables::default());
     // The nudge keeps a product such as 100 × 1.15 from being cut to 114.
-    let times = |amount: i64, factor: f64| (factor > 0.0).then_some((amount as f64 * factor + 1e-6) as i64);
-    let cpu_limit = amounts.cpu_limit.or(times(amounts.cpu, server.cpu_limit_factor)).or_else(|| {
-        server.variables_without_cpu_limit.iter().for_each(|(name, value)| variables.set(name, value));
-        let limit = quantity::milli(&server.default_cpu_limit.0).ok().filter(|limit| *limit > 0)?;
-        Some(limit.max(amounts.cpu))
-    });
+    let times =
+        |amount: i64, factor: f64| (factor > 0.0).then_some((amount as f64 * factor + 1e-6) as i64);
+    let cpu_limit = amounts
+        .cpu_limit
+        .or(times(amounts.cpu, server.cpu_limit_factor))
+        .or_else(|| {
+            server
+                .variables_without_cpu_limit
+                .iter()
+                .for_each(|(name, value)| variables.set(name, value));
+            let limit = quantity::milli(&server.default_cpu_limit.0)
+                .ok()
+                .filter(|limit| *limit > 0)?;
+            Some(limit.max(amounts.cpu))
+        });
     let mut resources = json!({"requests": {"cpu": format_milli(amounts.cpu), "memory": format_bytes(amounts.memory)}});
     if let Some(limit) = cpu_limit {
         resources["limits"]["cpu"] = format_milli(limit).into();
@@ -213,9 +275,16 @@ fn limited(role: &str, asked: &Resources, server: &Server) -> Result<(Value, Var
 }
 
 /// A component's PodDisruptionBudget, if it should have one.
-pub fn budget(service: &str, component: &str, settings: &Settings, environment: &Environment) -> Option<Value> {
+pub fn budget(
+    service: &str,
+    component: &str,
+    settings: &Settings,
+    environment: &Environment,
+) -> Option<Value> {
     let (_, resources) = settings.components().find(|(name, _)| *name == component)?;
-    let (field, percent) = environment.pod_disruption_budget.for_replicas(resources.min_replica)?;
+    let (field, percent) = environment
+        .pod_disruption_budget
+        .for_replicas(resources.min_replica)?;
     let labels = json!({keys::SERVICE_LABEL: service, keys::COMPONENT_LABEL: component});
     Some(json!({
         "metadata": {"name": budget_name(service, component)},

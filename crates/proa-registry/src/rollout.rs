@@ -18,21 +18,39 @@ use crate::{Change, Context, copies};
 
 /// `base`, or where another environment has that, a name with this one's. They may share a cluster.
 pub fn free_name(base: String, environment: &str, taken: &[&String]) -> String {
-    let word = |letter: char| if letter.is_ascii_alphanumeric() { letter.to_ascii_lowercase() } else { '-' };
-    let own = base.chars().chain(['-']).chain(environment.chars().map(word)).take(LONGEST_NAME - 3);
+    let word = |letter: char| {
+        if letter.is_ascii_alphanumeric() {
+            letter.to_ascii_lowercase()
+        } else {
+            '-'
+        }
+    };
+    let own = base
+        .chars()
+        .chain(['-'])
+        .chain(environment.chars().map(word))
+        .take(LONGEST_NAME - 3);
     let own = own.collect::<String>().trim_end_matches('-').to_owned();
     let numbered = (2..).map(|count| format!("{own}-{count}"));
     let mut names = [base, own.clone()].into_iter().chain(numbered);
-    names.find(|name| !taken.contains(&name)).expect("the names never end")
+    names
+        .find(|name| !taken.contains(&name))
+        .expect("the names never end")
 }
 
 fn title(scope: &Scope, endpoint: &Endpoint) -> String {
-    format!("`{}:{}` in `{}`", scope.model.name, endpoint.version, endpoint.environment)
+    format!(
+        "`{}:{}` in `{}`",
+        scope.model.name, endpoint.version, endpoint.environment
+    )
 }
 
 fn refuse_if_pending(scope: &Scope, endpoint: &Endpoint) -> Result<()> {
     match endpoint.pending {
-        Some(_) => Err(Failure::refused(format!("a deployment of {} is pending; wait until it ends", title(scope, endpoint)))),
+        Some(_) => Err(Failure::refused(format!(
+            "a deployment of {} is pending; wait until it ends",
+            title(scope, endpoint)
+        ))),
         None => Ok(()),
     }
 }
@@ -47,21 +65,44 @@ pub async fn propose(
     caller: Option<String>,
 ) -> Result<Entry<Endpoint>> {
     let name = Endpoint::name(version.number, &environment.name);
-    let (mut own, mut others): (Vec<_>, Vec<_>) = (cx.children::<Endpoint>(scope.model.id).await?).into_iter().partition(|one| one.name == name);
+    let (mut own, mut others): (Vec<_>, Vec<_>) = (cx.children::<Endpoint>(scope.model.id).await?)
+        .into_iter()
+        .partition(|one| one.name == name);
     others.retain(|other| other.is_active());
     let before = own.pop();
-    before.iter().try_for_each(|before| refuse_if_pending(scope, before))?;
+    before
+        .iter()
+        .try_for_each(|before| refuse_if_pending(scope, before))?;
 
     // What only ever failed is no base for the next try.
-    let worked = before.as_ref().filter(|before| before.running.is_some() || before.outcome == Outcome::Terminated);
-    let settings = wish.settle(worked.map(|before| &before.settings), environment, &policy.server)?;
+    let worked = before
+        .as_ref()
+        .filter(|before| before.running.is_some() || before.outcome == Outcome::Terminated);
+    let settings = wish.settle(
+        worked.map(|before| &before.settings),
+        environment,
+        &policy.server,
+    )?;
     copies::require_files(cx, scope, version).await?;
-    cx.secret_data(&scope.project, settings.secret_uses().collect()).await?;
+    cx.secret_data(&scope.project, settings.secret_uses().collect())
+        .await?;
 
-    let is_running = before.as_ref().is_some_and(|before| before.running.is_some());
-    let neighbours: Vec<String> = (others.iter().filter(|other| other.environment == environment.name)).map(|other| other.version.to_string()).collect();
-    if is_running && before.as_ref().is_some_and(|before| before.settings.deployment_mode != settings.deployment_mode) {
-        return Err(Failure::refused("the `deployment_mode` of a running endpoint cannot change; undeploy it first"));
+    let is_running = before
+        .as_ref()
+        .is_some_and(|before| before.running.is_some());
+    let neighbours: Vec<String> = (others
+        .iter()
+        .filter(|other| other.environment == environment.name))
+    .map(|other| other.version.to_string())
+    .collect();
+    if is_running
+        && before
+            .as_ref()
+            .is_some_and(|before| before.settings.deployment_mode != settings.deployment_mode)
+    {
+        return Err(Failure::refused(
+            "the `deployment_mode` of a running endpoint cannot change; undeploy it first",
+        ));
     } else if !is_running && neighbours.len() >= policy.server.max_deployed_versions as usize {
         return Err(Failure::refused(format!(
             "versions {} of `{}` are in `{}`, which is all that `max_deployed_versions` allows; undeploy one first",
@@ -93,7 +134,11 @@ pub async fn propose(
     });
     if !is_running {
         let taken: Vec<&String> = others.iter().map(|other| &other.service).collect();
-        endpoint.service = free_name(format!("{}-{}", scope.model.name, version.number), &environment.name, &taken);
+        endpoint.service = free_name(
+            format!("{}-{}", scope.model.name, version.number),
+            &environment.name,
+            &taken,
+        );
     }
     endpoint.revision += 1;
     endpoint.message.clear();
@@ -103,7 +148,11 @@ pub async fn propose(
 
 pub async fn begin(cx: &Context, mut endpoint: Entry<Endpoint>) -> Result<Entry<Endpoint>> {
     match endpoint.id {
-        0 => endpoint = cx.add(endpoint.parent, &endpoint.name, endpoint.body).await?,
+        0 => {
+            endpoint = cx
+                .add(endpoint.parent, &endpoint.name, endpoint.body)
+                .await?
+        }
         _ => cx.save(&endpoint).await?,
     }
     cx.begin(Change::Endpoint(endpoint.id));
@@ -121,7 +170,8 @@ pub async fn carry_out(cx: &Context, id: i64) -> Result<()> {
     let scope = cx.scope(endpoint.parent).await?;
     let attempt = async {
         let policy = cx.policy()?;
-        let place = Place::new(cx, &scope, policy.environment(Some(&endpoint.environment))?).await?;
+        let place =
+            Place::new(cx, &scope, policy.environment(Some(&endpoint.environment))?).await?;
         place.prepare().await?;
         let mut outcome = deploy(&place, &policy, &endpoint, &rollout).await;
         if let Err(failure) = &mut outcome
@@ -146,7 +196,12 @@ pub async fn carry_out(cx: &Context, id: i64) -> Result<()> {
     cx.save(&endpoint).await
 }
 
-async fn deploy(place: &Place<'_>, policy: &Policy, endpoint: &Entry<Endpoint>, rollout: &Rollout) -> Result<Running> {
+async fn deploy(
+    place: &Place<'_>,
+    policy: &Policy,
+    endpoint: &Entry<Endpoint>,
+    rollout: &Rollout,
+) -> Result<Running> {
     let (cx, service, revision) = (place.cx, &endpoint.service, endpoint.revision);
     let version = cx.version(place.scope, endpoint.version).await?;
     let folder = place.supply(&version, &endpoint.uuid).await?;
@@ -162,12 +217,21 @@ async fn deploy(place: &Place<'_>, policy: &Policy, endpoint: &Entry<Endpoint>, 
     }
     .inference_service()?;
 
-    let secrets = cx.secret_data(&place.scope.project, rollout.settings.secret_uses().collect()).await?;
+    let secrets = cx
+        .secret_data(
+            &place.scope.project,
+            rollout.settings.secret_uses().collect(),
+        )
+        .await?;
     let deployment = |object: &Value| object["metadata"]["annotations"][keys::DEPLOYMENT].clone();
     let stored = place.get::<InferenceService>(service).await?;
     if stored.as_ref().map(deployment) != Some(deployment(&object)) {
-        place.put_secret(&secret_name(service, revision), secrets).await?;
-        place.put::<InferenceService>(&place.for_caller(&object, rollout.caller.as_deref())).await?;
+        place
+            .put_secret(&secret_name(service, revision), secrets)
+            .await?;
+        place
+            .put::<InferenceService>(&place.for_caller(&object, rollout.caller.as_deref()))
+            .await?;
     }
     let id = endpoint.id;
     let tell = |message| async move {
@@ -175,24 +239,41 @@ async fn deploy(place: &Place<'_>, policy: &Policy, endpoint: &Entry<Endpoint>, 
         endpoint.message = message;
         cx.save(&endpoint).await
     };
-    let url = place.wait::<InferenceService, _, _>(service, judge, tell).await?;
+    let url = place
+        .wait::<InferenceService, _, _>(service, judge, tell)
+        .await?;
 
     for component in COMPONENTS {
         match render::budget(service, component, &rollout.settings, place.environment) {
             Some(budget) => place.put::<PodDisruptionBudget>(&budget).await?,
-            None => place.delete::<PodDisruptionBudget>(&budget_name(service, component)).await?,
+            None => {
+                place
+                    .delete::<PodDisruptionBudget>(&budget_name(service, component))
+                    .await?
+            }
         }
     }
     if let Some(before) = &endpoint.running {
-        place.delete::<Secret>(&secret_name(service, before.revision)).await?;
+        place
+            .delete::<Secret>(&secret_name(service, before.revision))
+            .await?;
     }
-    Ok(Running { revision, url: format!("{url}/v1/models/{service}"), object })
+    Ok(Running {
+        revision,
+        url: format!("{url}/v1/models/{service}"),
+        object,
+    })
 }
 
 fn judge(status: &Value) -> Standing<String> {
     let status = InferenceServiceStatus::deserialize(status).unwrap_or_default();
-    let ready = status.conditions.iter().find(|condition| condition.r#type == "Ready");
-    let message = ready.map(|condition| condition.message.clone()).unwrap_or_default();
+    let ready = status
+        .conditions
+        .iter()
+        .find(|condition| condition.r#type == "Ready");
+    let message = ready
+        .map(|condition| condition.message.clone())
+        .unwrap_or_default();
     match (status.model_status.transition_status.as_str(), status.url) {
         ("UpToDate", Some(url)) if is_ready(&status.conditions) => Standing::Done(url),
         ("BlockedByFailedLoad" | "InvalidSpec", _) => Standing::Failed(message),
@@ -206,29 +287,45 @@ async fn undo(place: &Place<'_>, endpoint: &Endpoint) -> Result<()> {
         return remove(place, endpoint, endpoint.revision).await;
     };
     place.put::<InferenceService>(&running.object).await?;
-    place.delete::<Secret>(&secret_name(&endpoint.service, endpoint.revision)).await
+    place
+        .delete::<Secret>(&secret_name(&endpoint.service, endpoint.revision))
+        .await
 }
 
 async fn remove(place: &Place<'_>, endpoint: &Endpoint, revision: u32) -> Result<()> {
     let service = &endpoint.service;
     place.delete::<InferenceService>(service).await?;
     for component in COMPONENTS {
-        place.delete::<PodDisruptionBudget>(&budget_name(service, component)).await?;
+        place
+            .delete::<PodDisruptionBudget>(&budget_name(service, component))
+            .await?;
     }
-    place.delete::<Secret>(&secret_name(service, revision)).await?;
+    place
+        .delete::<Secret>(&secret_name(service, revision))
+        .await?;
     place.withdraw(&endpoint.uuid).await
 }
 
 pub async fn undeploy(cx: &Context, scope: &Scope, endpoint: &mut Entry<Endpoint>) -> Result<()> {
     refuse_if_pending(scope, endpoint)?;
-    let traffic = cx.child::<Traffic>(scope.model.id, &endpoint.environment).await?;
+    let traffic = cx
+        .child::<Traffic>(scope.model.id, &endpoint.environment)
+        .await?;
     if traffic.is_some_and(|traffic| traffic.uses(endpoint.version)) {
-        return Err(Failure::refused(format!("{} is serving the model's traffic; move or stop that first", title(scope, endpoint))));
+        return Err(Failure::refused(format!(
+            "{} is serving the model's traffic; move or stop that first",
+            title(scope, endpoint)
+        )));
     }
     if let Some(running) = endpoint.running.take() {
         // An environment that has left the file is out of reach, and must not hold the version.
         if let Ok(environment) = cx.policy()?.environment(Some(&endpoint.environment)) {
-            remove(&Place::new(cx, scope, environment).await?, endpoint, running.revision).await?;
+            remove(
+                &Place::new(cx, scope, environment).await?,
+                endpoint,
+                running.revision,
+            )
+            .await?;
         }
     } else if endpoint.outcome == Outcome::Terminated {
         return Ok(());
@@ -245,7 +342,13 @@ mod tests {
     #[test]
     fn a_second_environment_gets_a_name_of_its_own() {
         let taken = ["iris-1".to_owned(), "iris-1-eu-west".to_owned()];
-        let name = |environment, count: usize| free_name("iris-1".into(), environment, &taken.iter().take(count).collect::<Vec<_>>());
+        let name = |environment, count: usize| {
+            free_name(
+                "iris-1".into(),
+                environment,
+                &taken.iter().take(count).collect::<Vec<_>>(),
+            )
+        };
         assert_eq!(name("EU West!", 0), "iris-1");
         assert_eq!(name("EU West!", 1), "iris-1-eu-west");
         assert_eq!(name("eu_west", 2), "iris-1-eu-west-2");

@@ -100,9 +100,17 @@ impl Program {
     /// The command and the arguments, split as a shell would.
     pub fn words(&self, whose: &str) -> Result<[Vec<String>; 2]> {
         if self.image.trim().is_empty() {
-            return Err(Failure::refused(format!("the {whose} has no `image`; name one, which one machine does not pull")));
+            return Err(Failure::refused(format!(
+                "the {whose} has no `image`; name one, which one machine does not pull"
+            )));
         }
-        let split = |key, text| shlex::split(text).ok_or_else(|| Failure::refused(format!("the {whose}'s `{key}` has a quote that is not closed")));
+        let split = |key, text| {
+            shlex::split(text).ok_or_else(|| {
+                Failure::refused(format!(
+                    "the {whose}'s `{key}` has a quote that is not closed"
+                ))
+            })
+        };
         Ok([split("command", &self.command)?, split("args", &self.args)?])
     }
 }
@@ -122,7 +130,10 @@ pub struct Logging {
 
 impl Default for Logging {
     fn default() -> Self {
-        Self { enabled: false, mode: LogMode::All }
+        Self {
+            enabled: false,
+            mode: LogMode::All,
+        }
     }
 }
 
@@ -141,9 +152,17 @@ pub fn memory(whose: &str, key: &str, text: &str) -> Result<i64> {
     amount(whose, key, text, quantity::units)
 }
 
-fn amount(whose: &str, key: &str, text: &str, read: fn(&str) -> std::result::Result<i64, quantity::Error>) -> Result<i64> {
+fn amount(
+    whose: &str,
+    key: &str,
+    text: &str,
+    read: fn(&str) -> std::result::Result<i64, quantity::Error>,
+) -> Result<i64> {
     (read(text).ok().filter(|amount| *amount > 0)).ok_or_else(|| {
-        Failure::refused(format!("the {whose}'s `{key}` is `{text}`, which is no amount above zero; {}", quantity::HELP))
+        Failure::refused(format!(
+            "the {whose}'s `{key}` is `{text}`, which is no amount above zero; {}",
+            quantity::HELP
+        ))
     })
 }
 
@@ -173,20 +192,29 @@ impl Resources {
         let amounts = Amounts {
             cpu: cpu(whose, "cpu_request", &self.cpu_request)?,
             memory: memory(whose, "memory_request", &self.memory_request)?,
-            cpu_limit: self.cpu_limit.as_ref().map(|limit| cpu(whose, "cpu_limit", limit)).transpose()?,
+            cpu_limit: self
+                .cpu_limit
+                .as_ref()
+                .map(|limit| cpu(whose, "cpu_limit", limit))
+                .transpose()?,
         };
         match amounts.cpu_limit {
-            Some(limit) if limit < amounts.cpu => Err(Failure::refused(format!("the {whose}'s `cpu_limit` is below its `cpu_request`"))),
+            Some(limit) if limit < amounts.cpu => Err(Failure::refused(format!(
+                "the {whose}'s `cpu_limit` is below its `cpu_request`"
+            ))),
             _ => Ok(amounts),
         }
     }
 
     pub fn gpus<'a>(&self, environment: &'a Environment) -> Result<Option<(&'a Gpu, u32)>> {
         let count = self.gpu_request.as_deref().unwrap_or("0");
-        let count: u32 = (count.trim().parse()).map_err(|_| Failure::refused(format!("`{count}` is not a count of GPUs")))?;
+        let count: u32 = (count.trim().parse())
+            .map_err(|_| Failure::refused(format!("`{count}` is not a count of GPUs")))?;
         match &self.gpu_name {
             Some(name) => Ok(Some((environment.gpu(name, count)?, count))),
-            None if count > 0 => Err(Failure::refused("`gpu_request` needs the `gpu_name` of one of the environment's GPUs")),
+            None if count > 0 => Err(Failure::refused(
+                "`gpu_request` needs the `gpu_name` of one of the environment's GPUs",
+            )),
             None => Ok(None),
         }
     }
@@ -195,12 +223,19 @@ impl Resources {
 impl Settings {
     /// Each component's name and resources.
     pub fn components(&self) -> impl Iterator<Item = (&'static str, &Resources)> {
-        let transformer = self.transformer.iter().map(|one| ("transformer", &one.resource_request));
-        [("predictor", &self.resource_request)].into_iter().chain(transformer)
+        let transformer = self
+            .transformer
+            .iter()
+            .map(|one| ("transformer", &one.resource_request));
+        [("predictor", &self.resource_request)]
+            .into_iter()
+            .chain(transformer)
     }
 
     pub fn secret_uses(&self) -> impl Iterator<Item = &SecretUse> {
-        self.secrets.iter().chain(self.transformer.iter().flat_map(|one| &one.secrets))
+        self.secrets
+            .iter()
+            .chain(self.transformer.iter().flat_map(|one| &one.secrets))
     }
 
     /// With the fewest replicas at the lowest price, and with the most at the highest.
@@ -210,9 +245,13 @@ impl Settings {
             let amounts = resources.amounts(whose)?;
             let each = amounts.cpu as f64 / 1e3 * server.cpu_monthly_cost
                 + amounts.memory as f64 / f64::from(1 << 30) * server.memory_monthly_cost;
-            let [cheapest, dearest] = resources.gpus(environment)?.map_or([0.0; 2], |(gpu, count)| {
-                [gpu.min_monthly_cost_per_gpu, gpu.max_monthly_cost_per_gpu].map(|price| price * f64::from(count))
-            });
+            let [cheapest, dearest] =
+                resources
+                    .gpus(environment)?
+                    .map_or([0.0; 2], |(gpu, count)| {
+                        [gpu.min_monthly_cost_per_gpu, gpu.max_monthly_cost_per_gpu]
+                            .map(|price| price * f64::from(count))
+                    });
             low += f64::from(resources.min_replica) * (each + cheapest);
             high += f64::from(resources.max_replica) * (each + dearest);
         }

@@ -14,31 +14,53 @@ use crate::{Change, Context};
 
 fn refuse_if_pending(traffic: &Traffic) -> Result<()> {
     match traffic.pending {
-        Some(_) => Err(Failure::refused("a change of this model's traffic is pending; wait until it ends")),
+        Some(_) => Err(Failure::refused(
+            "a change of this model's traffic is pending; wait until it ends",
+        )),
         None => Ok(()),
     }
 }
 
 /// The name of a version's InferenceService, if that runs.
 async fn service(cx: &Context, scope: &Scope, environment: &str, version: u32) -> Result<String> {
-    let endpoint = cx.child::<Endpoint>(scope.model.id, &Endpoint::name(version, environment)).await?;
+    let endpoint = cx
+        .child::<Endpoint>(scope.model.id, &Endpoint::name(version, environment))
+        .await?;
     let running = endpoint.filter(|endpoint| endpoint.running.is_some());
-    running.map(|endpoint| endpoint.body.service).ok_or_else(|| {
-        Failure::refused(format!("`{}:{version}` is not running in `{environment}`; deploy it first", scope.model.name))
-    })
+    running
+        .map(|endpoint| endpoint.body.service)
+        .ok_or_else(|| {
+            Failure::refused(format!(
+                "`{}:{version}` is not running in `{environment}`; deploy it first",
+                scope.model.name
+            ))
+        })
 }
 
 /// Stores the rule as pending, and gives the record's number.
-pub async fn begin(cx: &Context, scope: &Scope, environment: &Environment, rule: Rule) -> Result<i64> {
-    let total: u64 = rule.weights.iter().map(|(_, weight)| u64::from(*weight)).sum();
+pub async fn begin(
+    cx: &Context,
+    scope: &Scope,
+    environment: &Environment,
+    rule: Rule,
+) -> Result<i64> {
+    let total: u64 = rule
+        .weights
+        .iter()
+        .map(|(_, weight)| u64::from(*weight))
+        .sum();
     if total != 100 {
-        return Err(Failure::refused(format!("the weights total {total}, and must total 100")));
+        return Err(Failure::refused(format!(
+            "the weights total {total}, and must total 100"
+        )));
     }
     let versions: Vec<u32> = rule.versions().collect();
     for (index, version) in versions.iter().enumerate() {
         service(cx, scope, &environment.name, *version).await?;
         if versions[..index].contains(version) {
-            return Err(Failure::refused(format!("version {version} is in the rule twice")));
+            return Err(Failure::refused(format!(
+                "version {version} is in the rule twice"
+            )));
         }
     }
     let fresh = Traffic {
@@ -57,7 +79,9 @@ pub async fn begin(cx: &Context, scope: &Scope, environment: &Environment, rule:
     refuse_if_pending(&traffic)?;
     if traffic.rule.is_none() {
         let others = cx.children::<Traffic>(scope.model.id).await?;
-        let active = others.iter().filter(|other| other.rule.is_some() || other.pending.is_some());
+        let active = others
+            .iter()
+            .filter(|other| other.rule.is_some() || other.pending.is_some());
         let taken: Vec<&String> = active.map(|other| &other.object_name).collect();
         traffic.object_name = free_name(scope.model.name.clone(), &environment.name, &taken);
     }
@@ -78,7 +102,9 @@ pub async fn carry_out(cx: &Context, id: i64) -> Result<()> {
         let (policy, name) = (cx.policy()?, &traffic.object_name);
         let place = Place::new(cx, &scope, policy.environment(Some(&traffic.name))?).await?;
         put(&place, name, &rule).await?;
-        let outcome = place.wait::<ModelEndpoint, _, _>(name, judge, |_| async { Ok(()) }).await;
+        let outcome = place
+            .wait::<ModelEndpoint, _, _>(name, judge, |_| async { Ok(()) })
+            .await;
         match (&outcome, &traffic.rule) {
             (Ok(_), _) => {}
             (Err(_), Some(before)) => put(&place, name, before).await?,
@@ -112,7 +138,9 @@ async fn put(place: &Place<'_>, name: &str, rule: &Rule) -> Result<()> {
     if let Some(version) = rule.mirror {
         spec["mirror"] = service(version).await?.into();
     }
-    place.put::<ModelEndpoint>(&json!({"metadata": {"name": name}, "spec": spec})).await
+    place
+        .put::<ModelEndpoint>(&json!({"metadata": {"name": name}, "spec": spec}))
+        .await
 }
 
 fn judge(status: &Value) -> Standing<String> {

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use proa_api::json::items;
 use proa_api::metadata::{self, is_dns_label};
 use proa_api::serving::{
-    Component, InferenceService, InferenceServiceSpec, Model, ModelEndpointSpec, PredictionJobSpec,
-    ResultType, ScaleMetric, TableFormat, LONGEST_NAME, MOST_REPLICAS,
+    Component, InferenceService, InferenceServiceSpec, LONGEST_NAME, MOST_REPLICAS, Model,
+    ModelEndpointSpec, PredictionJobSpec, ResultType, ScaleMetric, TableFormat,
 };
 use proa_api::{FieldPath, Problems, choices};
 use serde::Deserialize;

@@ -4,7 +4,7 @@
 //! a third Job removes their parts.
 
 use kube::ResourceExt;
-use proa_api::serving::{literal, JobPhase, PredictionJob, PredictionJobSpec, PredictionJobStatus};
+use proa_api::serving::{JobPhase, PredictionJob, PredictionJobSpec, PredictionJobStatus, literal};
 use proa_api::{keys, metadata};
 use proa_control::{now, retrying, set_status};
 use serde_json::{Value, json};

@@ -115,7 +115,11 @@ pub fn read(ensemble: Ensemble) -> Result<Forest, Error> {
         },
         base: ensemble.base,
         weights: ensemble.weights,
-        divisor: if ensemble.mean { trees.max(1) as f64 } else { 1.0 },
+        divisor: if ensemble.mean {
+            trees.max(1) as f64
+        } else {
+            1.0
+        },
         link,
     })
 }
@@ -128,10 +132,17 @@ impl Tree {
             return Some(Source::Leaf(values.map(|value| value * scale).collect()));
         }
         let missing_left = self.missing_left.get(at).is_some_and(|left| *left != 0);
-        let split = self.categories.binary_search_by_key(&at, |split| split.node);
+        let split = self
+            .categories
+            .binary_search_by_key(&at, |split| split.node);
         let test = match split.map(|found| &self.categories[found]) {
             Ok(split) => Test::Among {
-                codes: if missing_left { &split.right } else { &split.left }.clone(),
+                codes: if missing_left {
+                    &split.right
+                } else {
+                    &split.left
+                }
+                .clone(),
                 go_left: !missing_left,
             },
             Err(_) => Test::AtMost(match *self.threshold.get(at)? {

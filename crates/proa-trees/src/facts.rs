@@ -32,7 +32,11 @@ impl Facts {
             let fault = format!("it has {named} names for {features} features");
             return Err(Error::corrupt(fault));
         }
-        if self.categorical.iter().any(|one| one.feature >= self.features) {
+        if self
+            .categorical
+            .iter()
+            .any(|one| one.feature >= self.features)
+        {
             return Err(Error::corrupt("an unknown feature is marked categorical"));
         }
         Ok(self)

@@ -89,7 +89,10 @@ pub enum Test {
     /// As `AtMost`, but zero goes where NaN goes.
     AtMostUnlessZero(f64),
     /// These codes go one way, and all others the other.
-    Among { codes: Vec<u32>, go_left: bool },
+    Among {
+        codes: Vec<u32>,
+        go_left: bool,
+    },
 }
 
 pub struct Builder {
@@ -188,7 +191,8 @@ impl Builder {
                 } => {
                     let known = u32::try_from(feature).ok();
                     let known = known.filter(|known| (*known as usize) < self.features);
-                    let feature = known.ok_or(format!("splits on an unknown feature, {feature}"))?;
+                    let feature =
+                        known.ok_or(format!("splits on an unknown feature, {feature}"))?;
                     root.has_sets |= matches!(test, Test::Among { .. });
                     let (threshold, reading) = self.threshold(test, missing_left)?;
                     let left = index(first + queue.len() + 1)? - 1;

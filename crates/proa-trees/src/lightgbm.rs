@@ -88,7 +88,9 @@ fn read_objective(line: &str, margins: usize, facts: &mut Facts) -> Result<Link,
     let sigmoid = || {
         let factor = words.iter().find_map(|word| word.strip_prefix("sigmoid:"));
         let factor = factor.and_then(|factor| factor.parse().ok());
-        factor.map(Link::Sigmoid).ok_or(Error::corrupt("its objective lacks `sigmoid`"))
+        factor
+            .map(Link::Sigmoid)
+            .ok_or(Error::corrupt("its objective lacks `sigmoid`"))
     };
     name.clone_into(&mut facts.objective);
     facts.classes = match name {
@@ -120,9 +122,15 @@ fn read_objective(line: &str, margins: usize, facts: &mut Facts) -> Result<Link,
 
 /// The file lists the labels of a data frame's categorical columns, but not which columns they were.
 fn add_categories(header: &Section, trailer: &str, facts: &mut Facts) {
-    let after = |prefix: &str| trailer.lines().find_map(|line| line.trim().strip_prefix(prefix));
+    let after = |prefix: &str| {
+        trailer
+            .lines()
+            .find_map(|line| line.trim().strip_prefix(prefix))
+    };
     let declared = after("[categorical_feature:").unwrap_or_default();
-    let declared = declared.split([',', ']']).filter_map(|at| at.trim().parse().ok());
+    let declared = declared
+        .split([',', ']'])
+        .filter_map(|at| at.trim().parse().ok());
     // A number's entry is a range in brackets, and an unused feature's is `none`.
     let infos = header.text("feature_infos").split(' ').enumerate();
     let used = infos.filter(|(_, info)| info.starts_with(|c: char| c == '-' || c.is_ascii_digit()));
@@ -133,7 +141,8 @@ fn add_categories(header: &Section, trailer: &str, facts: &mut Facts) {
     let mut lists = lists.and_then(Result::ok).flatten().unwrap_or_default();
     if !lists.is_empty() && lists.len() != features.len() {
         lists.clear();
-        let warning = "the file does not say which features its categories belong to, so send codes";
+        let warning =
+            "the file does not say which features its categories belong to, so send codes";
         facts.warnings.push(warning.into());
     }
     let mut lists = lists.into_iter();
@@ -204,7 +213,10 @@ impl Tree {
     }
 
     fn set(&self, number: usize) -> Option<Test> {
-        let (start, end) = (self.set_starts.get(number)?, self.set_starts.get(number + 1)?);
+        let (start, end) = (
+            self.set_starts.get(number)?,
+            self.set_starts.get(number + 1)?,
+        );
         let words = self.set_words.get(*start..*end)?;
         let is_member = |code: &usize| words[code / 32] >> (code % 32) & 1 == 1;
         let codes = (0..words.len() * 32).filter(is_member).map(u32::try_from);

@@ -30,7 +30,9 @@ impl Link {
             Self::Hinge => each(&|margin| f64::from(u8::from(margin > 0.0))),
             Self::Softmax | Self::Argmax => {
                 let highest = margins[first_highest(margins)];
-                margins.iter_mut().for_each(|one| *one = (*one - highest).exp());
+                margins
+                    .iter_mut()
+                    .for_each(|one| *one = (*one - highest).exp());
                 let total: f64 = margins.iter().sum();
                 margins.iter_mut().for_each(|one| *one /= total);
             }
@@ -40,5 +42,8 @@ impl Link {
 
 /// The position of the first of the highest values, as NumPy's `argmax` gives.
 pub fn first_highest(values: &[f64]) -> usize {
-    (1..values.len()).fold(0, |best, at| if values[at] > values[best] { at } else { best })
+    (1..values.len()).fold(
+        0,
+        |best, at| if values[at] > values[best] { at } else { best },
+    )
 }

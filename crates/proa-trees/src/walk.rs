@@ -111,12 +111,19 @@ impl Layout {
     }
 
     fn add_row<T: Value>(&self, how: Arithmetic, row: &[T], sums: &mut [f64]) {
-        let keys: Vec<_> = self.slots.iter().map(|slot| [how.key(*slot, row)]).collect();
+        let keys: Vec<_> = self
+            .slots
+            .iter()
+            .map(|slot| [how.key(*slot, row)])
+            .collect();
         for roots in self.roots.chunks(LANES) {
             let starts = from_fn(|lane| roots.get(lane).unwrap_or(&roots[0]).node);
             let depth = roots.iter().fold(0, |depth, root| root.depth.max(depth));
             let has_sets = roots.iter().any(|root| root.has_sets);
-            for (root, leaf) in roots.iter().zip(self.descend(starts, depth, has_sets, &keys)) {
+            for (root, leaf) in roots
+                .iter()
+                .zip(self.descend(starts, depth, has_sets, &keys))
+            {
                 self.add_leaf(how, leaf, root.width, &mut sums[root.output as usize..]);
             }
         }
@@ -168,7 +175,10 @@ impl Layout {
                 at = step(at);
             }
             depth -= STRIDE;
-            if at.iter().fold(true, |all, at| all & (self.nodes[*at as usize].left == *at)) {
+            if at
+                .iter()
+                .fold(true, |all, at| all & (self.nodes[*at as usize].left == *at))
+            {
                 return at;
             }
         }

@@ -20,7 +20,8 @@ pub fn read(file: &[u8]) -> Result<Forest, Error> {
     let objective = learner.objective.name.as_str();
     let (link, to_margin) = objective_of(objective)?;
     let mut base = base_scores(&shape.base_score, margins)?;
-    base.iter_mut().for_each(|one| *one = f64::from(to_margin(*one as f32)));
+    base.iter_mut()
+        .for_each(|one| *one = f64::from(to_margin(*one as f32)));
 
     let booster = &learner.gradient_booster;
     let model = model_of(booster)?;
@@ -29,7 +30,9 @@ pub fn read(file: &[u8]) -> Result<Forest, Error> {
         let output = model.tree_info.get(at);
         let output = *output.ok_or(Error::corrupt("`tree_info` is cut short"))?;
         let weight = booster.weight_drop.get(at).copied().unwrap_or(1.0);
-        builder.tree(output, tree.left_children.len(), |at| node(tree, at, weight))?;
+        builder.tree(output, tree.left_children.len(), |at| {
+            node(tree, at, weight)
+        })?;
     }
     let weights = match booster.name.as_str() {
         "gblinear" => linear_weights(&model.weights, features, &mut base)?,
@@ -74,9 +77,16 @@ fn objective_of(name: &str) -> Result<(Link, ToMargin), Error> {
     let same = |score| score;
     let logit = |score: f32| -(1.0 / score - 1.0).ln();
     Ok(match name {
-        "reg:squarederror" | "reg:linear" | "reg:squaredlogerror" | "reg:pseudohubererror"
-        | "reg:absoluteerror" | "reg:quantileerror" | "binary:logitraw" | "rank:pairwise"
-        | "rank:ndcg" | "rank:map" => (Link::Identity, same),
+        "reg:squarederror"
+        | "reg:linear"
+        | "reg:squaredlogerror"
+        | "reg:pseudohubererror"
+        | "reg:absoluteerror"
+        | "reg:quantileerror"
+        | "binary:logitraw"
+        | "rank:pairwise"
+        | "rank:ndcg"
+        | "rank:map" => (Link::Identity, same),
         "reg:logistic" | "binary:logistic" => (Link::Sigmoid(1.0), logit),
         "count:poisson" | "reg:gamma" | "reg:tweedie" | "survival:cox" | "survival:aft" => {
             (Link::Exp, f32::ln)
@@ -102,7 +112,10 @@ fn base_scores(text: &str, margins: usize) -> Result<Vec<f64>, Error> {
 fn model_of(booster: &Booster) -> Result<&Model, Error> {
     let model = match booster.name.as_str() {
         "gbtree" | "gblinear" => booster.model.as_ref(),
-        "dart" => booster.gbtree.as_ref().and_then(|inner| inner.model.as_ref()),
+        "dart" => booster
+            .gbtree
+            .as_ref()
+            .and_then(|inner| inner.model.as_ref()),
         other => {
             let message = format!("the booster `{other}` is not supported");
             return Err(Error::new(message, "train with gbtree, dart or gblinear"));
@@ -119,10 +132,20 @@ fn trees_in_use(learner: &Learner, model: &Model, margins: usize) -> Result<usiz
     };
     let rounds = count("best_iteration", best)?.saturating_add(1);
     if !model.iteration_indptr.is_empty() {
-        return Ok(model.iteration_indptr.get(rounds).map_or(all, |end| all.min(*end)));
+        return Ok(model
+            .iteration_indptr
+            .get(rounds)
+            .map_or(all, |end| all.min(*end)));
     }
-    let parallel = count("num_parallel_tree", &model.gbtree_model_param.num_parallel_tree)?;
-    Ok(all.min(rounds.saturating_mul(margins).saturating_mul(parallel.max(1))))
+    let parallel = count(
+        "num_parallel_tree",
+        &model.gbtree_model_param.num_parallel_tree,
+    )?;
+    Ok(all.min(
+        rounds
+            .saturating_mul(margins)
+            .saturating_mul(parallel.max(1)),
+    ))
 }
 
 fn node(tree: &Tree, at: usize, weight: f32) -> Option<Source> {
@@ -132,7 +155,10 @@ fn node(tree: &Tree, at: usize, weight: f32) -> Option<Source> {
         let values = match width {
             0 | 1 => tree.split_conditions.get(at..=at),
             _ if tree.leaf_weights.is_empty() => tree.base_weights.chunks_exact(width).nth(at),
-            _ => tree.leaf_weights.chunks_exact(width).nth(right.try_into().ok()?),
+            _ => tree
+                .leaf_weights
+                .chunks_exact(width)
+                .nth(right.try_into().ok()?),
         };
         let values = values?.iter().map(|value| f64::from(value * weight));
         return Some(Source::Leaf(values.collect()));
@@ -190,9 +216,21 @@ fn labels_of(encoding: &Encoding) -> Option<Vec<Label>> {
         return None;
     }
     if encoding.offsets.is_empty() {
-        return Some(encoding.values.iter().copied().map(Label::Integer).collect());
+        return Some(
+            encoding
+                .values
+                .iter()
+                .copied()
+                .map(Label::Integer)
+                .collect(),
+        );
     }
-    let ascii = |value: &i64| u8::try_from(*value).ok().filter(u8::is_ascii).map(char::from);
+    let ascii = |value: &i64| {
+        u8::try_from(*value)
+            .ok()
+            .filter(u8::is_ascii)
+            .map(char::from)
+    };
     let text: String = encoding.values.iter().map(ascii).collect::<Option<_>>()?;
     let label = |ends: &[usize]| Some(Label::Text(text.get(ends[0]..ends[1])?.to_owned()));
     encoding.offsets.windows(2).map(label).collect()

@@ -221,8 +221,18 @@ impl Command {
             Self::Watch { target, output } => commands::run::watch(place, &target, output).await,
             Self::Cancel(target) => commands::cancel::run(place, &target).await,
             Self::Delete(delete) => delete.run(place).await,
-            Self::Server { listen, environments } => {
-                engine::run(place.home("server")?, Mode::Foreground { listen, environments }).await
+            Self::Server {
+                listen,
+                environments,
+            } => {
+                engine::run(
+                    place.home("server")?,
+                    Mode::Foreground {
+                        listen,
+                        environments,
+                    },
+                )
+                .await
             }
             Self::Engine { idle_seconds } => {
                 let idle = Duration::try_from_secs_f32(idle_seconds)?;

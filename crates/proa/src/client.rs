@@ -128,7 +128,11 @@ impl Engine {
 
     /// As [`Self::fetch`], for an answer of any size.
     pub async fn open(&self, path: &str) -> anyhow::Result<impl futures::AsyncBufRead + use<>> {
-        let need = if path == "/metrics" { Need::Nothing } else { Need::Read };
+        let need = if path == "/metrics" {
+            Need::Nothing
+        } else {
+            Need::Read
+        };
         let request = self.request(path, need).await?.body(Vec::new())?;
         Ok(self.kube.request_stream(request).await?)
     }

@@ -208,10 +208,16 @@ impl Manifests {
 
 /// In the order of the file's lines.
 pub fn show_problems(file: &str, document: &Document, problems: &Problems) {
-    let mut found: Vec<_> = problems.iter().map(|problem| (document.line(&problem.field), problem)).collect();
+    let mut found: Vec<_> = problems
+        .iter()
+        .map(|problem| (document.line(&problem.field), problem))
+        .collect();
     found.sort_by_key(|(line, _)| *line);
     for (line, problem) in found {
-        output::problem(format!("{file}:{line}: {}", problem.field).trim_end_matches(": "), problem);
+        output::problem(
+            format!("{file}:{line}: {}", problem.field).trim_end_matches(": "),
+            problem,
+        );
     }
 }
 

@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use console::{Alignment, measure_text_width, pad_str, style};
-use proa_api::spreadsheet::inert;
 use proa_api::katib::NameValue;
+use proa_api::spreadsheet::inert;
 use proa_api::{Problem, Severity};
 use serde::Serialize;
 

@@ -24,7 +24,7 @@ pub struct Layout {
 
 impl Layout {
     pub fn of(path: &Path) -> Result<Self, Error> {
-        let mut best: Option<((bool, usize, usize), u8, Vec<StringRecord>)> = None;
+        let mut best: Option<(_, u8, Vec<StringRecord>)> = None;
         for separator in SEPARATORS {
             let (mut records, mut sample) = (Records::open(path, separator)?, Vec::new());
             while sample.len() < SAMPLE_ROWS {
@@ -35,26 +35,48 @@ impl Layout {
                 }
             }
             let mut widths = BTreeMap::<usize, usize>::new();
-            sample.iter().for_each(|record| *widths.entry(record.len()).or_default() += 1);
-            let (width, count) = widths.into_iter().max_by_key(|(_, count)| *count).unwrap_or_default();
+            sample
+                .iter()
+                .for_each(|record| *widths.entry(record.len()).or_default() += 1);
+            let (width, count) = widths
+                .into_iter()
+                .max_by_key(|(_, count)| *count)
+                .unwrap_or_default();
             let score = (width > 1, count, width);
-            if best.as_ref().is_none_or(|(other, ..)| score.0 && score > *other) {
+            if best
+                .as_ref()
+                .is_none_or(|(other, ..)| score.0 && score > *other)
+            {
                 best = Some((score, separator, sample));
             }
         }
         let ((.., width), separator, sample) = best.unwrap_or_default();
-        let titles = sample.iter().take_while(|record| is_title(record, width)).count();
-        let header = sample.get(titles).ok_or_else(|| Error::input("it has no header"))?;
+        let titles = sample
+            .iter()
+            .take_while(|record| is_title(record, width))
+            .count();
+        let header = sample
+            .get(titles)
+            .ok_or_else(|| Error::input("it has no header"))?;
         let mut names: Vec<String> = header.iter().map(|name| name.trim().to_owned()).collect();
         while names.pop_if(|name| name.is_empty()).is_some() {}
         let named = || names.iter().filter(|name| !name.is_empty());
         let is_number = |name: &String| name.replace(',', ".").parse::<f64>().is_ok();
         // pandas calls columns that have no names 0, 1, 2 and so on.
-        let counts_up = named().enumerate().all(|(place, name)| *name == place.to_string());
+        let counts_up = named()
+            .enumerate()
+            .all(|(place, name)| *name == place.to_string());
         if named().all(is_number) && !counts_up {
-            return Err(Error::input("its first row holds numbers, not the columns' names").with_help("add a header"));
+            return Err(
+                Error::input("its first row holds numbers, not the columns' names")
+                    .with_help("add a header"),
+            );
         }
-        Ok(Self { separator, names, titles })
+        Ok(Self {
+            separator,
+            names,
+            titles,
+        })
     }
 
     /// Reads from the first row under the header.
@@ -69,7 +91,11 @@ impl Layout {
 
 /// A title is much narrower than the table, or a first cell that a spreadsheet has padded.
 fn is_title(record: &StringRecord, width: usize) -> bool {
-    let filled = record.iter().skip(1).filter(|cell| !cell.trim().is_empty()).count();
+    let filled = record
+        .iter()
+        .skip(1)
+        .filter(|cell| !cell.trim().is_empty())
+        .count();
     width > 1 && (filled == 0 || record.len() * 2 <= width)
 }
 
@@ -81,11 +107,22 @@ pub struct Records {
 
 impl Records {
     fn open(path: &Path, separator: u8) -> Result<Self, Error> {
-        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(File::open(path)?);
+        let text = DecodeReaderBytesBuilder::new()
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(File::open(path)?);
         let text: Box<dyn Read> = Box::new(text);
         let mut builder = ReaderBuilder::new();
-        builder.delimiter(separator).has_headers(false).flexible(true).buffer_capacity(1 << 16);
-        Ok(Self { reader: builder.from_reader(text.take(0)), record: StringRecord::new(), empty_rows: 0 })
+        builder
+            .delimiter(separator)
+            .has_headers(false)
+            .flexible(true)
+            .buffer_capacity(1 << 16);
+        Ok(Self {
+            reader: builder.from_reader(text.take(0)),
+            record: StringRecord::new(),
+            empty_rows: 0,
+        })
     }
 
     /// Moves to the next row that is not empty.
@@ -95,7 +132,9 @@ impl Records {
             let is_found = self.reader.read_record(&mut self.record)?;
             if self.reader.get_ref().limit() == 0 {
                 let message = format!("line {} starts a row of more than 64 MiB", self.line());
-                return Err(Error::input(message).with_help("look there for a quote that is not closed"));
+                return Err(
+                    Error::input(message).with_help("look there for a quote that is not closed")
+                );
             }
             if !is_found || self.record.iter().any(|cell| !cell.trim().is_empty()) {
                 return Ok(is_found);

@@ -33,11 +33,19 @@ impl Seen {
         if self.text || is_missing(cell) {
         } else if digits.bytes().all(|byte| byte.is_ascii_digit()) {
             // A postcode would lose its first zero, and a long id its last digits.
-            let is_code = digits.len() > 1 && digits.starts_with('0') || cell.parse::<i64>().is_err();
-            *(if is_code { &mut self.text } else { &mut self.whole }) = true;
+            let is_code =
+                digits.len() > 1 && digits.starts_with('0') || cell.parse::<i64>().is_err();
+            *(if is_code {
+                &mut self.text
+            } else {
+                &mut self.whole
+            }) = true;
         } else if cell.parse::<f64>().is_ok() {
             self.point = true;
-        } else if ["true", "false"].iter().any(|word| word.eq_ignore_ascii_case(cell)) {
+        } else if ["true", "false"]
+            .iter()
+            .any(|word| word.eq_ignore_ascii_case(cell))
+        {
             self.truth = true;
         } else if let Some((before, after)) = digits.split_once(',')
             && cell.replace(',', ".").parse::<f64>().is_ok()
@@ -55,7 +63,12 @@ impl Seen {
         match self {
             _ if self.text || is_unclear || (self.truth && has_numbers) => Kind::Text,
             Self { truth: true, .. } => Kind::Bool,
-            Self { whole: true, point: false, comma: false, .. } => Kind::Long,
+            Self {
+                whole: true,
+                point: false,
+                comma: false,
+                ..
+            } => Kind::Long,
             _ => Kind::Double,
         }
     }
@@ -72,25 +85,56 @@ impl Survey {
         let (mut seen, mut count) = (vec![Seen::default(); width], 0);
         while records.advance()? {
             let record = &records.record;
-            if record.len() < width || record.iter().skip(width).any(|cell| !cell.trim().is_empty()) {
+            if record.len() < width
+                || record
+                    .iter()
+                    .skip(width)
+                    .any(|cell| !cell.trim().is_empty())
+            {
                 let (line, cells) = (records.line(), record.len());
-                return Err(Error::input(format!("line {line} has {cells} cells, and the header has {width}")));
+                return Err(Error::input(format!(
+                    "line {line} has {cells} cells, and the header has {width}"
+                )));
             }
-            seen.iter_mut().zip(record).for_each(|(seen, cell)| seen.note(cell.trim(), layout.separator));
+            seen.iter_mut()
+                .zip(record)
+                .for_each(|(seen, cell)| seen.note(cell.trim(), layout.separator));
             count += 1;
         }
         if records.empty_rows > 0 {
-            tracing::info!("{}: {} empty rows are left out", path.display(), records.empty_rows);
+            tracing::info!(
+                "{}: {} empty rows are left out",
+                path.display(),
+                records.empty_rows
+            );
         }
-        Ok(Self { kinds: seen.iter().map(Seen::kind).collect(), layout, count })
+        Ok(Self {
+            kinds: seen.iter().map(Seen::kind).collect(),
+            layout,
+            count,
+        })
     }
 
     pub fn columns(&self) -> Vec<Column> {
-        let column = |(name, kind): (&String, &Kind)| Column { name: name.clone(), kind: *kind, is_list: false };
-        self.layout.names.iter().zip(&self.kinds).map(column).collect()
+        let column = |(name, kind): (&String, &Kind)| Column {
+            name: name.clone(),
+            kind: *kind,
+            is_list: false,
+        };
+        self.layout
+            .names
+            .iter()
+            .zip(&self.kinds)
+            .map(column)
+            .collect()
     }
 
-    pub fn rows<'a>(&'a self, path: &Path, places: &'a [usize], first: usize) -> Result<Rows<'a>, Error> {
+    pub fn rows<'a>(
+        &'a self,
+        path: &Path,
+        places: &'a [usize],
+        first: usize,
+    ) -> Result<Rows<'a>, Error> {
         let mut records = self.layout.records(path)?;
         for _ in 0..first {
             records.advance()?;
@@ -98,7 +142,9 @@ impl Survey {
         Ok(Box::new(std::iter::from_fn(move || {
             let is_found = records.advance();
             let cell = |place: &usize| spelt(records.record.get(*place)?, self.kinds[*place]);
-            is_found.map(|is_found| is_found.then(|| places.iter().map(cell).collect())).transpose()
+            is_found
+                .map(|is_found| is_found.then(|| places.iter().map(cell).collect()))
+                .transpose()
         })))
     }
 }

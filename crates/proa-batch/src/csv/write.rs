@@ -1,7 +1,7 @@
 //! Writes the source's columns and the results as CSV.
 
 use std::fs::File;
-use std::io::{Write};
+use std::io::Write;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -13,7 +13,14 @@ use super::layout::Layout;
 use crate::Error;
 use crate::table::{Column, Kind, Row, Rows, Table};
 
-pub fn write(file: &File, sink: &Path, appends: bool, table: &Table, result: &Column, results: Rows) -> Result<(), Error> {
+pub fn write(
+    file: &File,
+    sink: &Path,
+    appends: bool,
+    table: &Table,
+    result: &Column,
+    results: Rows,
+) -> Result<(), Error> {
     let columns = || table.columns.iter().chain([result]);
     let names: Vec<String> = columns().map(|column| inert(column.name.clone())).collect();
     let separator = match sink.extension() {
@@ -21,17 +28,24 @@ pub fn write(file: &File, sink: &Path, appends: bool, table: &Table, result: &Co
         Some(extension) if extension.eq_ignore_ascii_case("tsv") => b'\t',
         _ => b',',
     };
-    let mut writer = csv::WriterBuilder::new().delimiter(separator).buffer_capacity(1 << 16).from_writer(file);
+    let mut writer = csv::WriterBuilder::new()
+        .delimiter(separator)
+        .buffer_capacity(1 << 16)
+        .from_writer(file);
     if !appends {
         writer.write_record(&names)?;
     }
     let places: Vec<usize> = (0..table.columns.len()).collect();
     for (row, values) in table.rows(&places, 0..table.count)?.zip(results) {
         let cells = row?.into_iter().chain([joined(result, values?)]);
-        writer.write_record(cells.zip(columns()).map(|(cell, column)| match column.kind {
-            Kind::Text => inert(cell.unwrap_or_default()),
-            _ => cell.unwrap_or_default(),
-        }))?;
+        writer.write_record(
+            cells
+                .zip(columns())
+                .map(|(cell, column)| match column.kind {
+                    Kind::Text => inert(cell.unwrap_or_default()),
+                    _ => cell.unwrap_or_default(),
+                }),
+        )?;
     }
     Ok(writer.flush()?)
 }
@@ -41,13 +55,16 @@ fn copy(sink: &Path, names: &[String], mut file: &File) -> Result<u8, Error> {
     let layout = Layout::of(sink)?;
     if layout.names != names {
         let (old, new) = (listed(&layout.names), listed(names));
-        return Err(Error::input(format!("its columns are {old}, and the rows to append have {new}")));
+        return Err(Error::input(format!(
+            "its columns are {old}, and the rows to append have {new}"
+        )));
     }
     let mut old = File::open(sink)?;
     let (mut first, mut last) = ([0], [0]);
     old.read_exact_at(&mut first, 0)?;
     if first[0] >= 0xfe {
-        return Err(Error::input("rows cannot be appended to UTF-16 text").with_help("save the file as CSV in UTF-8"));
+        return Err(Error::input("rows cannot be appended to UTF-16 text")
+            .with_help("save the file as CSV in UTF-8"));
     }
     let length = std::io::copy(&mut old, &mut file)?;
     old.read_exact_at(&mut last, length - 1)?;
@@ -67,5 +84,8 @@ fn joined(column: &Column, mut values: Row) -> Option<String> {
         (Some(text), Kind::Text) => Value::from(text).to_string(),
         (Some(number), _) => number.replace("inf", "Infinity"),
     };
-    Some(format!("[{}]", values.into_iter().map(item).collect::<Vec<_>>().join(", ")))
+    Some(format!(
+        "[{}]",
+        values.into_iter().map(item).collect::<Vec<_>>().join(", ")
+    ))
 }

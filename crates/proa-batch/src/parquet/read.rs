@@ -36,7 +36,11 @@ impl Reader {
 
     /// The rows in each row group.
     pub(super) fn sizes(&self) -> impl Iterator<Item = usize> {
-        self.inner.metadata().row_groups().iter().map(|group| group.num_rows().max(0) as usize)
+        self.inner
+            .metadata()
+            .row_groups()
+            .iter()
+            .map(|group| group.num_rows().max(0) as usize)
     }
 
     pub fn count(&self) -> usize {
@@ -45,15 +49,25 @@ impl Reader {
 
     pub fn columns(&self) -> Vec<Column> {
         let column = |field: &TypePtr| {
-            let is_list = field.is_group() || field.get_basic_info().repetition() == Repetition::REPEATED;
-            Column { name: field.name().to_owned(), kind: if is_list { Kind::Text } else { kind(field) }, is_list }
+            let is_list =
+                field.is_group() || field.get_basic_info().repetition() == Repetition::REPEATED;
+            Column {
+                name: field.name().to_owned(),
+                kind: if is_list { Kind::Text } else { kind(field) },
+                is_list,
+            }
         };
         self.fields().iter().map(column).collect()
     }
 
     pub fn rows<'a>(&'a self, places: &'a [usize], first: usize) -> Result<Rows<'a>, Error> {
-        let fields = places.iter().map(|place| self.fields()[*place].clone()).collect();
-        let root = Type::group_type_builder("schema").with_fields(fields).build()?;
+        let fields = places
+            .iter()
+            .map(|place| self.fields()[*place].clone())
+            .collect();
+        let root = Type::group_type_builder("schema")
+            .with_fields(fields)
+            .build()?;
         let schema = std::sync::Arc::new(SchemaDescriptor::new(root.into()));
         let mut to_skip = first;
         let groups = self.sizes().enumerate().filter_map(move |(group, size)| {
@@ -63,13 +77,17 @@ impl Reader {
         });
         let rows = groups.flat_map(move |(group, skipped)| -> Rows<'a> {
             let reader = self.inner.get_row_group(group);
-            let rows = match reader.and_then(|reader| TreeBuilder::new().as_iter(schema.clone(), &*reader)) {
+            let rows = match reader
+                .and_then(|reader| TreeBuilder::new().as_iter(schema.clone(), &*reader))
+            {
                 Ok(rows) => rows,
                 Err(error) => return Box::new(std::iter::once(Err(error.into()))),
             };
             Box::new(rows.skip(skipped).map(|row| {
                 let cells = row?.into_columns().into_iter().zip(places.iter());
-                Ok(cells.map(|((_, value), place)| cell(value, &self.fields()[*place])).collect())
+                Ok(cells
+                    .map(|((_, value), place)| cell(value, &self.fields()[*place]))
+                    .collect())
             }))
         });
         Ok(Box::new(rows))
@@ -79,13 +97,22 @@ impl Reader {
 fn kind(field: &Type) -> Kind {
     use ConvertedType::{DATE, DECIMAL, TIME_MILLIS};
     let info = field.get_basic_info();
-    match (field.get_physical_type(), info.converted_type(), info.logical_type_ref()) {
+    match (
+        field.get_physical_type(),
+        info.converted_type(),
+        info.logical_type_ref(),
+    ) {
         (_, DECIMAL, _) | (Physical::DOUBLE, ..) => Kind::Double,
         (Physical::FLOAT, ..) | (.., Some(LogicalType::Float16)) => Kind::Float,
         (Physical::BOOLEAN, ..) => Kind::Bool,
-        (_, DATE | TIME_MILLIS, _) | (.., Some(LogicalType::Timestamp(_) | LogicalType::Time(_))) => Kind::Text,
+        (_, DATE | TIME_MILLIS, _)
+        | (.., Some(LogicalType::Timestamp(_) | LogicalType::Time(_))) => Kind::Text,
         (Physical::INT32, ..) => Kind::Integer,
-        (Physical::INT64, ConvertedType::NONE | ConvertedType::INT_64 | ConvertedType::UINT_64, _) => Kind::Long,
+        (
+            Physical::INT64,
+            ConvertedType::NONE | ConvertedType::INT_64 | ConvertedType::UINT_64,
+            _,
+        ) => Kind::Long,
         _ => Kind::Text,
     }
 }
@@ -103,7 +130,9 @@ fn cell(value: Field, field: &Type) -> Option<String> {
         };
         let time = jiff::Timestamp::from_nanosecond(i128::from(count) * unit);
         let zone = if moment.is_adjusted_to_u_t_c { "Z" } else { "" };
-        return Some(time.map_or(count.to_string(), |time| format!("{}{zone}", time.strftime("%F %T%.f"))));
+        return Some(time.map_or(count.to_string(), |time| {
+            format!("{}{zone}", time.strftime("%F %T%.f"))
+        }));
     }
     match json(value) {
         Value::Null => None,
@@ -124,9 +153,15 @@ fn json(value: Field) -> Value {
         Field::Double(value) if value.is_finite() => value.into(),
         Field::Long(value) => value.into(),
         Field::Str(text) => text.into(),
-        Field::Bytes(bytes) => bytes.as_utf8().map_or_else(|_| bytes.data().into(), Value::from),
+        Field::Bytes(bytes) => bytes
+            .as_utf8()
+            .map_or_else(|_| bytes.data().into(), Value::from),
         Field::Decimal(_) => value.to_string().trim_end_matches('.').into(),
-        Field::Group(row) => row.into_columns().into_iter().map(|(name, value)| (name, json(value))).collect(),
+        Field::Group(row) => row
+            .into_columns()
+            .into_iter()
+            .map(|(name, value)| (name, json(value)))
+            .collect(),
         Field::ListInternal(list) => list.elements().iter().cloned().map(json).collect(),
         Field::MapInternal(map) => {
             let pair = |(key, value): (Field, Field)| Value::from([json(key), json(value)]);

@@ -26,7 +26,14 @@ const BLOCK_ROWS: usize = 8192;
 
 type Group<'a, 'f> = SerializedRowGroupWriter<'a, &'f File>;
 
-pub fn write(file: &File, sink: &Path, appends: bool, table: &Table, result: &Column, mut results: Rows) -> Result<(), Error> {
+pub fn write(
+    file: &File,
+    sink: &Path,
+    appends: bool,
+    table: &Table,
+    result: &Column,
+    mut results: Rows,
+) -> Result<(), Error> {
     let source = match &table.reader {
         table::Reader::Parquet(reader) => Some(reader),
         table::Reader::Csv(_) => None,
@@ -36,7 +43,11 @@ pub fn write(file: &File, sink: &Path, appends: bool, table: &Table, result: &Co
         None => table.columns.iter().map(field).collect::<Result<_, _>>()?,
     };
     fields.push(field(result)?);
-    let mut schema = Arc::new(Type::group_type_builder("schema").with_fields(fields).build()?);
+    let mut schema = Arc::new(
+        Type::group_type_builder("schema")
+            .with_fields(fields)
+            .build()?,
+    );
     let old = appends.then(|| Reader::open(sink)).transpose()?;
     if let Some(old) = &old {
         let copied = source.map_or(0, |source| source.schema().num_columns());
@@ -44,8 +55,17 @@ pub fn write(file: &File, sink: &Path, appends: bool, table: &Table, result: &Co
         schema = old.schema().root_schema_ptr();
     }
     // Arrow's copy of the schema would lack the result.
-    let notes = old.as_ref().or(source).and_then(|from| from.inner.metadata().file_metadata().key_value_metadata());
-    let notes = notes.map(|notes| notes.iter().filter(|note| note.key != "ARROW:schema").cloned().collect());
+    let notes = old
+        .as_ref()
+        .or(source)
+        .and_then(|from| from.inner.metadata().file_metadata().key_value_metadata());
+    let notes = notes.map(|notes| {
+        notes
+            .iter()
+            .filter(|note| note.key != "ARROW:schema")
+            .cloned()
+            .collect()
+    });
     let properties = WriterProperties::builder()
         .set_compression(Compression::SNAPPY)
         .set_key_value_metadata(notes)
@@ -66,7 +86,9 @@ pub fn write(file: &File, sink: &Path, appends: bool, table: &Table, result: &Co
         Some(source) => (None, source.sizes().collect()),
         None => {
             let most = (GROUP_CELLS / places.len()).max(1);
-            let sizes = (0..table.count).step_by(most).map(|first| most.min(table.count - first));
+            let sizes = (0..table.count)
+                .step_by(most)
+                .map(|first| most.min(table.count - first));
             (Some(table.rows(&places, 0..table.count)?), sizes.collect())
         }
     };
@@ -77,7 +99,10 @@ pub fn write(file: &File, sink: &Path, appends: bool, table: &Table, result: &Co
         } else if let Some(rows) = &mut rows {
             let mut rows: Vec<Row> = rows.take(size).collect::<Result<_, _>>()?;
             for place in &places {
-                fill(&mut group, rows.iter_mut().map(|row| Ok([row[*place].take()])))?;
+                fill(
+                    &mut group,
+                    rows.iter_mut().map(|row| Ok([row[*place].take()])),
+                )?;
             }
         }
         fill(&mut group, results.by_ref().take(size))?;
@@ -96,15 +121,24 @@ fn field(column: &Column) -> Result<TypePtr, Error> {
         Kind::Double => Physical::DOUBLE,
         Kind::Text => Physical::BYTE_ARRAY,
     };
-    let name = if column.is_list { "element" } else { &column.name };
+    let name = if column.is_list {
+        "element"
+    } else {
+        &column.name
+    };
     let mut field = Type::primitive_type_builder(name, physical)
         .with_logical_type((column.kind == Kind::Text).then_some(LogicalType::String))
         .with_repetition(Repetition::OPTIONAL)
         .build()?;
     if column.is_list {
-        let levels = [("list", Repetition::REPEATED, None), (&column.name, Repetition::OPTIONAL, Some(LogicalType::List))];
+        let levels = [
+            ("list", Repetition::REPEATED, None),
+            (&column.name, Repetition::OPTIONAL, Some(LogicalType::List)),
+        ];
         for (name, repetition, logical) in levels {
-            let group = Type::group_type_builder(name).with_repetition(repetition).with_logical_type(logical);
+            let group = Type::group_type_builder(name)
+                .with_repetition(repetition)
+                .with_logical_type(logical);
             field = group.with_fields(vec![field.into()]).build()?;
         }
     }
@@ -113,16 +147,29 @@ fn field(column: &Column) -> Result<TypePtr, Error> {
 
 /// The first `copied` columns must be the same. Cells for the others can take any plain type.
 fn check_alike(old: &SchemaDescriptor, new: &SchemaDescriptor, copied: usize) -> Result<(), Error> {
-    let names = |schema: &SchemaDescriptor| -> Vec<String> { schema.columns().iter().map(|one| one.path().string()).collect() };
+    let names = |schema: &SchemaDescriptor| -> Vec<String> {
+        schema
+            .columns()
+            .iter()
+            .map(|one| one.path().string())
+            .collect()
+    };
     if names(old) != names(new) {
         let (old, new) = (listed(names(old)), listed(names(new)));
-        return Err(Error::input(format!("its columns are {old}, and the rows to append have {new}")));
+        return Err(Error::input(format!(
+            "its columns are {old}, and the rows to append have {new}"
+        )));
     }
     for (place, (old, new)) in old.columns().iter().zip(new.columns()).enumerate() {
         let is_plain = matches!(old.logical_type_ref(), None | Some(LogicalType::String));
-        let has_same_levels = (old.max_def_level(), old.max_rep_level()) == (new.max_def_level(), new.max_rep_level());
-        if !has_same_levels || (old.self_type() != new.self_type() && (place < copied || !is_plain)) {
-            return Err(Error::input(format!("column `{}` has another type than in the rows to append", old.path().string())));
+        let has_same_levels = (old.max_def_level(), old.max_rep_level())
+            == (new.max_def_level(), new.max_rep_level());
+        if !has_same_levels || (old.self_type() != new.self_type() && (place < copied || !is_plain))
+        {
+            return Err(Error::input(format!(
+                "column `{}` has another type than in the rows to append",
+                old.path().string()
+            )));
         }
     }
     Ok(())
@@ -145,18 +192,25 @@ fn copy(from: &Reader, index: usize, group: &mut Group) -> Result<(), Error> {
 }
 
 /// Writes the group's next column, from each row's values.
-fn fill<R: AsRef<[Option<String>]>>(group: &mut Group, rows: impl Iterator<Item = Result<R, Error>>) -> Result<(), Error> {
+fn fill<R: AsRef<[Option<String>]>>(
+    group: &mut Group,
+    rows: impl Iterator<Item = Result<R, Error>>,
+) -> Result<(), Error> {
     fn parsed<T: FromStr>(text: &str) -> Option<T> {
         text.parse().ok()
     }
-    let mut column = group.next_column()?.expect("the schema has a field for each column");
+    let mut column = group
+        .next_column()?
+        .expect("the schema has a field for each column");
     match column.untyped() {
         ColumnWriter::BoolColumnWriter(writer) => encode(writer, rows, parsed),
         ColumnWriter::Int32ColumnWriter(writer) => encode(writer, rows, parsed),
         ColumnWriter::Int64ColumnWriter(writer) => encode(writer, rows, parsed),
         ColumnWriter::FloatColumnWriter(writer) => encode(writer, rows, parsed),
         ColumnWriter::DoubleColumnWriter(writer) => encode(writer, rows, parsed),
-        ColumnWriter::ByteArrayColumnWriter(writer) => encode(writer, rows, |text| Some(text.into())),
+        ColumnWriter::ByteArrayColumnWriter(writer) => {
+            encode(writer, rows, |text| Some(text.into()))
+        }
         ColumnWriter::Int96ColumnWriter(writer) => encode(writer, rows, |_| None),
         ColumnWriter::FixedLenByteArrayColumnWriter(writer) => encode(writer, rows, |_| None),
     }?;
@@ -194,5 +248,7 @@ fn encode<T: DataType, R: AsRef<[Option<String>]>>(
 
 fn misfit(column: &ColumnDescriptor, text: &str) -> Error {
     let (name, physical) = (column.path().string(), column.physical_type());
-    Error::input(format!("its column `{name}` is {physical}, which cannot hold `{text:.60}`"))
+    Error::input(format!(
+        "its column `{name}` is {physical}, which cannot hold `{text:.60}`"
+    ))
 }

@@ -26,15 +26,30 @@ pub struct Cluster {
 }
 
 pub fn address(service: &Value) -> Option<SocketAddr> {
-    let port = service["spec"]["ports"][0]["port"].as_u64()?.try_into().ok()?;
-    Some(SocketAddr::new(service["spec"]["clusterIP"].as_str()?.parse().ok()?, port))
+    let port = service["spec"]["ports"][0]["port"]
+        .as_u64()?
+        .try_into()
+        .ok()?;
+    Some(SocketAddr::new(
+        service["spec"]["clusterIP"].as_str()?.parse().ok()?,
+        port,
+    ))
 }
 
 impl Cluster {
     /// Runs the launcher before the Pod's own containers, with one of their volumes.
-    fn prepare(&self, pod: &mut Value, name: &str, arguments: &[&str], mount: Value, variables: Value) {
+    fn prepare(
+        &self,
+        pod: &mut Value,
+        name: &str,
+        arguments: &[&str],
+        mount: Value,
+        variables: Value,
+    ) {
         let user = own_user(&pod["spec"]["containers"][0], &pod["spec"]).filter(|user| *user != 0);
-        let mut helper = self.launcher.container(arguments, user.unwrap_or(NON_ROOT_USER), vec![mount]);
+        let mut helper =
+            self.launcher
+                .container(arguments, user.unwrap_or(NON_ROOT_USER), vec![mount]);
         (helper["name"], helper["env"]) = (name.into(), variables);
         // A replica that wakes waits for this.
         helper["resources"] = json!({"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"cpu": "1", "memory": "128Mi"}});
@@ -55,7 +70,10 @@ impl Site for Cluster {
     }
 
     fn entrance(&self, service: &Value) -> Option<Entrance> {
-        let port = service["spec"]["ports"][0]["targetPort"].as_u64()?.try_into().ok()?;
+        let port = service["spec"]["ports"][0]["targetPort"]
+            .as_u64()?
+            .try_into()
+            .ok()?;
         let text = |field| service["metadata"][field].as_str();
         Some(Entrance {
             listen: SocketAddr::new(self.listen_ip(), port),
@@ -80,7 +98,8 @@ impl Site for Cluster {
         let is_unconfined = pod["spec"]["securityContext"].is_null();
         let container = &mut pod["spec"]["containers"][0];
         container["terminationMessagePolicy"] = "FallbackToLogsOnError".into();
-        container["securityContext"] = json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}});
+        container["securityContext"] =
+            json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}});
         if needs_python {
             container["command"] = json!([format!("{FOLDER}/proa")]);
             if container["image"].as_str().is_none_or(str::is_empty) {
@@ -88,7 +107,13 @@ impl Site for Cluster {
             }
             let mount = json!({"name": VOLUME, "mountPath": FOLDER});
             add_volume(pod, VOLUME, json!({"emptyDir": {}}), mount.clone());
-            self.prepare(pod, "proa-install", &["install", FOLDER, IN_IMAGE], mount, json!([]));
+            self.prepare(
+                pod,
+                "proa-install",
+                &["install", FOLDER, IN_IMAGE],
+                mount,
+                json!([]),
+            );
         } else {
             container["command"] = json!([IN_IMAGE]);
             container["image"] = self.launcher.image.as_str().into();
@@ -112,16 +137,39 @@ impl Site for Cluster {
             pod["spec"]["automountServiceAccountToken"] = false.into();
             // A gateway is known by its address, which a mesh's proxy would hide.
             pod["metadata"]["labels"]["sidecar.istio.io/inject"] = "false".into();
-            add_volume(pod, "state", json!({"emptyDir": {}}), json!({"mountPath": "/state"}));
-            for argument in [format!("--controller={}", self.controller), "--state=/state/table.json".into(), format!("--linger-seconds={LINGER_SECONDS}")] {
+            add_volume(
+                pod,
+                "state",
+                json!({"emptyDir": {}}),
+                json!({"mountPath": "/state"}),
+            );
+            for argument in [
+                format!("--controller={}", self.controller),
+                "--state=/state/table.json".into(),
+                format!("--linger-seconds={LINGER_SECONDS}"),
+            ] {
                 push(&mut pod["spec"]["containers"][0]["args"], argument.into());
             }
         }
     }
 
-    fn supply_model(&self, pod: &mut Value, namespace: &str, uri: &str, needs_mount: bool) -> Result<String, String> {
-        let (uri, class) = uri.rsplit_once(".py:").map_or((uri.into(), String::new()), |(stem, class)| (format!("{stem}.py"), format!(":{class}")));
-        let key = self.storage.store.key_of(&uri).filter(|key| self.storage.is_open_to(namespace, key));
+    fn supply_model(
+        &self,
+        pod: &mut Value,
+        namespace: &str,
+        uri: &str,
+        needs_mount: bool,
+    ) -> Result<String, String> {
+        let (uri, class) = uri
+            .rsplit_once(".py:")
+            .map_or((uri.into(), String::new()), |(stem, class)| {
+                (format!("{stem}.py"), format!(":{class}"))
+            });
+        let key = self
+            .storage
+            .store
+            .key_of(&uri)
+            .filter(|key| self.storage.is_open_to(namespace, key));
         let key = key.ok_or_else(|| {
             let own = self.storage.store.uri(&self.storage.root(namespace));
             format!("on a cluster a model is on a claim, as `pvc://CLAIM/PATH`, or under {own}; `{uri}` is neither")
@@ -137,11 +185,23 @@ impl Site for Cluster {
             {"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
             {"name": URL_VARIABLE, "value": self.launcher.report_url.clone() + &transfer::path(namespace, "$(POD_NAME)")},
         ]);
-        self.prepare(pod, "proa-fetch", &["fetch"], json!({"name": "model", "mountPath": MODELS_FOLDER}), variables);
-        Ok(if needs_mount { MODELS_FOLDER.into() } else { fetched + &class })
+        self.prepare(
+            pod,
+            "proa-fetch",
+            &["fetch"],
+            json!({"name": "model", "mountPath": MODELS_FOLDER}),
+            variables,
+        );
+        Ok(if needs_mount {
+            MODELS_FOLDER.into()
+        } else {
+            fetched + &class
+        })
     }
 
     fn table_path(&self, uri: &str) -> Result<String, String> {
-        Err(format!("on a cluster a job's files are on a claim; write `{uri}` as `pvc://CLAIM/PATH`"))
+        Err(format!(
+            "on a cluster a job's files are on a claim; write `{uri}` as `pvc://CLAIM/PATH`"
+        ))
     }
 }

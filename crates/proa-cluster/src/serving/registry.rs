@@ -28,7 +28,11 @@ pub struct Desk {
 
 impl Site for Desk {
     fn policy(&self) -> Result<Policy, String> {
-        Policy::load(self.options.serving_settings.clone(), Path::new("/"), self.options.environments.as_deref())
+        Policy::load(
+            self.options.serving_settings.clone(),
+            Path::new("/"),
+            self.options.environments.as_deref(),
+        )
     }
 
     fn store(&self) -> &Store {
@@ -43,12 +47,21 @@ impl Site for Desk {
         pods::address(service)
     }
 
-    fn permit<'a>(&'a self, headers: &'a HeaderMap, namespace: &'a str, right: Right) -> BoxFuture<'a, Result<(), (StatusCode, String)>> {
+    fn permit<'a>(
+        &'a self,
+        headers: &'a HeaderMap,
+        namespace: &'a str,
+        right: Right,
+    ) -> BoxFuture<'a, Result<(), (StatusCode, String)>> {
         let services = |verb| (verb, "serving.kserve.io", "inferenceservices", "");
         let needs = match right {
             Right::Enter => vec![],
             Right::Read => vec![services("get")],
-            Right::Write => vec![services("create"), services("delete"), ("create", "", "pods", "")],
+            Right::Write => vec![
+                services("create"),
+                services("delete"),
+                ("create", "", "pods", ""),
+            ],
         };
         Box::pin(async move { access::require(&self.client, headers, namespace, &needs).await })
     }
@@ -59,14 +72,26 @@ pub fn with_token_in_path(routes: Router) -> Router {
     let inner = routes.clone();
     let unwrap = move |request: Request| async move {
         let (head, body) = request.into_parts();
-        let target = head.uri.path_and_query().map_or("", |target| target.as_str());
-        let (token, rest) = target.trim_start_matches("/t/").split_once('/').unwrap_or_default();
+        let target = head
+            .uri
+            .path_and_query()
+            .map_or("", |target| target.as_str());
+        let (token, rest) = target
+            .trim_start_matches("/t/")
+            .split_once('/')
+            .unwrap_or_default();
         // A new request has none of this route's parameters.
-        let mut plain = Request::builder().method(head.method).uri(format!("/{rest}"));
+        let mut plain = Request::builder()
+            .method(head.method)
+            .uri(format!("/{rest}"));
         if let Some(headers) = plain.headers_mut() {
             *headers = head.headers;
         }
-        match plain.header(access::TOKEN_HEADER, token).extension(Prefix(format!("/t/{token}"))).body(body) {
+        match plain
+            .header(access::TOKEN_HEADER, token)
+            .extension(Prefix(format!("/t/{token}")))
+            .body(body)
+        {
             Ok(plain) => inner.oneshot(plain).await.into_response(),
             Err(_) => StatusCode::BAD_REQUEST.into_response(),
         }

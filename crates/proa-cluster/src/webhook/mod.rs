@@ -214,10 +214,18 @@ fn forbidden(request: &Request, what: String) -> Refusal {
 /// that one right covers all that a step or a model can do.
 async fn require_pods(client: &Client, request: &Request) -> Result<(), Refusal> {
     let namespace = &request.namespace;
-    if may(client, &request.user_info, right("create", "", "pods", namespace, "")).await? {
+    if may(
+        client,
+        &request.user_info,
+        right("create", "", "pods", namespace, ""),
+    )
+    .await?
+    {
         return Ok(());
     }
-    let what = format!("create pods in namespace `{namespace}`, so proa will not either; ask for that right");
+    let what = format!(
+        "create pods in namespace `{namespace}`, so proa will not either; ask for that right"
+    );
     Err(forbidden(request, what))
 }
 

@@ -11,7 +11,9 @@ use proa_api::schema::Schema;
 use proa_api::{FieldPath, metadata};
 use proa_serving::Serving;
 
-use super::{MOST_BYTES, Refusal, Request, Review, Verdict, answer, conform, require_pods, verdict};
+use super::{
+    MOST_BYTES, Refusal, Request, Review, Verdict, answer, conform, require_pods, verdict,
+};
 use crate::telemetry::Telemetry;
 
 pub struct ServingWebhook {
@@ -23,7 +25,12 @@ pub struct ServingWebhook {
 impl ServingWebhook {
     pub fn routes(self) -> Router {
         let admit = |State(this): State<Arc<Self>>, Json(Review { request })| async move {
-            answer(&this.telemetry, "serving", &request, this.admit(&request).await)
+            answer(
+                &this.telemetry,
+                "serving",
+                &request,
+                this.admit(&request).await,
+            )
         };
         Router::new()
             .route("/admit/serving", post(admit))
@@ -33,12 +40,19 @@ impl ServingWebhook {
 
     async fn admit(&self, request: &Request) -> Verdict {
         let mut object = request.object.clone();
-        let [api_version, kind] = ["apiVersion", "kind"].map(|field| request.object[field].as_str().unwrap_or_default());
-        let schema = Schema::of(api_version, kind).filter(|_| proa_serving::KINDS.contains(&kind) && object["metadata"].is_object());
-        let schema = schema.ok_or_else(|| Refusal::Forbidden("this webhook admits only the kinds that serve models".into()))?;
+        let [api_version, kind] =
+            ["apiVersion", "kind"].map(|field| request.object[field].as_str().unwrap_or_default());
+        let schema = Schema::of(api_version, kind)
+            .filter(|_| proa_serving::KINDS.contains(&kind) && object["metadata"].is_object());
+        let schema = schema.ok_or_else(|| {
+            Refusal::Forbidden("this webhook admits only the kinds that serve models".into())
+        })?;
         require_pods(&self.client, request).await?;
         let mut problems = conform(schema, &mut object, request);
-        problems.extend(metadata::check(&object["metadata"], &FieldPath::of("metadata")));
+        problems.extend(metadata::check(
+            &object["metadata"],
+            &FieldPath::of("metadata"),
+        ));
         problems.extend_new(self.serving.admit(&object));
         if !request.old_object.is_null() {
             problems.extend(proa_serving::check_edit(&request.old_object, &object));

@@ -15,8 +15,12 @@ pub fn find() -> Result<PathBuf, Error> {
         return Ok(IN_IMAGE.into());
     }
     let home = std::env::var_os("PROA_HOME").filter(|home| !home.is_empty());
-    let home = home.map(PathBuf::from).or_else(|| Some(dirs::data_local_dir()?.join("proa")));
-    let cache = home.ok_or_else(|| failed("there is no home folder"))?.join("cache");
+    let home = home
+        .map(PathBuf::from)
+        .or_else(|| Some(dirs::data_local_dir()?.join("proa")));
+    let cache = home
+        .ok_or_else(|| failed("there is no home folder"))?
+        .join("cache");
     let library = cache.join(match cfg!(target_os = "macos") {
         true => format!("libonnxruntime.{VERSION}.dylib"),
         false => format!("libonnxruntime.so.{VERSION}"),
@@ -29,20 +33,33 @@ pub fn find() -> Result<PathBuf, Error> {
 }
 
 fn failed(why: impl std::fmt::Display) -> Error {
-    Error::new(Fault::Failure, format!("cannot fetch ONNX Runtime: {why}"))
-        .with_help(format!("check that `python3 -m pip download onnxruntime=={VERSION}` works"))
+    Error::new(Fault::Failure, format!("cannot fetch ONNX Runtime: {why}")).with_help(format!(
+        "check that `python3 -m pip download onnxruntime=={VERSION}` works"
+    ))
 }
 
 fn fetch(cache: &Path, library: &Path) -> std::io::Result<()> {
     fs::create_dir_all(cache)?;
     let folder = tempfile::tempdir_in(cache)?;
-    let mut installer = installer().ok_or(std::io::Error::other("neither pip nor uv is on PATH"))?;
+    let mut installer =
+        installer().ok_or(std::io::Error::other("neither pip nor uv is on PATH"))?;
     // The library is the same in the wheels for every Python.
-    let flags = ["--quiet", "--no-deps", "--only-binary=:all:", "--python-version=3.12"];
-    installer.args(["pip", "install"]).args(flags).arg("--target").arg(folder.path());
+    let flags = [
+        "--quiet",
+        "--no-deps",
+        "--only-binary=:all:",
+        "--python-version=3.12",
+    ];
+    installer
+        .args(["pip", "install"])
+        .args(flags)
+        .arg("--target")
+        .arg(folder.path());
     let ended = installer.arg(format!("onnxruntime=={VERSION}")).output()?;
     if !ended.status.success() {
-        return Err(std::io::Error::other(String::from_utf8_lossy(&ended.stderr).trim()));
+        return Err(std::io::Error::other(
+            String::from_utf8_lossy(&ended.stderr).trim(),
+        ));
     }
     let name = library.file_name().expect("the library has a name");
     fs::rename(folder.path().join("onnxruntime/capi").join(name), library)

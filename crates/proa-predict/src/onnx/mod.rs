@@ -31,9 +31,10 @@ pub fn open(path: &Path) -> Result<(Backend, Metadata), Error> {
     let is_column = |input: &Signature| matches!(input.shape[..], [_] | [_, 1]);
     let (feature_names, feature_count) = match inputs.as_slice() {
         [Signature { shape, .. }] if shape.len() == 2 => (Vec::new(), shape[1].try_into().ok()),
-        [_, _, ..] if inputs.iter().all(is_column) => {
-            (inputs.iter().map(|input| input.name.clone()).collect(), Some(inputs.len()))
-        }
+        [_, _, ..] if inputs.iter().all(is_column) => (
+            inputs.iter().map(|input| input.name.clone()).collect(),
+            Some(inputs.len()),
+        ),
         _ => (Vec::new(), None),
     };
     let metadata = Metadata {
@@ -75,8 +76,12 @@ impl Onnx {
 fn inputs(batch: &Batch, model: &Metadata) -> Result<Vec<DynValue>, Error> {
     let rows = batch.rows();
     if !model.feature_names.is_empty() {
-        let columns = columns::select(batch, model)?.into_iter().zip(&model.inputs);
-        return columns.map(|(column, input)| values::value(&column.to_tensor(rows), input)).collect();
+        let columns = columns::select(batch, model)?
+            .into_iter()
+            .zip(&model.inputs);
+        return columns
+            .map(|(column, input)| values::value(&column.to_tensor(rows), input))
+            .collect();
     }
     let named = |input: &Signature| batch.tensors().iter().find(|one| one.name == input.name);
     match (batch.tensors(), model.inputs.as_slice()) {
@@ -85,7 +90,11 @@ fn inputs(batch: &Batch, model: &Metadata) -> Result<Vec<DynValue>, Error> {
             let columns = columns::select(batch, model)?;
             let cells = (0..rows).flat_map(|row| columns.iter().map(move |column| (column, row)));
             let data = if input.datatype == crate::Datatype::Bytes {
-                Data::Text(cells.map(|(column, row)| column.data.text(column.place(row))).collect())
+                Data::Text(
+                    cells
+                        .map(|(column, row)| column.data.text(column.place(row)))
+                        .collect(),
+                )
             } else {
                 let numbers = cells.map(|(column, row)| column.number(row));
                 Data::F64(numbers.collect::<Result<_, _>>()?)
@@ -95,11 +104,17 @@ fn inputs(batch: &Batch, model: &Metadata) -> Result<Vec<DynValue>, Error> {
         }
         (_, inputs) => {
             let value = |input| named(input).map(|tensor| values::value(tensor, input));
-            inputs.iter().map(value).collect::<Option<_>>().unwrap_or_else(|| {
-                let absent = inputs.iter().filter(|input| named(input).is_none());
-                let absent = listed(absent.map(|input| &input.name));
-                Err(Error::input(format!("the model needs inputs that are absent: {absent}")))
-            })
+            inputs
+                .iter()
+                .map(value)
+                .collect::<Option<_>>()
+                .unwrap_or_else(|| {
+                    let absent = inputs.iter().filter(|input| named(input).is_none());
+                    let absent = listed(absent.map(|input| &input.name));
+                    Err(Error::input(format!(
+                        "the model needs inputs that are absent: {absent}"
+                    )))
+                })
         }
     }
 }

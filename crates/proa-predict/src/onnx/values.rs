@@ -39,7 +39,9 @@ pub fn signature(outlet: &Outlet) -> Result<Signature, Error> {
     };
     let (name, kind) = (outlet.name().to_owned(), outlet.dtype());
     let (datatype, shape) = known.ok_or_else(|| {
-        Error::model(format!("`{name}` is of type {kind}, which the protocols cannot carry"))
+        Error::model(format!(
+            "`{name}` is of type {kind}, which the protocols cannot carry"
+        ))
     })?;
     Ok(Signature {
         name,
@@ -54,7 +56,9 @@ pub fn value(tensor: &Tensor, input: &Signature) -> Result<DynValue, Error> {
     let numbers = |at| data.number(at);
     let made = match input.datatype {
         Datatype::Bytes => {
-            let texts: Vec<_> = (0..data.len()).map(|at| data.text(at).unwrap_or_default()).collect();
+            let texts: Vec<_> = (0..data.len())
+                .map(|at| data.text(at).unwrap_or_default())
+                .collect();
             let made = ort::value::Tensor::from_string_array((shape, texts.as_slice()));
             Ok(made.map(|made| made.into_dyn()))
         }
@@ -72,7 +76,8 @@ pub fn value(tensor: &Tensor, input: &Signature) -> Result<DynValue, Error> {
         Datatype::Int64 => each(data, shape, |at| whole::<i64>(data, at)),
     };
     let (name, needed) = (&input.name, input.datatype.name());
-    let made = made.map_err(|at| Error::input(format!("`{name}`: element {at} is not {needed}")))?;
+    let made =
+        made.map_err(|at| Error::input(format!("`{name}`: element {at} is not {needed}")))?;
     made.map_err(|error| Error::input(format!("`{name}`: {error}")))
 }
 
@@ -90,7 +95,9 @@ fn fitted(tensor: &Tensor, input: &Signature) -> Result<Vec<i64>, Error> {
         return Ok(shape);
     }
     let (name, needed) = (&input.name, &input.shape);
-    Err(Error::input(format!("`{name}` has shape {shape:?}, and the model takes {needed:?}")))
+    Err(Error::input(format!(
+        "`{name}` has shape {shape:?}, and the model takes {needed:?}"
+    )))
 }
 
 fn whole<T: TryFrom<i64>>(data: &Data, at: usize) -> Option<T> {
@@ -118,7 +125,14 @@ pub fn tensor(name: &str, value: &DynValue) -> ort::Result<Tensor> {
     };
     let datatype = datatype(*ty).expect("the outputs were checked when the model was loaded");
     let data = match datatype {
-        Datatype::Bytes => Data::Text(value.try_extract_strings()?.1.into_iter().map(Some).collect()),
+        Datatype::Bytes => Data::Text(
+            value
+                .try_extract_strings()?
+                .1
+                .into_iter()
+                .map(Some)
+                .collect(),
+        ),
         Datatype::Bool => Data::Bool(widened::<bool, _>(value)?),
         Datatype::Fp16 => Data::F32(widened::<f16, _>(value)?),
         Datatype::Fp32 => Data::F32(widened::<f32, _>(value)?),
@@ -145,7 +159,9 @@ fn widened<T: PrimitiveTensorElementType + Copy + TryInto<W>, W>(
 ) -> ort::Result<Vec<W>> {
     let too_large = |_| ort::Error::new("an element is above the range of INT64");
     let elements = value.try_extract_tensor::<T>()?.1.iter();
-    elements.map(|one| (*one).try_into().map_err(too_large)).collect()
+    elements
+        .map(|one| (*one).try_into().map_err(too_large))
+        .collect()
 }
 
 /// A map's entries come in the order of their keys, as scikit-learn orders its classes.

@@ -84,7 +84,11 @@ impl Message {
             tensor.datatype = Datatype::named(&entry.datatype).unwrap_or(tensor.datatype);
             Ok(tensor)
         };
-        let tensors = line.tensors.into_iter().map(tensor).collect::<io::Result<_>>()?;
+        let tensors = line
+            .tensors
+            .into_iter()
+            .map(tensor)
+            .collect::<io::Result<_>>()?;
         let mut body = vec![0; line.body];
         from.read_exact(&mut body)?;
         Ok(Self {

@@ -87,7 +87,10 @@ impl Python {
     ) -> Result<Vec<Tensor>, Error> {
         // A class that reads whole requests may answer with any number of rows.
         let rows = (!self.takes_json).then(|| batch.rows());
-        Ok(self.pool.call(request(batch, metadata, outputs)?, rows)?.tensors)
+        Ok(self
+            .pool
+            .call(request(batch, metadata, outputs)?, rows)?
+            .tensors)
     }
 
     pub fn predict_json(

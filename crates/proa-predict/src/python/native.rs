@@ -34,18 +34,31 @@ pub fn adopt(worker: &mut Worker, metadata: &Metadata) -> Result<Trees, Error> {
         classes: classes.map(|classes| classes.data),
         refuses_missing: !export.allows_missing,
         refuses_infinity: !export.allows_infinity,
-        keeps_column: metadata.outputs.first().is_some_and(|first| first.shape.len() > 1),
+        keeps_column: metadata
+            .outputs
+            .first()
+            .is_some_and(|first| first.shape.len() > 1),
     };
     let trees = Trees::new(forest, Format::Sklearn, habits);
 
     let rows = Batch::Columns(answer.tensors);
-    let outputs: Vec<_> = metadata.outputs.iter().map(|output| output.name.clone()).collect();
-    let theirs = worker.call(&super::request(&rows, metadata, &outputs)?)?.tensors;
+    let outputs: Vec<_> = metadata
+        .outputs
+        .iter()
+        .map(|output| output.name.clone())
+        .collect();
+    let theirs = worker
+        .call(&super::request(&rows, metadata, &outputs)?)?
+        .tensors;
     let ours = trees.predict(&rows, metadata, &outputs)?;
-    match ours.iter().zip(&theirs).find(|(ours, theirs)| !agree(ours, theirs)) {
-        Some((Tensor { name, .. }, _)) => {
-            Err(Error::model(format!("its `{name}` differs on proa's own evaluator")))
-        }
+    match ours
+        .iter()
+        .zip(&theirs)
+        .find(|(ours, theirs)| !agree(ours, theirs))
+    {
+        Some((Tensor { name, .. }, _)) => Err(Error::model(format!(
+            "its `{name}` differs on proa's own evaluator"
+        ))),
         None => Ok(trees),
     }
 }

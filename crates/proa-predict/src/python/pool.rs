@@ -61,7 +61,9 @@ impl Pool {
         let mut workers = vec![first];
         std::thread::scope(|scope| {
             let load = || Worker::spawn(&launch).and_then(|mut one| one.load(&launch).map(|_| one));
-            let loads: Vec<_> = (1..settings.workers.unwrap_or(1)).map(|_| scope.spawn(load)).collect();
+            let loads: Vec<_> = (1..settings.workers.unwrap_or(1))
+                .map(|_| scope.spawn(load))
+                .collect();
             loads.into_iter().try_for_each(|load| {
                 workers.push(load.join().expect("loading does not panic")?);
                 Ok::<_, Error>(())
@@ -104,7 +106,12 @@ impl Pool {
             _ => drop(job),
         }
         self.shared.changed.notify_all();
-        let restarting = |_| Error::new(Fault::Unavailable, "the model's Python process is restarting");
+        let restarting = |_| {
+            Error::new(
+                Fault::Unavailable,
+                "the model's Python process is restarting",
+            )
+        };
         answer.recv().map_err(restarting)?
     }
 }
@@ -118,7 +125,9 @@ impl Drop for Pool {
         }
         drop(state);
         self.shared.changed.notify_all();
-        self.keepers.drain(..).for_each(|keeper| drop(keeper.join()));
+        self.keepers
+            .drain(..)
+            .for_each(|keeper| drop(keeper.join()));
     }
 }
 
@@ -155,13 +164,16 @@ impl Shared {
     fn restart(&self, number: usize) -> Option<Worker> {
         let mut pause = LOOK;
         loop {
-            let waited = self.changed.wait_timeout_while(self.lock(), pause, |state| !state.is_closed);
+            let waited = self
+                .changed
+                .wait_timeout_while(self.lock(), pause, |state| !state.is_closed);
             let (mut state, _) = waited.expect(UNPOISONED);
             if state.is_closed {
                 return None;
             }
             let spawned = Worker::spawn(&self.launch);
-            state.interrupters[number] = spawned.as_ref().ok().and_then(|one| one.interrupter().ok());
+            state.interrupters[number] =
+                spawned.as_ref().ok().and_then(|one| one.interrupter().ok());
             drop(state);
             match spawned.and_then(|mut worker| worker.load(&self.launch).map(|_| worker)) {
                 Ok(worker) => {
@@ -186,7 +198,10 @@ impl Shared {
             });
             let now = Instant::now();
             if due.is_some_and(|due| due <= now) {
-                let taken = places.iter().enumerate().map(|(gone, at)| state.queue.remove(at - gone));
+                let taken = places
+                    .iter()
+                    .enumerate()
+                    .map(|(gone, at)| state.queue.remove(at - gone));
                 return taken.collect();
             }
             if until <= now {
@@ -206,7 +221,10 @@ fn mergeable(queue: &VecDeque<Job>, max_rows: usize) -> (Vec<usize>, usize) {
         return (Vec::new(), 0);
     };
     for (at, job) in queue.iter().enumerate() {
-        let Some(more) = job.rows.filter(|_| first.rows.is_some() && is_like(first, job)) else {
+        let Some(more) = job
+            .rows
+            .filter(|_| first.rows.is_some() && is_like(first, job))
+        else {
             continue;
         };
         rows += more;
@@ -221,9 +239,17 @@ fn mergeable(queue: &VecDeque<Job>, max_rows: usize) -> (Vec<usize>, usize) {
 fn is_like(one: &Job, other: &Job) -> bool {
     let (one, other) = (&one.message, &other.message);
     let is_same = |(one, other): (&Tensor, &Tensor)| {
-        (&one.name, one.datatype, discriminant(&one.data), one.shape.get(1..))
-            == (&other.name, other.datatype, discriminant(&other.data), other.shape.get(1..))
-            && !one.shape.is_empty()
+        (
+            &one.name,
+            one.datatype,
+            discriminant(&one.data),
+            one.shape.get(1..),
+        ) == (
+            &other.name,
+            other.datatype,
+            discriminant(&other.data),
+            other.shape.get(1..),
+        ) && !one.shape.is_empty()
     };
     one.head == other.head
         && one.tensors.len() == other.tensors.len()
@@ -235,11 +261,15 @@ fn answer(worker: &mut Worker, jobs: &[Job]) -> Vec<Result<Message, Error>> {
         let rows = jobs.iter().map(|job| job.rows).sum();
         match checked(worker.call(&merged(jobs)), rows) {
             Ok(whole) => return split(&whole, jobs),
-            Err(error) if error.fault() == Fault::Unavailable => return vec![Err(error); jobs.len()],
+            Err(error) if error.fault() == Fault::Unavailable => {
+                return vec![Err(error); jobs.len()];
+            }
             Err(_) => {}
         }
     }
-    jobs.iter().map(|job| checked(worker.call(&job.message), job.rows)).collect()
+    jobs.iter()
+        .map(|job| checked(worker.call(&job.message), job.rows))
+        .collect()
 }
 
 fn checked(answer: Result<Message, Error>, rows: Option<usize>) -> Result<Message, Error> {
@@ -249,7 +279,11 @@ fn checked(answer: Result<Message, Error>, rows: Option<usize>) -> Result<Messag
     };
     match answer.tensors.iter().find(|tensor| tensor.rows() != rows) {
         Some(odd) => {
-            let message = format!("the model's `{}` gave {} rows for {rows}", odd.name, odd.rows());
+            let message = format!(
+                "the model's `{}` gave {} rows for {rows}",
+                odd.name,
+                odd.rows()
+            );
             Err(Error::new(Fault::Failure, message))
         }
         None => Ok(answer),
@@ -284,7 +318,9 @@ fn split(whole: &Message, jobs: &[Job]) -> Vec<Result<Message, Error>> {
             name: tensor.name.clone(),
             datatype: tensor.datatype,
             shape: [&[rows], tensor.shape.get(1..).unwrap_or_default()].concat(),
-            data: tensor.data.pick(start * tensor.width()..end * tensor.width()),
+            data: tensor
+                .data
+                .pick(start * tensor.width()..end * tensor.width()),
         };
         Ok(Message {
             tensors: whole.tensors.iter().map(part).collect(),

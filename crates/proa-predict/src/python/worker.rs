@@ -30,8 +30,12 @@ for name, source in modules:
     module = sys.modules[name] = types.ModuleType(name)
     exec(compile(source, name, 'exec'), vars(module))
 module.main(**model)";
-const THREAD_VARIABLES: [&str; 4] =
-    ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "LOKY_MAX_CPU_COUNT"];
+const THREAD_VARIABLES: [&str; 4] = [
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "LOKY_MAX_CPU_COUNT",
+];
 
 pub struct Launch {
     python: PathBuf,
@@ -64,7 +68,9 @@ pub struct Worker {
 impl Worker {
     pub fn spawn(launch: &Launch) -> Result<Self, Error> {
         let spawned = UnixStream::pair().and_then(|(ours, theirs)| {
-            let unset = THREAD_VARIABLES.iter().filter(|name| std::env::var_os(name).is_none());
+            let unset = THREAD_VARIABLES
+                .iter()
+                .filter(|name| std::env::var_os(name).is_none());
             let child = Command::new(&launch.python)
                 .args(["-u", "-c", BOOT])
                 .envs(unset.map(|name| (name, launch.threads.to_string())))
@@ -80,7 +86,10 @@ impl Worker {
 
     /// The answer describes the model.
     pub fn load(&mut self, launch: &Launch) -> Result<Message, Error> {
-        let sent = self.channel.get_ref().write_all(launch.first_line.as_bytes());
+        let sent = self
+            .channel
+            .get_ref()
+            .write_all(launch.first_line.as_bytes());
         self.answer(sent)
     }
 
@@ -123,8 +132,14 @@ impl Worker {
             std::thread::sleep(Duration::from_millis(2));
         }
         self.child.kill().ok();
-        let how = self.child.wait().map_or_else(|error| error.to_string(), |how| how.to_string());
-        Error::new(Fault::Unavailable, format!("the model's Python process ended ({how})"))
+        let how = self
+            .child
+            .wait()
+            .map_or_else(|error| error.to_string(), |how| how.to_string());
+        Error::new(
+            Fault::Unavailable,
+            format!("the model's Python process ended ({how})"),
+        )
     }
 }
 

@@ -36,16 +36,32 @@ pub fn kubeconfig(written: &Value, at: &FieldPath) -> Result<Kubeconfig, Problem
     if fields(written, &["name", "cluster", "user"], at, &mut problems).is_none() {
         return Err(problems);
     }
-    let mut cluster = part::<Cluster>(&written["cluster"], &CLUSTER, &at.child("cluster"), &mut problems);
+    let mut cluster = part::<Cluster>(
+        &written["cluster"],
+        &CLUSTER,
+        &at.child("cluster"),
+        &mut problems,
+    );
     let user = part::<AuthInfo>(&written["user"], &USER, &at.child("user"), &mut problems);
     match cluster["server"].as_str() {
         // As client-go reads it.
         Some(host) if !host.contains("://") => cluster["server"] = format!("https://{host}").into(),
-        None if !cluster.is_null() => problems.error(at.join("cluster.server"), "it is missing", "give the API server's address"),
+        None if !cluster.is_null() => problems.error(
+            at.join("cluster.server"),
+            "it is missing",
+            "give the API server's address",
+        ),
         _ => {}
     }
-    if cluster["server"].as_str().is_some_and(|server| server.parse::<axum::http::Uri>().is_err()) {
-        problems.error(at.join("cluster.server"), "this is no address", "write one such as `https://10.0.0.1:6443`");
+    if cluster["server"]
+        .as_str()
+        .is_some_and(|server| server.parse::<axum::http::Uri>().is_err())
+    {
+        problems.error(
+            at.join("cluster.server"),
+            "this is no address",
+            "write one such as `https://10.0.0.1:6443`",
+        );
     }
     let whole = json!({
         "current-context": "only",
@@ -57,7 +73,12 @@ pub fn kubeconfig(written: &Value, at: &FieldPath) -> Result<Kubeconfig, Problem
     read.filter(|_| !problems.has_errors()).ok_or(problems)
 }
 
-fn fields<'a>(written: &'a Value, known: &[&str], at: &FieldPath, problems: &mut Problems) -> Option<&'a Map<String, Value>> {
+fn fields<'a>(
+    written: &'a Value,
+    known: &[&str],
+    at: &FieldPath,
+    problems: &mut Problems,
+) -> Option<&'a Map<String, Value>> {
     let help = format!("write a map, with keys among `{}`", known.join("`, `"));
     let fields = written.as_object();
     match fields {
@@ -72,13 +93,22 @@ fn fields<'a>(written: &'a Value, known: &[&str], at: &FieldPath, problems: &mut
 }
 
 /// Tries each key alone, since the reader's own message would quote the value.
-fn part<T: DeserializeOwned>(written: &Value, known: &[&str], at: &FieldPath, problems: &mut Problems) -> Value {
+fn part<T: DeserializeOwned>(
+    written: &Value,
+    known: &[&str],
+    at: &FieldPath,
+    problems: &mut Problems,
+) -> Value {
     let Some(fields) = fields(written, known, at, problems) else {
         return Value::Null;
     };
     for key in known.iter().filter(|key| fields.contains_key(**key)) {
         if serde_json::from_value::<T>(json!({*key: fields[*key]})).is_err() {
-            problems.error(at.child(key), "the value has the wrong form", "write it as a kubeconfig has it, with text in quotes");
+            problems.error(
+                at.child(key),
+                "the value has the wrong form",
+                "write it as a kubeconfig has it, with text in quotes",
+            );
         }
     }
     written.clone()

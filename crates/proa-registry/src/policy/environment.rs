@@ -160,7 +160,13 @@ impl Environment {
     }
 
     /// Refuses what one replica of `whose` may not ask for. Amounts are thousandths and bytes.
-    pub fn hold_to_ceilings(&self, whose: &str, cpu: i64, memory: i64, replicas: u32) -> Result<()> {
+    pub fn hold_to_ceilings(
+        &self,
+        whose: &str,
+        cpu: i64,
+        memory: i64,
+        replicas: u32,
+    ) -> Result<()> {
         let over = |asked: String, key: &str, most: &dyn std::fmt::Display| {
             Err(Failure::refused(format!(
                 "the {whose} asks for {asked}, and `{key}` of the environment `{}` is {most}",
@@ -170,15 +176,25 @@ impl Environment {
         if let Some(Quantity(most)) = &self.max_cpu
             && quantity::milli(most).is_ok_and(|most| cpu > most)
         {
-            return over(format!("{} CPUs", quantity::format_milli(cpu)), "max_cpu", most);
+            return over(
+                format!("{} CPUs", quantity::format_milli(cpu)),
+                "max_cpu",
+                most,
+            );
         }
         if let Some(Quantity(most)) = &self.max_memory
             && quantity::units(most).is_ok_and(|most| memory > most)
         {
-            return over(format!("{} of memory", quantity::format_bytes(memory)), "max_memory", most);
+            return over(
+                format!("{} of memory", quantity::format_bytes(memory)),
+                "max_memory",
+                most,
+            );
         }
         match self.max_allowed_replica {
-            Some(most) if replicas > most => over(format!("{replicas} replicas"), "max_allowed_replica", &most),
+            Some(most) if replicas > most => {
+                over(format!("{replicas} replicas"), "max_allowed_replica", &most)
+            }
             _ => Ok(()),
         }
     }
@@ -186,17 +202,33 @@ impl Environment {
     /// The kind of GPU of this name, if so many may be asked for.
     pub fn gpu(&self, name: &str, count: u32) -> Result<&Gpu> {
         let Some(gpu) = self.gpus.iter().find(|gpu| gpu.name == name) else {
-            let offered: Vec<String> = self.gpus.iter().map(|gpu| format!("`{}`", gpu.name)).collect();
-            let offered = if offered.is_empty() { "none".into() } else { offered.join(", ") };
+            let offered: Vec<String> = self
+                .gpus
+                .iter()
+                .map(|gpu| format!("`{}`", gpu.name))
+                .collect();
+            let offered = if offered.is_empty() {
+                "none".into()
+            } else {
+                offered.join(", ")
+            };
             return Err(Failure::refused(format!(
                 "the environment `{}` has no GPU `{name}`; it offers {offered}",
                 self.name
             )));
         };
-        let counts: Vec<&str> = gpu.values.iter().map(|value| value.trim()).filter(|value| value.parse::<u32>().is_ok_and(|count| count > 0)).collect();
+        let counts: Vec<&str> = gpu
+            .values
+            .iter()
+            .map(|value| value.trim())
+            .filter(|value| value.parse::<u32>().is_ok_and(|count| count > 0))
+            .collect();
         match counts.iter().any(|allowed| allowed.parse() == Ok(count)) {
             true => Ok(gpu),
-            false => Err(Failure::refused(format!("{count} of the GPU `{name}` cannot be had; ask for {}", counts.join(" or ")))),
+            false => Err(Failure::refused(format!(
+                "{count} of the GPU `{name}` cannot be had; ask for {}",
+                counts.join(" or ")
+            ))),
         }
     }
 }
@@ -216,8 +248,16 @@ mod tests {
             (None, Some(10), 0, true),
             (None, Some(0), 5, false),
         ] {
-            let budget = Budget { enabled: true, min_available_percentage: available, max_unavailable_percentage: unavailable };
-            assert_eq!(budget.for_replicas(replicas).is_some(), is_made, "{available:?} {unavailable:?} {replicas}");
+            let budget = Budget {
+                enabled: true,
+                min_available_percentage: available,
+                max_unavailable_percentage: unavailable,
+            };
+            assert_eq!(
+                budget.for_replicas(replicas).is_some(),
+                is_made,
+                "{available:?} {unavailable:?} {replicas}"
+            );
         }
     }
 }

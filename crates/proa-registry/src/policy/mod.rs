@@ -70,7 +70,10 @@ impl Server {
             return Ok(Self::default());
         }
         let at = FieldPath::of("serving");
-        let reading = Reading { at: at.clone(), ..Reading::default() };
+        let reading = Reading {
+            at: at.clone(),
+            ..Reading::default()
+        };
         let mut problems = Schema::of_type::<Self>().conform_with(&mut written, reading);
         let server = Self::deserialize(written).unwrap_or_default();
         let mut require = |holds: bool, key: &str, help: &str| {
@@ -78,41 +81,82 @@ impl Server {
                 problems.error(at.child(key), "this value is not valid", help);
             }
         };
-        for (key, factor) in [("cpu_limit_factor", server.cpu_limit_factor), ("memory_limit_factor", server.memory_limit_factor)] {
-            require(factor == 0.0 || (1.0..=1e6).contains(&factor), key, "use 1 or more, or 0 for no factor");
+        for (key, factor) in [
+            ("cpu_limit_factor", server.cpu_limit_factor),
+            ("memory_limit_factor", server.memory_limit_factor),
+        ] {
+            require(
+                factor == 0.0 || (1.0..=1e6).contains(&factor),
+                key,
+                "use 1 or more, or 0 for no factor",
+            );
         }
-        for (key, cost) in [("cpu_monthly_cost", server.cpu_monthly_cost), ("memory_monthly_cost", server.memory_monthly_cost)] {
+        for (key, cost) in [
+            ("cpu_monthly_cost", server.cpu_monthly_cost),
+            ("memory_monthly_cost", server.memory_monthly_cost),
+        ] {
             require(cost >= 0.0, key, "use 0 or more");
         }
         let window = server.scale_window.as_deref();
-        require(window.is_none_or(|text| window_seconds(text).is_some()), "scale_window", "write a duration from `1s` to `1h`");
+        require(
+            window.is_none_or(|text| window_seconds(text).is_some()),
+            "scale_window",
+            "write a duration from `1s` to `1h`",
+        );
         let is_http = |url: &str| url.starts_with("http://") || url.starts_with("https://");
-        require(server.logger_url.as_deref().is_none_or(is_http), "logger_url", "write one such as `http://sink.logs`");
-        require(server.max_deployed_versions > 0, "max_deployed_versions", "use 1 or more");
-        if problems.has_errors() { Err(problems) } else { Ok(server) }
+        require(
+            server.logger_url.as_deref().is_none_or(is_http),
+            "logger_url",
+            "write one such as `http://sink.logs`",
+        );
+        require(
+            server.max_deployed_versions > 0,
+            "max_deployed_versions",
+            "use 1 or more",
+        );
+        if problems.has_errors() {
+            Err(problems)
+        } else {
+            Ok(server)
+        }
     }
 }
 
 impl Policy {
     /// `settings` is the table `[serving]`, whose paths start at `folder`. A `file` of environments
     /// replaces the one that it names. The error has a line for each problem.
-    pub fn load(settings: Value, folder: &Path, file: Option<&Path>) -> std::result::Result<Self, String> {
+    pub fn load(
+        settings: Value,
+        folder: &Path,
+        file: Option<&Path>,
+    ) -> std::result::Result<Self, String> {
         let server = Server::read(settings).map_err(|problems| problems.to_string())?;
         let named = server.environments.as_ref().map(|path| folder.join(path));
         let Some(path) = file.or(named.as_deref()) else {
-            return Ok(Self { server, environments: vec![Environment::only()] });
+            return Ok(Self {
+                server,
+                environments: vec![Environment::only()],
+            });
         };
         let name = path.display();
-        let text = std::fs::read_to_string(path).map_err(|error| format!("cannot read the environments in {name}: {error}"))?;
+        let text = std::fs::read_to_string(path)
+            .map_err(|error| format!("cannot read the environments in {name}: {error}"))?;
         let documents = document::parse(&text).map_err(|error| format!("{name}: {error}"))?;
         let [document] = documents.as_slice() else {
-            return Err(format!("{name}: this is not one list of environments; see docs/environments.md"));
+            return Err(format!(
+                "{name}: this is not one list of environments; see docs/environments.md"
+            ));
         };
         let environments = file::read(document).map_err(|problems| {
-            let lines = problems.errors().map(|problem| format!("{name}:{}: {problem}", document.line(&problem.field)));
+            let lines = problems
+                .errors()
+                .map(|problem| format!("{name}:{}: {problem}", document.line(&problem.field)));
             lines.collect::<Vec<_>>().join("\n")
         })?;
-        Ok(Self { server, environments })
+        Ok(Self {
+            server,
+            environments,
+        })
     }
 
     /// The default one, unless one is named.
@@ -129,8 +173,13 @@ impl Policy {
     pub(crate) fn job_environment(&self, name: Option<&str>) -> Result<&Environment> {
         let environment = match name.filter(|name| !name.is_empty()) {
             Some(name) => self.environment(Some(name))?,
-            None => (self.environments.iter().find(|one| one.is_default_prediction_job))
-                .ok_or_else(|| Failure::refused("no environment has `is_default_prediction_job`; name one"))?,
+            None => (self
+                .environments
+                .iter()
+                .find(|one| one.is_default_prediction_job))
+            .ok_or_else(|| {
+                Failure::refused("no environment has `is_default_prediction_job`; name one")
+            })?,
         };
         match environment.is_prediction_job_enabled {
             true => Ok(environment),

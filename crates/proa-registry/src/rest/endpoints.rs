@@ -15,7 +15,9 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::views::{self, Views};
-use super::{Answer, CALLER_HEADER, Call, Created, MOST_PREDICTION_BYTES, Routes, VERSION, json_of, read};
+use super::{
+    Answer, CALLER_HEADER, Call, Created, MOST_PREDICTION_BYTES, Routes, VERSION, json_of, read,
+};
 use crate::failure::{Failure, Result};
 use crate::place::Place;
 use crate::records::{Endpoint, Outcome, Scope};
@@ -27,10 +29,22 @@ type One = Path<(i64, u32, String)>;
 pub fn routes() -> Routes {
     Routes::new()
         .route(&format!("{VERSION}/endpoint"), get(list).post(deploy))
-        .route(&format!("{VERSION}/endpoint/{{id}}"), get(one).put(redeploy).delete(undeploy))
-        .route(&format!("{VERSION}/endpoint/{{id}}/containers"), get(containers))
-        .route(&format!("{VERSION}/endpoints/{{id}}/deployments"), get(history))
-        .route(&format!("{VERSION}/endpoint/{{id}}/predict"), post(predict).layer(DefaultBodyLimit::max(MOST_PREDICTION_BYTES)))
+        .route(
+            &format!("{VERSION}/endpoint/{{id}}"),
+            get(one).put(redeploy).delete(undeploy),
+        )
+        .route(
+            &format!("{VERSION}/endpoint/{{id}}/containers"),
+            get(containers),
+        )
+        .route(
+            &format!("{VERSION}/endpoints/{{id}}/deployments"),
+            get(history),
+        )
+        .route(
+            &format!("{VERSION}/endpoint/{{id}}/predict"),
+            post(predict).layer(DefaultBodyLimit::max(MOST_PREDICTION_BYTES)),
+        )
 }
 
 #[derive(Deserialize)]
@@ -42,18 +56,33 @@ struct Trial {
 
 async fn find(cx: &Context, scope: &Scope, version: u32, id: &str) -> Result<Entry<Endpoint>> {
     let all = cx.children::<Endpoint>(scope.model.id).await?;
-    let found = all.into_iter().find(|one| one.version == version && one.uuid == id);
-    found.ok_or_else(|| Failure::missing(format!("version {version} of `{}` has no endpoint {id}", scope.model.name)))
+    let found = all
+        .into_iter()
+        .find(|one| one.version == version && one.uuid == id);
+    found.ok_or_else(|| {
+        Failure::missing(format!(
+            "version {version} of `{}` has no endpoint {id}",
+            scope.model.name
+        ))
+    })
 }
 
 async fn view(cx: &Context, scope: &Scope, endpoint: &Endpoint) -> Answer {
-    Ok(Json(Views::of(cx, scope, &cx.policy()?).await?.endpoint(endpoint)))
+    Ok(Json(
+        Views::of(cx, scope, &cx.policy()?)
+            .await?
+            .endpoint(endpoint),
+    ))
 }
 
 async fn list(call: Call, Path((model, number)): Path<(i64, u32)>) -> Answer {
     let scope = call.model(model).await?;
     call.cx.version(&scope, number).await?;
-    Ok(Json(Views::of(&call.cx, &scope, &call.cx.policy()?).await?.endpoints_of(number)))
+    Ok(Json(
+        Views::of(&call.cx, &scope, &call.cx.policy()?)
+            .await?
+            .endpoints_of(number),
+    ))
 }
 
 async fn one(call: Call, Path((model, number, id)): One) -> Answer {
@@ -62,31 +91,79 @@ async fn one(call: Call, Path((model, number, id)): One) -> Answer {
     view(&call.cx, &scope, &endpoint).await
 }
 
-async fn begin(call: &Call, scope: &Scope, number: u32, environment: &str, wish: Wish, dry_run: bool) -> Result<Entry<Endpoint>> {
+async fn begin(
+    call: &Call,
+    scope: &Scope,
+    number: u32,
+    environment: &str,
+    wish: Wish,
+    dry_run: bool,
+) -> Result<Entry<Endpoint>> {
     let (version, policy) = (call.cx.version(scope, number).await?, call.cx.policy()?);
-    let (place, caller) = ((&policy, policy.environment(Some(environment))?), call.header(CALLER_HEADER).map(str::to_owned));
+    let (place, caller) = (
+        (&policy, policy.environment(Some(environment))?),
+        call.header(CALLER_HEADER).map(str::to_owned),
+    );
     let endpoint = rollout::propose(&call.cx, scope, &version, place, wish, caller).await?;
-    if dry_run { Ok(endpoint) } else { rollout::begin(&call.cx, endpoint).await }
+    if dry_run {
+        Ok(endpoint)
+    } else {
+        rollout::begin(&call.cx, endpoint).await
+    }
 }
 
-async fn deploy(call: Call, Path((model, number)): Path<(i64, u32)>, Query(Trial { dry_run }): Query<Trial>, body: Bytes) -> Created {
+async fn deploy(
+    call: Call,
+    Path((model, number)): Path<(i64, u32)>,
+    Query(Trial { dry_run }): Query<Trial>,
+    body: Bytes,
+) -> Created {
     let (scope, _lock) = call.locked(model).await?;
-    let wish: Wish = if body.is_empty() { Wish::default() } else { read(json_of(&body)?, &ECHOED)? };
-    let environment = call.cx.policy()?.environment(wish.environment_name.as_deref())?.name.clone();
-    let before = call.cx.child::<Endpoint>(model, &Endpoint::name(number, &environment)).await?;
+    let wish: Wish = if body.is_empty() {
+        Wish::default()
+    } else {
+        read(json_of(&body)?, &ECHOED)?
+    };
+    let environment = call
+        .cx
+        .policy()?
+        .environment(wish.environment_name.as_deref())?
+        .name
+        .clone();
+    let before = call
+        .cx
+        .child::<Endpoint>(model, &Endpoint::name(number, &environment))
+        .await?;
     if let Some(active) = before.filter(|before| before.is_active()) {
-        return Err(Failure::refused(format!("the version is deployed in `{environment}` already; change its endpoint {} with PUT", active.uuid)));
+        return Err(Failure::refused(format!(
+            "the version is deployed in `{environment}` already; change its endpoint {} with PUT",
+            active.uuid
+        )));
     }
     let endpoint = begin(&call, &scope, number, &environment, wish, dry_run).await?;
-    Ok((StatusCode::CREATED, view(&call.cx, &scope, &endpoint).await?))
+    Ok((
+        StatusCode::CREATED,
+        view(&call.cx, &scope, &endpoint).await?,
+    ))
 }
 
-async fn redeploy(call: Call, Path((model, number, id)): One, Query(Trial { dry_run }): Query<Trial>, body: Bytes) -> Answer {
+async fn redeploy(
+    call: Call,
+    Path((model, number, id)): One,
+    Query(Trial { dry_run }): Query<Trial>,
+    body: Bytes,
+) -> Answer {
     let (scope, lock) = call.locked(model).await?;
     let mut endpoint = find(&call.cx, &scope, number, &id).await?;
     let wish: Wish = read(json_of(&body)?, &ECHOED)?;
-    if wish.environment_name.as_ref().is_some_and(|name| *name != endpoint.environment) {
-        return Err(Failure::refused("an endpoint cannot change its environment; deploy the version to the other one"));
+    if wish
+        .environment_name
+        .as_ref()
+        .is_some_and(|name| *name != endpoint.environment)
+    {
+        return Err(Failure::refused(
+            "an endpoint cannot change its environment; deploy the version to the other one",
+        ));
     }
     if wish.status.as_deref() == Some("terminated") {
         if !dry_run {
@@ -97,11 +174,16 @@ async fn redeploy(call: Call, Path((model, number, id)): One, Query(Trial { dry_
     let mut endpoint = begin(&call, &scope, number, &endpoint.environment, wish, dry_run).await?;
     drop(lock);
     // The SDK would see the old revision still running, and report success.
-    let is_sdk = call.header(header::USER_AGENT.as_str()).is_some_and(|agent| agent.starts_with("merlin-sdk"));
+    let is_sdk = call
+        .header(header::USER_AGENT.as_str())
+        .is_some_and(|agent| agent.starts_with("merlin-sdk"));
     if is_sdk && endpoint.running.is_some() && !dry_run {
         endpoint = call.cx.settled(endpoint.id).await?;
         if endpoint.outcome == Outcome::Failed {
-            return Err(Failure::refused(format!("the deployment failed, and the one before it still runs: {}", endpoint.message)));
+            return Err(Failure::refused(format!(
+                "the deployment failed, and the one before it still runs: {}",
+                endpoint.message
+            )));
         }
     }
     view(&call.cx, &scope, &endpoint).await
@@ -137,12 +219,25 @@ async fn history(call: Call, Path((model, number, id)): One) -> Answer {
 async fn containers(call: Call, Path((model, number, id)): One) -> Answer {
     let (scope, policy) = (call.model(model).await?, call.cx.policy()?);
     let endpoint = find(&call.cx, &scope, number, &id).await?;
-    let place = Place::new(&call.cx, &scope, policy.environment(Some(&endpoint.environment))?).await?;
-    let selector = format!("{}={},{}!=gateway", keys::SERVICE_LABEL, endpoint.service, keys::COMPONENT_LABEL);
+    let place = Place::new(
+        &call.cx,
+        &scope,
+        policy.environment(Some(&endpoint.environment))?,
+    )
+    .await?;
+    let selector = format!(
+        "{}={},{}!=gateway",
+        keys::SERVICE_LABEL,
+        endpoint.service,
+        keys::COMPONENT_LABEL
+    );
     let pods = Api::<Pod>::namespaced(place.client.clone(), place.namespace());
     let pods = pods.list(&ListParams::default().labels(&selector)).await?;
     let shown = pods.iter().map(|pod| {
-        let is_transformer = pod.labels().get(keys::COMPONENT_LABEL).is_some_and(|role| role == "transformer");
+        let is_transformer = pod
+            .labels()
+            .get(keys::COMPONENT_LABEL)
+            .is_some_and(|role| role == "transformer");
         json!({
             "name": pod.spec.as_ref().and_then(|spec| Some(&spec.containers.first()?.name)),
             "pod_name": pod.name_any(),
@@ -160,17 +255,38 @@ async fn predict(mut call: Call, Path((model, number, id)): One, body: Bytes) ->
     let scope = call.model(model).await?;
     let endpoint = find(&call.cx, &scope, number, &id).await?;
     if endpoint.running.is_none() {
-        return Err(Failure::refused(format!("`{}:{number}` is not running in `{}`; deploy it first", scope.model.name, endpoint.environment)));
+        return Err(Failure::refused(format!(
+            "`{}:{number}` is not running in `{}`; deploy it first",
+            scope.model.name, endpoint.environment
+        )));
     }
     let path = format!("/v1/models/{}:predict", endpoint.service);
-    forward(&call.cx, &scope, &endpoint.environment, (&endpoint.service, &path), body).await
+    forward(
+        &call.cx,
+        &scope,
+        &endpoint.environment,
+        (&endpoint.service, &path),
+        body,
+    )
+    .await
 }
 
 /// For a caller who cannot reach the environment's network.
-pub async fn forward(cx: &Context, scope: &Scope, environment: &str, (service, path): (&str, &str), body: Bytes) -> Result<Response> {
+pub async fn forward(
+    cx: &Context,
+    scope: &Scope,
+    environment: &str,
+    (service, path): (&str, &str),
+    body: Bytes,
+) -> Result<Response> {
     let policy = cx.policy()?;
     let place = Place::new(cx, scope, policy.environment(Some(environment))?).await?;
     let answer = place.ask(service, path, body).await?;
     // A user's container must not put a page on proa's origin.
-    Ok((answer.status(), [(header::CONTENT_TYPE, "application/json")], answer.into_body()).into_response())
+    Ok((
+        answer.status(),
+        [(header::CONTENT_TYPE, "application/json")],
+        answer.into_body(),
+    )
+        .into_response())
 }

@@ -24,17 +24,30 @@ use crate::failure::{Failure, Result};
 pub fn routes() -> Routes {
     Routes::new()
         .route(ARTIFACTS, get(list))
-        .route(&format!("{ARTIFACTS}/{{run}}/{{*file}}"), get(download).put(upload))
+        .route(
+            &format!("{ARTIFACTS}/{{run}}/{{*file}}"),
+            get(download).put(upload),
+        )
         .route(&format!("{COPIES}/{{namespace}}/{{id}}"), delete(drop_copy))
-        .route(&format!("{COPIES}/{{namespace}}/{{id}}/{{*file}}"), put(take_copy))
+        .route(
+            &format!("{COPIES}/{{namespace}}/{{id}}/{{*file}}"),
+            put(take_copy),
+        )
 }
 
 async fn store(call: &Call, key: &Key, body: Body) -> Result<()> {
-    let length = call.header(header::CONTENT_LENGTH.as_str()).and_then(|text| text.parse::<usize>().ok());
+    let length = call
+        .header(header::CONTENT_LENGTH.as_str())
+        .and_then(|text| text.parse::<usize>().ok());
     if length.is_some_and(|length| length > MOST_FILE_BYTES) {
-        return Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, format!("a model's file may have {} GiB", MOST_FILE_BYTES >> 30)));
+        return Err(Failure::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("a model's file may have {} GiB", MOST_FILE_BYTES >> 30),
+        ));
     }
-    let bytes = Limited::new(body, MOST_FILE_BYTES).into_data_stream().map_err(io::Error::other);
+    let bytes = Limited::new(body, MOST_FILE_BYTES)
+        .into_data_stream()
+        .map_err(io::Error::other);
     call.cx.site.store().write(key, bytes.boxed()).await?;
     call.cx.site.store().seal(key).await?;
     Ok(())
@@ -54,9 +67,18 @@ async fn upload(call: Call, Path((run, file)): Path<(String, String)>, body: Bod
 
 async fn download(call: Call, Path((run, file)): Path<(String, String)>) -> Result<Response> {
     let (scope, ..) = call.run(&run).await?;
-    let bytes = call.cx.site.store().open(&call.cx.folder(&scope.project.name, &run)?.join(&file)?).await?;
+    let bytes = call
+        .cx
+        .site
+        .store()
+        .open(&call.cx.folder(&scope.project.name, &run)?.join(&file)?)
+        .await?;
     let bytes = bytes.ok_or_else(|| Failure::missing(format!("the run has no file `{file}`")))?;
-    Ok(([(header::CONTENT_TYPE, "application/octet-stream")], Body::from_stream(bytes)).into_response())
+    Ok((
+        [(header::CONTENT_TYPE, "application/octet-stream")],
+        Body::from_stream(bytes),
+    )
+        .into_response())
 }
 
 #[derive(Deserialize)]
@@ -69,29 +91,53 @@ async fn list(call: Call, Query(Folder { path }): Query<Folder>) -> Answer {
     let path = path.trim_matches('/');
     let (run, folder) = path.split_once('/').unwrap_or((path, ""));
     let (scope, ..) = call.run(run).await?;
-    let entries = call.cx.site.store().list(&call.cx.folder(&scope.project.name, run)?.join(folder)?).await?;
-    let shown = entries.iter().flatten().filter(|entry| !entry.path.is_empty()).map(|entry| match entry.path.split_once('/') {
-        Some((name, _)) => (name, json!({"path": name, "is_dir": true})),
-        None => (entry.path.as_str(), json!({"path": entry.path, "is_dir": false, "file_size": entry.bytes})),
-    });
-    Ok(Json(json!({"files": shown.collect::<BTreeMap<_, _>>().into_values().collect::<Vec<_>>()})))
+    let entries = call
+        .cx
+        .site
+        .store()
+        .list(&call.cx.folder(&scope.project.name, run)?.join(folder)?)
+        .await?;
+    let shown = entries
+        .iter()
+        .flatten()
+        .filter(|entry| !entry.path.is_empty())
+        .map(|entry| match entry.path.split_once('/') {
+            Some((name, _)) => (name, json!({"path": name, "is_dir": true})),
+            None => (
+                entry.path.as_str(),
+                json!({"path": entry.path, "is_dir": false, "file_size": entry.bytes}),
+            ),
+        });
+    Ok(Json(
+        json!({"files": shown.collect::<BTreeMap<_, _>>().into_values().collect::<Vec<_>>()}),
+    ))
 }
 
 /// A run's ID has no hyphens, so a copy cannot replace a version of this registry.
 async fn copy(call: &Call, namespace: &str, id: &str) -> Result<Key> {
-    let id = uuid::Uuid::try_parse(id).ok().filter(|_| is_dns_label(namespace));
+    let id = uuid::Uuid::try_parse(id)
+        .ok()
+        .filter(|_| is_dns_label(namespace));
     let id = id.ok_or_else(|| Failure::refused("a copy is named by a namespace and a UUID"))?;
     call.require(namespace, Right::Write).await?;
     call.cx.folder(namespace, &id.hyphenated().to_string())
 }
 
-async fn take_copy(call: Call, Path((namespace, id, file)): Path<(String, String, String)>, body: Body) -> Answer {
+async fn take_copy(
+    call: Call,
+    Path((namespace, id, file)): Path<(String, String, String)>,
+    body: Body,
+) -> Answer {
     let folder = copy(&call, &namespace, &id).await?;
     store(&call, &folder.join(&file)?, body).await?;
     Ok(Json(json!({"uri": call.cx.site.store().uri(&folder)})))
 }
 
 async fn drop_copy(call: Call, Path((namespace, id)): Path<(String, String)>) -> Answer {
-    call.cx.site.store().remove(&copy(&call, &namespace, &id).await?).await?;
+    call.cx
+        .site
+        .store()
+        .remove(&copy(&call, &namespace, &id).await?)
+        .await?;
     Ok(Json(json!({})))
 }

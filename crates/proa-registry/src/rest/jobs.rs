@@ -19,10 +19,26 @@ use crate::records::{Job, Model, Scope};
 pub fn routes() -> Routes {
     let whole = |jobs: Result<Vec<Value>>| jobs.map(Json);
     Routes::new()
-        .route("/v1/projects/{project}/jobs", get(async move |call, place| whole(of_project(call, place).await)))
-        .route("/v1/projects/{project}/jobs-by-page", get(async |call, place, Query(page): Query<Page>| of_project(call, place).await.map(|jobs| page.of(jobs))))
-        .route(&format!("{VERSION}/jobs"), get(async move |call, place| whole(of_version(call, place).await)).post(submit))
-        .route(&format!("{VERSION}/jobs-by-page"), get(async |call, place, Query(page): Query<Page>| of_version(call, place).await.map(|jobs| page.of(jobs))))
+        .route(
+            "/v1/projects/{project}/jobs",
+            get(async move |call, place| whole(of_project(call, place).await)),
+        )
+        .route(
+            "/v1/projects/{project}/jobs-by-page",
+            get(async |call, place, Query(page): Query<Page>| {
+                of_project(call, place).await.map(|jobs| page.of(jobs))
+            }),
+        )
+        .route(
+            &format!("{VERSION}/jobs"),
+            get(async move |call, place| whole(of_version(call, place).await)).post(submit),
+        )
+        .route(
+            &format!("{VERSION}/jobs-by-page"),
+            get(async |call, place, Query(page): Query<Page>| {
+                of_version(call, place).await.map(|jobs| page.of(jobs))
+            }),
+        )
         .route(&format!("{VERSION}/jobs/{{id}}"), get(one))
         .route(&format!("{VERSION}/jobs/{{id}}/stop"), put(stop))
 }
@@ -36,9 +52,14 @@ struct Page {
 
 impl Page {
     fn of(self, jobs: Vec<Value>) -> Json<Value> {
-        let (page, size) = (self.page.unwrap_or(1).max(1), self.page_size.unwrap_or(10).max(1));
+        let (page, size) = (
+            self.page.unwrap_or(1).max(1),
+            self.page_size.unwrap_or(10).max(1),
+        );
         let paging = json!({"total": jobs.len(), "page": page, "pages": jobs.len().div_ceil(size)});
-        Json(json!({"results": jobs.chunks(size).nth(page - 1).unwrap_or_default(), "paging": paging}))
+        Json(
+            json!({"results": jobs.chunks(size).nth(page - 1).unwrap_or_default(), "paging": paging}),
+        )
     }
 }
 
@@ -88,7 +109,11 @@ async fn of_version(call: Call, Path((model, version)): Path<(i64, u32)>) -> Res
 
 async fn of_project(call: Call, Path(project): Path<i64>) -> Result<Vec<Value>> {
     let mut shown = Vec::new();
-    for model in call.cx.children::<Model>(call.project(project).await?.id).await? {
+    for model in call
+        .cx
+        .children::<Model>(call.project(project).await?.id)
+        .await?
+    {
         shown.extend(of_model(&call, model.id, None).await?);
     }
     shown.sort_by_key(|job| std::cmp::Reverse(job["id"].as_i64()));
@@ -97,16 +122,26 @@ async fn of_project(call: Call, Path(project): Path<i64>) -> Result<Vec<Value>> 
 
 async fn submit(call: Call, Path((model, number)): Path<(i64, u32)>, body: Bytes) -> Answer {
     let (scope, _lock) = call.locked(model).await?;
-    let (version, policy, body) = (call.cx.version(&scope, number).await?, call.cx.policy()?, json_of(&body)?);
+    let (version, policy, body) = (
+        call.cx.version(&scope, number).await?,
+        call.cx.policy()?,
+        json_of(&body)?,
+    );
     jobs::refuse_what_is_lacking(&body["config"])?;
     let wish: Wish = read(body, &["model_id", "version_id"])?;
-    let place = Place::new(&call.cx, &scope, policy.job_environment(wish.environment_name.as_deref())?).await?;
+    let place = Place::new(
+        &call.cx,
+        &scope,
+        policy.job_environment(wish.environment_name.as_deref())?,
+    )
+    .await?;
     let job = jobs::submit(&place, &version, wish.config, call.header(CALLER_HEADER)).await?;
     Ok(Json(view(&scope, &job)))
 }
 
 async fn find(call: &Call, (model, version, id): (i64, u32, i64)) -> Result<Entry<Job>> {
-    let job = Some(call.cx.find::<Job>(id).await?).filter(|job| (job.parent, job.version) == (model, version));
+    let job = Some(call.cx.find::<Job>(id).await?)
+        .filter(|job| (job.parent, job.version) == (model, version));
     job.ok_or_else(|| Failure::missing(format!("there is no job {id}")))
 }
 

@@ -54,10 +54,12 @@ pub fn routes(cx: Arc<Context>) -> Router {
         .merge(traffic::routes())
         .merge(jobs::routes())
         .merge(tracking::routes());
-    (changing.route_layer(from_fn(to_the_end)).merge(files::routes()))
-        .route("/v1/{*rest}", any(lacking))
-        .route("/api/2.0/mlflow/{*rest}", any(lacking))
-        .with_state(cx)
+    (changing
+        .route_layer(from_fn(to_the_end))
+        .merge(files::routes()))
+    .route("/v1/{*rest}", any(lacking))
+    .route("/api/2.0/mlflow/{*rest}", any(lacking))
+    .with_state(cx)
 }
 
 /// A caller that hangs up must not leave a change half made.
@@ -77,7 +79,9 @@ async fn lacking(request: Request) -> Failure {
     ];
     match known.iter().find(|(part, _)| path.contains(part)) {
         Some((_, what)) => Failure::refused(format!("proa does not support {what}")),
-        None => Failure::missing(format!("proa has no route {path}; docs/registry.md lists those that it has")),
+        None => Failure::missing(format!(
+            "proa has no route {path}; docs/registry.md lists those that it has"
+        )),
     }
 }
 
@@ -87,14 +91,21 @@ pub fn artifact_path(run_id: &str, file: &str) -> String {
 }
 
 pub fn escaped(path: &str) -> String {
-    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+        .remove(b'/')
+        .remove(b'.')
+        .remove(b'-')
+        .remove(b'_');
     utf8_percent_encode(path, ESCAPED).to_string()
 }
 
 /// A request's body as JSON, whatever type it claims.
 fn json_of(body: &[u8]) -> Result<Value> {
-    let body: Value = serde_json::from_slice(body).map_err(|error| Failure::refused(format!("the body is not JSON: {error}")))?;
-    body.is_object().then_some(body).ok_or_else(|| Failure::refused("the body is not a JSON object"))
+    let body: Value = serde_json::from_slice(body)
+        .map_err(|error| Failure::refused(format!("the body is not JSON: {error}")))?;
+    body.is_object()
+        .then_some(body)
+        .ok_or_else(|| Failure::refused("the body is not a JSON object"))
 }
 
 /// Names every unknown field but those that were `echoed` from an answer.
@@ -120,12 +131,23 @@ struct Call {
 impl FromRequestParts<Arc<Context>> for Call {
     type Rejection = std::convert::Infallible;
 
-    async fn from_request_parts(parts: &mut Parts, cx: &Arc<Context>) -> std::result::Result<Self, Self::Rejection> {
+    async fn from_request_parts(
+        parts: &mut Parts,
+        cx: &Arc<Context>,
+    ) -> std::result::Result<Self, Self::Rejection> {
         Ok(Self {
             cx: cx.clone(),
             headers: parts.headers.clone(),
-            prefix: parts.extensions.get().map(|Prefix(prefix)| prefix.clone()).unwrap_or_default(),
-            right: if parts.method == Method::GET { Right::Read } else { Right::Write },
+            prefix: parts
+                .extensions
+                .get()
+                .map(|Prefix(prefix)| prefix.clone())
+                .unwrap_or_default(),
+            right: if parts.method == Method::GET {
+                Right::Read
+            } else {
+                Right::Write
+            },
         })
     }
 }
@@ -137,8 +159,15 @@ impl Call {
 
     /// The address that the caller used. Behind a proxy, only that knows the scheme.
     fn base_url(&self) -> String {
-        let scheme = self.header("x-forwarded-proto").filter(|scheme| *scheme == "https").unwrap_or("http");
-        format!("{scheme}://{}{}", self.header(header::HOST.as_str()).unwrap_or_default(), self.prefix)
+        let scheme = self
+            .header("x-forwarded-proto")
+            .filter(|scheme| *scheme == "https")
+            .unwrap_or("http");
+        format!(
+            "{scheme}://{}{}",
+            self.header(header::HOST.as_str()).unwrap_or_default(),
+            self.prefix
+        )
     }
 
     async fn require(&self, namespace: &str, right: Right) -> Result<()> {

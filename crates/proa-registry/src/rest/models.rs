@@ -23,29 +23,58 @@ use crate::records::{Endpoint, Job, Model, Run, Scope, Version, new_id, now};
 use crate::settings::Program;
 use crate::{Context, jobs};
 
-const KINDS: [&str; 7] = ["xgboost", "lightgbm", "sklearn", "onnx", "pyfunc", "pyfunc_v2", "custom"];
+const KINDS: [&str; 7] = [
+    "xgboost",
+    "lightgbm",
+    "sklearn",
+    "onnx",
+    "pyfunc",
+    "pyfunc_v2",
+    "custom",
+];
 const FORMATS: [&str; 5] = ["xgboost", "lightgbm", "sklearn", "onnx", "python"];
 
 pub fn routes() -> Routes {
     Routes::new()
         .route("/v1/projects/{project}/models", get(models).post(add_model))
-        .route("/v1/projects/{project}/models/{model}", get(model).delete(delete_model))
-        .route("/v1/models/{model}/versions", get(versions).post(add_version))
-        .route(VERSION, get(version).patch(change_version).delete(delete_version))
+        .route(
+            "/v1/projects/{project}/models/{model}",
+            get(model).delete(delete_model),
+        )
+        .route(
+            "/v1/models/{model}/versions",
+            get(versions).post(add_version),
+        )
+        .route(
+            VERSION,
+            get(version).patch(change_version).delete(delete_version),
+        )
 }
 
 async fn model_view(cx: &Context, id: i64) -> Result<Value> {
-    Ok(Views::of(cx, &cx.scope(id).await?, &cx.policy()?).await?.model())
+    Ok(Views::of(cx, &cx.scope(id).await?, &cx.policy()?)
+        .await?
+        .model())
 }
 
 /// Merlin matches a name's start, and the SDK takes the first that it gets for the very name.
-async fn models(call: Call, Path(project): Path<i64>, Query(Named { name }): Query<Named>) -> Answer {
-    let mut models = call.cx.children::<Model>(call.project(project).await?.id).await?;
+async fn models(
+    call: Call,
+    Path(project): Path<i64>,
+    Query(Named { name }): Query<Named>,
+) -> Answer {
+    let mut models = call
+        .cx
+        .children::<Model>(call.project(project).await?.id)
+        .await?;
     models.retain(|model| model.name.starts_with(&name));
     models.sort_by(|one, other| one.name.cmp(&other.name));
     let (policy, mut shown) = (call.cx.policy()?, Vec::new());
     for model in models {
-        let scope = Scope { project: call.cx.find(project).await?, model };
+        let scope = Scope {
+            project: call.cx.find(project).await?,
+            model,
+        };
         shown.push(Views::of(&call.cx, &scope, &policy).await?.model());
     }
     Ok(Json(shown.into()))
@@ -62,24 +91,50 @@ struct ModelWish {
 async fn add_model(call: Call, Path(project): Path<i64>, body: Bytes) -> Created {
     let project = call.project(project).await?;
     let ModelWish { name, r#type: kind } = read(json_of(&body)?, &[])?;
-    if !(3..=25).contains(&name.len()) || !is_dns_label(&name) || !name.starts_with(char::is_alphabetic) {
-        return Err(Failure::refused(format!("`{name}` cannot name a model; start with a letter, and use 3 to 25 lower-case letters, digits and `-`")));
+    if !(3..=25).contains(&name.len())
+        || !is_dns_label(&name)
+        || !name.starts_with(char::is_alphabetic)
+    {
+        return Err(Failure::refused(format!(
+            "`{name}` cannot name a model; start with a letter, and use 3 to 25 lower-case letters, digits and `-`"
+        )));
     }
     if !KINDS.contains(&kind.as_str()) {
         let help = match kind.as_str() {
-            "tensorflow" | "pytorch" => "export it to ONNX, or make it `custom` with its server's image".into(),
+            "tensorflow" | "pytorch" => {
+                "export it to ONNX, or make it `custom` with its server's image".into()
+            }
             other => choices(other, KINDS),
         };
-        return Err(Failure::refused(format!("proa has no server for a model of the type `{kind}`; {help}")));
+        return Err(Failure::refused(format!(
+            "proa has no server for a model of the type `{kind}`; {help}"
+        )));
     }
-    let model = call.cx.add(project.id, &name, Model { kind, last_version: 0, created_at: now() }).await?;
-    Ok((StatusCode::CREATED, Json(model_view(&call.cx, model.id).await?)))
+    let model = call
+        .cx
+        .add(
+            project.id,
+            &name,
+            Model {
+                kind,
+                last_version: 0,
+                created_at: now(),
+            },
+        )
+        .await?;
+    Ok((
+        StatusCode::CREATED,
+        Json(model_view(&call.cx, model.id).await?),
+    ))
 }
 
 fn require_in(project: i64, scope: &Scope) -> Result<()> {
     match scope.project.id == project {
         true => Ok(()),
-        false => Err(Failure::missing(format!("the project has no model {}", scope.model.id))),
+        false => Err(Failure::missing(format!(
+            "the project has no model {}",
+            scope.model.id
+        ))),
     }
 }
 
@@ -97,25 +152,42 @@ async fn delete_model(call: Call, Path((project, id)): Path<(i64, i64)>) -> Answ
 }
 
 /// Refuses while an endpoint or a job uses one of the versions.
-pub async fn require_unused(cx: &Context, scope: &Scope, is_meant: impl Fn(u32) -> bool) -> Result<(Vec<Entry<Endpoint>>, Vec<Entry<Job>>)> {
+pub async fn require_unused(
+    cx: &Context,
+    scope: &Scope,
+    is_meant: impl Fn(u32) -> bool,
+) -> Result<(Vec<Entry<Endpoint>>, Vec<Entry<Job>>)> {
     let (id, name) = (scope.model.id, &scope.model.name);
-    let (mut endpoints, mut all_jobs) = (cx.children::<Endpoint>(id).await?, cx.children::<Job>(id).await?);
+    let (mut endpoints, mut all_jobs) = (
+        cx.children::<Endpoint>(id).await?,
+        cx.children::<Job>(id).await?,
+    );
     endpoints.retain(|one| is_meant(one.version));
     all_jobs.retain(|one| is_meant(one.version));
     if let Some(active) = endpoints.iter().find(|one| one.is_active()) {
-        return Err(Failure::refused(format!("`{name}:{}` is deployed in `{}`; undeploy it first", active.version, active.environment)));
+        return Err(Failure::refused(format!(
+            "`{name}:{}` is deployed in `{}`; undeploy it first",
+            active.version, active.environment
+        )));
     }
     for job in &mut all_jobs {
         jobs::refresh(cx, scope, job).await?;
         if !job.status.is_final() {
-            return Err(Failure::refused(format!("`{name}:{}` is used by the job `{}`; wait for it, or stop it", job.version, jobs::name(scope, job))));
+            return Err(Failure::refused(format!(
+                "`{name}:{}` is used by the job `{}`; wait for it, or stop it",
+                job.version,
+                jobs::name(scope, job)
+            )));
         }
     }
     Ok((endpoints, all_jobs))
 }
 
 async fn remove_versions(cx: &Context, scope: &Scope, versions: Vec<Entry<Version>>) -> Result<()> {
-    let (endpoints, ended) = require_unused(cx, scope, |number| versions.iter().any(|one| one.number == number)).await?;
+    let (endpoints, ended) = require_unused(cx, scope, |number| {
+        versions.iter().any(|one| one.number == number)
+    })
+    .await?;
     for job in &ended {
         jobs::forget(cx, scope, job).await?;
     }
@@ -123,7 +195,10 @@ async fn remove_versions(cx: &Context, scope: &Scope, versions: Vec<Entry<Versio
         cx.remove(endpoint.id).await?;
     }
     for version in versions {
-        cx.site.store().remove(&cx.folder(&scope.project.name, &version.run_id)?).await?;
+        cx.site
+            .store()
+            .remove(&cx.folder(&scope.project.name, &version.run_id)?)
+            .await?;
         cx.remove(version.id).await?;
     }
     Ok(())
@@ -139,30 +214,54 @@ struct Listing {
 }
 
 /// Newest first.
-async fn versions(call: Call, Path(id): Path<i64>, Query(listing): Query<Listing>) -> Result<(HeaderMap, Json<Value>)> {
+async fn versions(
+    call: Call,
+    Path(id): Path<i64>,
+    Query(listing): Query<Listing>,
+) -> Result<(HeaderMap, Json<Value>)> {
     let (scope, policy) = (call.model(id).await?, call.cx.policy()?);
     let tests = match listing.search.trim() {
         "" => Vec::new(),
         search => {
-            let selector = search.strip_prefix("labels:").ok_or("`search` takes only `labels:SELECTOR`".into());
-            selector.and_then(|selector| labels::selector(selector, "`search`")).map_err(Failure::refused)?
+            let selector = search
+                .strip_prefix("labels:")
+                .ok_or("`search` takes only `labels:SELECTOR`".into());
+            selector
+                .and_then(|selector| labels::selector(selector, "`search`"))
+                .map_err(Failure::refused)?
         }
     };
     let below: u32 = match listing.cursor.as_str() {
         "" => u32::MAX,
-        cursor => cursor.parse().map_err(|_| Failure::refused("`cursor` is not one that `Next-Cursor` gave"))?,
+        cursor => cursor
+            .parse()
+            .map_err(|_| Failure::refused("`cursor` is not one that `Next-Cursor` gave"))?,
     };
     let all = call.cx.children::<Version>(id).await?;
     let mut found = all.iter().rev().filter(|one| {
-        one.number < below && tests.iter().all(|(key, test)| test.passes(one.labels.get(key).map(String::as_str)))
+        one.number < below
+            && tests
+                .iter()
+                .all(|(key, test)| test.passes(one.labels.get(key).map(String::as_str)))
     });
-    let page: Vec<_> = found.by_ref().take(listing.limit.filter(|limit| *limit > 0).unwrap_or(usize::MAX)).collect();
+    let page: Vec<_> = found
+        .by_ref()
+        .take(
+            listing
+                .limit
+                .filter(|limit| *limit > 0)
+                .unwrap_or(usize::MAX),
+        )
+        .collect();
     let mut headers = HeaderMap::new();
     if let Some(last) = found.next().and(page.last()) {
         headers.insert("next-cursor", last.number.into());
     }
     let views = Views::of(&call.cx, &scope, &policy).await?;
-    Ok((headers, Json(page.into_iter().map(|one| views.version(one)).collect())))
+    Ok((
+        headers,
+        Json(page.into_iter().map(|one| views.version(one)).collect()),
+    ))
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -179,26 +278,60 @@ struct VersionWish {
 
 impl VersionWish {
     fn of(body: &[u8]) -> Result<Self> {
-        const ECHOED: [&str; 8] = ["id", "model_id", "mlflow_run_id", "mlflow_url", "artifact_uri", "endpoints", "created_at", "updated_at"];
-        let wish: Self = if body.is_empty() { Self::default() } else { read(json_of(body)?, &ECHOED)? };
+        const ECHOED: [&str; 8] = [
+            "id",
+            "model_id",
+            "mlflow_run_id",
+            "mlflow_url",
+            "artifact_uri",
+            "endpoints",
+            "created_at",
+            "updated_at",
+        ];
+        let wish: Self = if body.is_empty() {
+            Self::default()
+        } else {
+            read(json_of(body)?, &ECHOED)?
+        };
         if wish.model_schema.is_some() {
-            return Err(Failure::refused("`model_schema` serves model observability, which is not supported; leave it out"));
+            return Err(Failure::refused(
+                "`model_schema` serves model observability, which is not supported; leave it out",
+            ));
         }
-        if let Some((key, value)) = wish.labels.iter().flatten().find(|(key, value)| !is_label_key(key) || !is_label_value(value)) {
-            return Err(Failure::refused(format!("`{key}: {value}` is not a label; use up to 63 letters, digits, `-`, `_` and `.`")));
+        if let Some((key, value)) = wish
+            .labels
+            .iter()
+            .flatten()
+            .find(|(key, value)| !is_label_key(key) || !is_label_value(value))
+        {
+            return Err(Failure::refused(format!(
+                "`{key}: {value}` is not a label; use up to 63 letters, digits, `-`, `_` and `.`"
+            )));
         }
-        if let Some(format) = wish.format.as_deref().filter(|format| !FORMATS.contains(format)) {
-            return Err(Failure::refused(format!("`{format}` is not a format; {}", choices(format, FORMATS))));
+        if let Some(format) = wish
+            .format
+            .as_deref()
+            .filter(|format| !FORMATS.contains(format))
+        {
+            return Err(Failure::refused(format!(
+                "`{format}` is not a format; {}",
+                choices(format, FORMATS)
+            )));
         }
         wish.file.as_deref().map(Key::new).transpose()?;
-        wish.custom_predictor.as_ref().map(|program| program.words("predictor")).transpose()?;
+        wish.custom_predictor
+            .as_ref()
+            .map(|program| program.words("predictor"))
+            .transpose()?;
         Ok(wish)
     }
 
     fn apply(self, version: &mut Version) {
         version.labels = self.labels.unwrap_or(std::mem::take(&mut version.labels));
         version.properties = self.properties.unwrap_or(version.properties.take());
-        version.python_version = self.python_version.unwrap_or(std::mem::take(&mut version.python_version));
+        version.python_version = self
+            .python_version
+            .unwrap_or(std::mem::take(&mut version.python_version));
         version.custom_predictor = self.custom_predictor.or(version.custom_predictor.take());
         version.format = self.format.or(version.format.take());
         version.file = self.file.or(version.file.take());
@@ -206,7 +339,9 @@ impl VersionWish {
 }
 
 async fn version_view(cx: &Context, scope: &Scope, version: &Version) -> Answer {
-    Ok(Json(Views::of(cx, scope, &cx.policy()?).await?.version(version)))
+    Ok(Json(
+        Views::of(cx, scope, &cx.policy()?).await?.version(version),
+    ))
 }
 
 async fn add_version(call: Call, Path(id): Path<i64>, body: Bytes) -> Created {
@@ -226,7 +361,10 @@ async fn add_version(call: Call, Path(id): Path<i64>, body: Bytes) -> Created {
         created_at: now(),
     };
     wish.apply(&mut version);
-    let version = call.cx.add(id, &version.number.to_string(), version).await?;
+    let version = call
+        .cx
+        .add(id, &version.number.to_string(), version)
+        .await?;
     let run = Run {
         status: "RUNNING".into(),
         start_time: version.created_at.as_millisecond(),
@@ -236,7 +374,10 @@ async fn add_version(call: Call, Path(id): Path<i64>, body: Bytes) -> Created {
         metrics: BTreeMap::new(),
     };
     call.cx.add(version.id, &version.run_id, run).await?;
-    Ok((StatusCode::CREATED, version_view(&call.cx, &scope, &version).await?))
+    Ok((
+        StatusCode::CREATED,
+        version_view(&call.cx, &scope, &version).await?,
+    ))
 }
 
 async fn version(call: Call, Path((id, number)): Path<(i64, u32)>) -> Answer {

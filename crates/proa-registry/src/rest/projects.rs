@@ -24,8 +24,14 @@ pub fn routes() -> Routes {
         .route("/v1/environments", get(environments))
         .route("/v1/projects", get(projects))
         .route("/v1/projects/{project}", get(project))
-        .route("/v1/projects/{project}/secrets", get(secrets).post(add_secret))
-        .route("/v1/projects/{project}/secrets/{secret}", patch(change_secret).delete(delete_secret))
+        .route(
+            "/v1/projects/{project}/secrets",
+            get(secrets).post(add_secret),
+        )
+        .route(
+            "/v1/projects/{project}/secrets/{secret}",
+            patch(change_secret).delete(delete_secret),
+        )
 }
 
 #[derive(Deserialize)]
@@ -37,7 +43,10 @@ pub struct Named {
 async fn environments(call: Call, Query(Named { name }): Query<Named>) -> Answer {
     call.require("", Right::Enter).await?;
     let policy = call.cx.policy()?;
-    let found = policy.environments.iter().filter(|one| one.name.starts_with(&name));
+    let found = policy
+        .environments
+        .iter()
+        .filter(|one| one.name.starts_with(&name));
     Ok(Json(found.map(views::environment).collect()))
 }
 
@@ -58,14 +67,22 @@ async fn projects(call: Call, Query(Named { name }): Query<Named>) -> Answer {
         return Ok(Json(shown.into()));
     }
     if !is_dns_label(&name) {
-        return Err(Failure::refused(format!("`{name}` cannot name a project, which is a namespace; use lower-case letters, digits and `-`")));
+        return Err(Failure::refused(format!(
+            "`{name}` cannot name a project, which is a namespace; use lower-case letters, digits and `-`"
+        )));
     }
     call.require(&name, Right::Read).await?;
     let project = match call.cx.child(TOP, &name).await? {
-        None if call.require(&name, Right::Write).await.is_ok() => Some(call.cx.add(TOP, &name, Project { created_at: now() }).await?),
+        None if call.require(&name, Right::Write).await.is_ok() => Some(
+            call.cx
+                .add(TOP, &name, Project { created_at: now() })
+                .await?,
+        ),
         found => found,
     };
-    Ok(Json(project.iter().map(|project| view(&call, project)).collect()))
+    Ok(Json(
+        project.iter().map(|project| view(&call, project)).collect(),
+    ))
 }
 
 async fn project(call: Call, Path(id): Path<i64>) -> Answer {
@@ -83,8 +100,12 @@ struct SecretWish {
 impl SecretWish {
     fn data(&self) -> Result<String> {
         match self.data.as_str() {
-            Some(text) if (1..=MOST_SECRET_BYTES).contains(&text.len()) && !text.contains('\0') => Ok(text.into()),
-            _ => Err(Failure::refused(format!("a secret's `data` is text of 1 to {MOST_SECRET_BYTES} bytes, none of them zero"))),
+            Some(text) if (1..=MOST_SECRET_BYTES).contains(&text.len()) && !text.contains('\0') => {
+                Ok(text.into())
+            }
+            _ => Err(Failure::refused(format!(
+                "a secret's `data` is text of 1 to {MOST_SECRET_BYTES} bytes, none of them zero"
+            ))),
         }
     }
 }
@@ -94,7 +115,10 @@ fn secret_view(secret: &Entry<Secret>) -> Value {
 }
 
 async fn secrets(call: Call, Path(project): Path<i64>) -> Answer {
-    let secrets = call.cx.children::<Secret>(call.project(project).await?.id).await?;
+    let secrets = call
+        .cx
+        .children::<Secret>(call.project(project).await?.id)
+        .await?;
     Ok(Json(secrets.iter().map(secret_view).collect()))
 }
 
@@ -105,25 +129,39 @@ async fn add_secret(call: Call, Path(project): Path<i64>, body: Bytes) -> Create
     // It becomes a key of a Secret.
     let is_key = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
     if !(1..=100).contains(&name.len()) || !name.bytes().all(is_key) || name.starts_with('.') {
-        return Err(Failure::refused(format!("`{name}` cannot name a secret; use up to 100 letters, digits, `-`, `_` and `.`")));
+        return Err(Failure::refused(format!(
+            "`{name}` cannot name a secret; use up to 100 letters, digits, `-`, `_` and `.`"
+        )));
     }
-    let secret = call.cx.add(project.id, name, Secret { data: data.clone() }).await?;
+    let secret = call
+        .cx
+        .add(project.id, name, Secret { data: data.clone() })
+        .await?;
     if secret.data != data {
-        return Err(Failure::new(StatusCode::CONFLICT, format!("there is a secret `{name}` already; update it")));
+        return Err(Failure::new(
+            StatusCode::CONFLICT,
+            format!("there is a secret `{name}` already; update it"),
+        ));
     }
     Ok((StatusCode::CREATED, Json(secret_view(&secret))))
 }
 
 async fn secret(call: &Call, (project, id): (i64, i64)) -> Result<Entry<Secret>> {
-    let secrets = call.cx.children::<Secret>(call.project(project).await?.id).await?;
-    (secrets.into_iter().find(|secret| secret.id == id)).ok_or_else(|| Failure::missing(format!("the project has no secret {id}")))
+    let secrets = call
+        .cx
+        .children::<Secret>(call.project(project).await?.id)
+        .await?;
+    (secrets.into_iter().find(|secret| secret.id == id))
+        .ok_or_else(|| Failure::missing(format!("the project has no secret {id}")))
 }
 
 async fn change_secret(call: Call, Path(place): Path<(i64, i64)>, body: Bytes) -> Answer {
     let mut secret = secret(&call, place).await?;
     let wish: SecretWish = read(json_of(&body)?, &["id"])?;
     if !wish.name.is_empty() && wish.name != secret.name {
-        return Err(Failure::refused("a secret's name cannot change; add another"));
+        return Err(Failure::refused(
+            "a secret's name cannot change; add another",
+        ));
     }
     secret.data = wish.data()?;
     call.cx.save(&secret).await?;

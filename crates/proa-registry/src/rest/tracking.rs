@@ -50,7 +50,11 @@ impl IntoResponse for Refusal {
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => "PERMISSION_DENIED",
             _ => "INTERNAL_ERROR",
         };
-        (status, Json(json!({"error_code": code, "message": message}))).into_response()
+        (
+            status,
+            Json(json!({"error_code": code, "message": message})),
+        )
+            .into_response()
     }
 }
 
@@ -67,7 +71,9 @@ struct Asked {
 impl Call {
     pub async fn run(&self, id: &str) -> Result<(Scope, Entry<Version>, Entry<Run>)> {
         let run = self.cx.records().await?.named::<Run>(id).await?;
-        let run = self.found(run.ok_or_else(|| Failure::missing(format!("there is no run `{id}`")))).await?;
+        let run = self
+            .found(run.ok_or_else(|| Failure::missing(format!("there is no run `{id}`"))))
+            .await?;
         let version = self.cx.find::<Version>(run.parent).await?;
         Ok((self.model(version.parent).await?, version, run))
     }
@@ -76,7 +82,9 @@ impl Call {
 async fn experiment(call: Call, Query(asked): Query<Asked>) -> Answer {
     let Scope { project, model } = call.model(asked.experiment_id).await?;
     let name = format!("{}/{}", project.name, model.name);
-    Ok(Json(json!({"experiment": {"experiment_id": model.id.to_string(), "name": name, "lifecycle_stage": "active"}})))
+    Ok(Json(
+        json!({"experiment": {"experiment_id": model.id.to_string(), "name": name, "lifecycle_stage": "active"}}),
+    ))
 }
 
 fn info(scope: &Scope, run: &Entry<Run>) -> Value {
@@ -94,15 +102,28 @@ fn info(scope: &Scope, run: &Entry<Run>) -> Value {
 
 async fn run(call: Call, Query(asked): Query<Asked>) -> Answer {
     let (scope, _, run) = call.run(&asked.run_id).await?;
-    let pairs = |all: &BTreeMap<String, String>| all.iter().map(|(key, value)| json!({"key": key, "value": value})).collect::<Value>();
+    let pairs = |all: &BTreeMap<String, String>| {
+        all.iter()
+            .map(|(key, value)| json!({"key": key, "value": value}))
+            .collect::<Value>()
+    };
     let data = json!({"params": pairs(&run.params), "tags": pairs(&run.tags), "metrics": run.metrics.values().collect::<Vec<_>>()});
-    Ok(Json(json!({"run": {"info": info(&scope, &run), "data": data}})))
+    Ok(Json(
+        json!({"run": {"info": info(&scope, &run), "data": data}}),
+    ))
 }
 
 async fn history(call: Call, Query(asked): Query<Asked>) -> Answer {
     let (.., run) = call.run(&asked.run_id).await?;
-    let all = call.cx.children::<Measure>(run.id).await?.into_iter().map(|entry| entry.body);
-    Ok(Json(json!({"metrics": all.filter(|one| one.key == asked.metric_key).collect::<Vec<_>>()})))
+    let all = call
+        .cx
+        .children::<Measure>(run.id)
+        .await?
+        .into_iter()
+        .map(|entry| entry.body);
+    Ok(Json(
+        json!({"metrics": all.filter(|one| one.key == asked.metric_key).collect::<Vec<_>>()}),
+    ))
 }
 
 /// Protobuf's JSON writes a 64-bit number as text.
@@ -111,23 +132,40 @@ fn whole(value: &Value) -> Option<i64> {
 }
 
 fn key(pair: &Value) -> Result<String> {
-    let key = pair["key"].as_str().filter(|key| (1..=250).contains(&key.len()));
-    key.map(str::to_owned).ok_or_else(|| Failure::refused("`key` is text of 1 to 250 bytes"))
+    let key = pair["key"]
+        .as_str()
+        .filter(|key| (1..=250).contains(&key.len()));
+    key.map(str::to_owned)
+        .ok_or_else(|| Failure::refused("`key` is text of 1 to 250 bytes"))
 }
 
 fn pair(pair: &Value) -> Result<(String, String)> {
     match pair["value"].as_str().unwrap_or_default() {
         value if value.len() <= 8000 => Ok((key(pair)?, value.into())),
-        _ => Err(Failure::refused(format!("the value of `{}` is over 8,000 bytes", key(pair)?))),
+        _ => Err(Failure::refused(format!(
+            "the value of `{}` is over 8,000 bytes",
+            key(pair)?
+        ))),
     }
 }
 
 fn measure(metric: &Value) -> Result<Measure> {
     let (key, value) = (key(metric)?, metric["value"].clone());
-    if !value.is_number() && !["NaN", "Infinity", "-Infinity"].map(Value::from).contains(&value) {
-        return Err(Failure::refused(format!("the metric `{key}` has no number")));
+    if !value.is_number()
+        && !["NaN", "Infinity", "-Infinity"]
+            .map(Value::from)
+            .contains(&value)
+    {
+        return Err(Failure::refused(format!(
+            "the metric `{key}` has no number"
+        )));
     }
-    Ok(Measure { key, value, timestamp: whole(&metric["timestamp"]).unwrap_or_default(), step: whole(&metric["step"]).unwrap_or_default() })
+    Ok(Measure {
+        key,
+        value,
+        timestamp: whole(&metric["timestamp"]).unwrap_or_default(),
+        step: whole(&metric["step"]).unwrap_or_default(),
+    })
 }
 
 /// Changes the run, and gives the measures to add to its history.
@@ -141,45 +179,86 @@ fn apply(run: &mut Run, action: &str, body: &Value) -> Result<Vec<Measure>> {
         "log-model" => Value::Null,
         "delete-tag" => {
             let key = key(body)?;
-            run.tags.remove(&key).ok_or_else(|| Failure::missing(format!("the run has no tag `{key}`")))?;
+            run.tags
+                .remove(&key)
+                .ok_or_else(|| Failure::missing(format!("the run has no tag `{key}`")))?;
             Value::Null
         }
         "update" => {
             const STATES: [&str; 5] = ["RUNNING", "SCHEDULED", "FINISHED", "FAILED", "KILLED"];
             let status = body["status"].as_str().unwrap_or(&run.status);
-            run.status = STATES.contains(&status).then(|| status.into()).ok_or_else(|| Failure::refused("`status` is no state of a run"))?;
+            run.status = STATES
+                .contains(&status)
+                .then(|| status.into())
+                .ok_or_else(|| Failure::refused("`status` is no state of a run"))?;
             run.end_time = whole(&body["end_time"]);
             Value::Null
         }
-        _ => return Err(Failure::missing(format!("proa does not support MLflow's `runs/{action}`"))),
+        _ => {
+            return Err(Failure::missing(format!(
+                "proa does not support MLflow's `runs/{action}`"
+            )));
+        }
     };
     for param in items(&batch["params"]) {
         let (key, value) = pair(param)?;
-        if run.params.insert(key.clone(), value.clone()).is_some_and(|before| before != value) {
-            return Err(Failure::refused(format!("the parameter `{key}` has another value already, and cannot change")));
+        if run
+            .params
+            .insert(key.clone(), value.clone())
+            .is_some_and(|before| before != value)
+        {
+            return Err(Failure::refused(format!(
+                "the parameter `{key}` has another value already, and cannot change"
+            )));
         }
     }
-    run.tags.extend(items(&batch["tags"]).map(pair).collect::<Result<Vec<_>>>()?);
-    let measures = items(&batch["metrics"]).map(measure).collect::<Result<Vec<_>>>()?;
+    run.tags.extend(
+        items(&batch["tags"])
+            .map(pair)
+            .collect::<Result<Vec<_>>>()?,
+    );
+    let measures = items(&batch["metrics"])
+        .map(measure)
+        .collect::<Result<Vec<_>>>()?;
     for one in &measures {
-        if run.metrics.get(&one.key).is_none_or(|last| (last.step, last.timestamp) <= (one.step, one.timestamp)) {
+        if run
+            .metrics
+            .get(&one.key)
+            .is_none_or(|last| (last.step, last.timestamp) <= (one.step, one.timestamp))
+        {
             run.metrics.insert(one.key.clone(), one.clone());
         }
     }
-    if measures.len() > MOST_AT_ONCE || run.params.len().max(run.tags.len()).max(run.metrics.len()) > MOST_NAMES {
-        return Err(Failure::refused(format!("a run takes {MOST_AT_ONCE} values at once, and {MOST_NAMES} names of each kind")));
+    if measures.len() > MOST_AT_ONCE
+        || run.params.len().max(run.tags.len()).max(run.metrics.len()) > MOST_NAMES
+    {
+        return Err(Failure::refused(format!(
+            "a run takes {MOST_AT_ONCE} values at once, and {MOST_NAMES} names of each kind"
+        )));
     }
     Ok(measures)
 }
 
 async fn change(call: Call, Path(action): Path<String>, body: Bytes) -> Answer {
     let body = json_of(&body)?;
-    let (scope, _, run) = call.run(body["run_id"].as_str().or(body["run_uuid"].as_str()).unwrap_or_default()).await?;
+    let (scope, _, run) = call
+        .run(
+            body["run_id"]
+                .as_str()
+                .or(body["run_uuid"].as_str())
+                .unwrap_or_default(),
+        )
+        .await?;
     let _lock = call.cx.lock(scope.model.id).await;
     let mut run = call.cx.find::<Run>(run.id).await?;
     let measures = apply(&mut run, &action, &body)?;
     // Writes that are queued together share a commit.
-    futures::future::try_join_all(measures.into_iter().map(|one| call.cx.add(run.id, "", one))).await?;
+    futures::future::try_join_all(measures.into_iter().map(|one| call.cx.add(run.id, "", one)))
+        .await?;
     call.cx.save(&run).await?;
-    Ok(Json(if action == "update" { json!({"run_info": info(&scope, &run)}) } else { json!({}) }))
+    Ok(Json(if action == "update" {
+        json!({"run_info": info(&scope, &run)})
+    } else {
+        json!({})
+    }))
 }

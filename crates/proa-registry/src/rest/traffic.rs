@@ -25,7 +25,10 @@ pub fn routes() -> Routes {
         .route("/v1/models/{model}/endpoints", get(list).post(serve))
         .route(ONE, get(one).put(change).delete(stop))
         .route(&format!("{ONE}/history"), get(history))
-        .route(&format!("{ONE}/predict"), post(predict).layer(DefaultBodyLimit::max(MOST_PREDICTION_BYTES)))
+        .route(
+            &format!("{ONE}/predict"),
+            post(predict).layer(DefaultBodyLimit::max(MOST_PREDICTION_BYTES)),
+        )
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -47,7 +50,7 @@ struct RuleWish {
 #[serde(default)]
 struct Destination {
     version_endpoint_id: String,
-    #[expect(dead_code, reason = "the SDK sends back the one that it is replacing")]
+    /// The SDK sends back the one that it is replacing.
     version_endpoint: Value,
     weight: u32,
 }
@@ -58,32 +61,63 @@ struct Region {
 }
 
 async fn find(cx: &Context, model: i64, id: i64) -> Result<Entry<Traffic>> {
-    let found = cx.children::<Traffic>(model).await?.into_iter().find(|one| one.id == id);
+    let found = cx
+        .children::<Traffic>(model)
+        .await?
+        .into_iter()
+        .find(|one| one.id == id);
     found.ok_or_else(|| Failure::missing(format!("the model has no endpoint {id}")))
 }
 
 async fn view(cx: &Context, scope: &Scope, traffic: &Entry<Traffic>) -> Answer {
-    Ok(Json(Views::of(cx, scope, &cx.policy()?).await?.model_endpoint(traffic)))
+    Ok(Json(
+        Views::of(cx, scope, &cx.policy()?)
+            .await?
+            .model_endpoint(traffic),
+    ))
 }
 
 async fn of_model(cx: &Context, scope: &Scope, region: Option<&str>) -> Result<Vec<Value>> {
     let policy = cx.policy()?;
     let views = Views::of(cx, scope, &policy).await?;
-    let is_there = |name: &str, region| policy.environment(Some(name)).is_ok_and(|there| there.region == region);
-    let found = views.traffic.iter().filter(|one| region.is_none_or(|region| region.is_empty() || is_there(&one.name, region)));
+    let is_there = |name: &str, region| {
+        policy
+            .environment(Some(name))
+            .is_ok_and(|there| there.region == region)
+    };
+    let found = views
+        .traffic
+        .iter()
+        .filter(|one| region.is_none_or(|region| region.is_empty() || is_there(&one.name, region)));
     Ok(found.map(|one| views.model_endpoint(one)).collect())
 }
 
-async fn of_project(call: Call, Path(project): Path<i64>, Query(Region { region }): Query<Region>) -> Answer {
+async fn of_project(
+    call: Call,
+    Path(project): Path<i64>,
+    Query(Region { region }): Query<Region>,
+) -> Answer {
     let mut shown = Vec::new();
-    for model in call.cx.children::<Model>(call.project(project).await?.id).await? {
+    for model in call
+        .cx
+        .children::<Model>(call.project(project).await?.id)
+        .await?
+    {
         shown.extend(of_model(&call.cx, &call.cx.scope(model.id).await?, region.as_deref()).await?);
     }
     Ok(Json(shown.into()))
 }
 
-async fn list(call: Call, Path(model): Path<i64>, Query(Region { region }): Query<Region>) -> Answer {
-    Ok(Json(of_model(&call.cx, &call.model(model).await?, region.as_deref()).await?.into()))
+async fn list(
+    call: Call,
+    Path(model): Path<i64>,
+    Query(Region { region }): Query<Region>,
+) -> Answer {
+    Ok(Json(
+        of_model(&call.cx, &call.model(model).await?, region.as_deref())
+            .await?
+            .into(),
+    ))
 }
 
 async fn one(call: Call, Path((model, id)): Path<(i64, i64)>) -> Answer {
@@ -92,7 +126,10 @@ async fn one(call: Call, Path((model, id)): Path<(i64, i64)>) -> Answer {
 }
 
 async fn serve(call: Call, Path(model): Path<i64>, body: Bytes) -> Created {
-    Ok((StatusCode::CREATED, set_rule(call, model, None, &body).await?))
+    Ok((
+        StatusCode::CREATED,
+        set_rule(call, model, None, &body).await?,
+    ))
 }
 
 async fn change(call: Call, Path((model, id)): Path<(i64, i64)>, body: Bytes) -> Answer {
@@ -100,7 +137,17 @@ async fn change(call: Call, Path((model, id)): Path<(i64, i64)>, body: Bytes) ->
 }
 
 async fn set_rule(call: Call, model: i64, id: Option<i64>, body: &[u8]) -> Answer {
-    const ECHOED: [&str; 9] = ["id", "model_id", "model", "status", "url", "environment", "protocol", "created_at", "updated_at"];
+    const ECHOED: [&str; 9] = [
+        "id",
+        "model_id",
+        "model",
+        "status",
+        "url",
+        "environment",
+        "protocol",
+        "created_at",
+        "updated_at",
+    ];
     let (cx, (scope, lock)) = (&*call.cx, call.locked(model).await?);
     let (wish, policy) = (read::<Wish>(json_of(body)?, &ECHOED)?, cx.policy()?);
     let name = match id {
@@ -108,26 +155,43 @@ async fn set_rule(call: Call, model: i64, id: Option<i64>, body: &[u8]) -> Answe
         None => wish.environment_name.clone(),
     };
     if wish.environment_name.is_some() && wish.environment_name != name {
-        return Err(Failure::refused("an endpoint cannot change its environment; make one in the other"));
+        return Err(Failure::refused(
+            "an endpoint cannot change its environment; make one in the other",
+        ));
     }
     let environment = policy.environment(name.as_deref())?;
     let endpoints = cx.children::<Endpoint>(model).await?;
     let version = |id: &str| {
-        let found = endpoints.iter().find(|one| one.uuid == id && one.environment == environment.name);
-        (found.map(|one| one.version)).ok_or_else(|| Failure::refused(format!("the model has no version endpoint `{id}` in `{}`", environment.name)))
+        let found = endpoints
+            .iter()
+            .find(|one| one.uuid == id && one.environment == environment.name);
+        (found.map(|one| one.version)).ok_or_else(|| {
+            Failure::refused(format!(
+                "the model has no version endpoint `{id}` in `{}`",
+                environment.name
+            ))
+        })
     };
-    let weights = wish.rule.destinations.iter().map(|to| Ok((version(&to.version_endpoint_id)?, to.weight)));
+    let weights = wish
+        .rule
+        .destinations
+        .iter()
+        .map(|to| Ok((version(&to.version_endpoint_id)?, to.weight)));
     let mirror = Some(&wish.rule.mirror).filter(|mirror| !mirror.is_null());
     let rule = Rule {
         weights: weights.collect::<Result<_>>()?,
-        mirror: mirror.map(|mirror| version(mirror["id"].as_str().unwrap_or_default())).transpose()?,
+        mirror: mirror
+            .map(|mirror| version(mirror["id"].as_str().unwrap_or_default()))
+            .transpose()?,
     };
     let id = traffic::begin(cx, &scope, environment, rule).await?;
     drop(lock);
     let traffic = cx.settled::<Traffic>(id).await?;
     match traffic.message.as_str() {
         "" => view(cx, &scope, &traffic).await,
-        message => Err(Failure::internal(format!("the rule did not come into force: {message}"))),
+        message => Err(Failure::internal(format!(
+            "the rule did not come into force: {message}"
+        ))),
     }
 }
 
@@ -149,12 +213,26 @@ async fn history(call: Call, Path((model, id)): Path<(i64, i64)>) -> Answer {
     Ok(Json(shown.collect()))
 }
 
-async fn predict(mut call: Call, Path((model, id)): Path<(i64, i64)>, body: Bytes) -> Result<Response> {
+async fn predict(
+    mut call: Call,
+    Path((model, id)): Path<(i64, i64)>,
+    body: Bytes,
+) -> Result<Response> {
     call.right = Right::Read;
     let scope = call.model(model).await?;
     let traffic = find(&call.cx, model, id).await?;
     if traffic.rule.is_none() {
-        return Err(Failure::refused(format!("`{}` serves no traffic in `{}`", scope.model.name, traffic.name)));
+        return Err(Failure::refused(format!(
+            "`{}` serves no traffic in `{}`",
+            scope.model.name, traffic.name
+        )));
     }
-    forward(&call.cx, &scope, &traffic.name, (&format!("{}-router", traffic.object_name), "/v1/predict"), body).await
+    forward(
+        &call.cx,
+        &scope,
+        &traffic.name,
+        (&format!("{}-router", traffic.object_name), "/v1/predict"),
+        body,
+    )
+    .await
 }

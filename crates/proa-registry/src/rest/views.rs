@@ -61,7 +61,12 @@ pub struct Views<'a> {
 impl<'a> Views<'a> {
     pub async fn of(cx: &Context, scope: &'a Scope, policy: &'a Policy) -> Result<Self> {
         let id = scope.model.id;
-        Ok(Self { scope, policy, endpoints: cx.children(id).await?, traffic: cx.children(id).await? })
+        Ok(Self {
+            scope,
+            policy,
+            endpoints: cx.children(id).await?,
+            traffic: cx.children(id).await?,
+        })
     }
 
     fn environment(&self, name: &str) -> Option<Value> {
@@ -105,7 +110,10 @@ impl<'a> Views<'a> {
     }
 
     pub fn endpoint(&self, endpoint: &Endpoint) -> Value {
-        let is_serving = self.traffic.iter().any(|one| one.name == endpoint.environment && one.uses(endpoint.version));
+        let is_serving = self
+            .traffic
+            .iter()
+            .any(|one| one.name == endpoint.environment && one.uses(endpoint.version));
         let status = match (&endpoint.pending, &endpoint.running, endpoint.outcome) {
             (Some(_), ..) => "pending",
             (_, Some(_), _) if is_serving => "serving",
@@ -113,8 +121,14 @@ impl<'a> Views<'a> {
             (.., Outcome::Failed) => "failed",
             _ => "terminated",
         };
-        let shown = endpoint.pending.as_ref().map_or(&endpoint.settings, |rollout| &rollout.settings);
-        let cost = self.policy.environment(Some(&endpoint.environment)).and_then(|there| shown.monthly_cost(there, &self.policy.server));
+        let shown = endpoint
+            .pending
+            .as_ref()
+            .map_or(&endpoint.settings, |rollout| &rollout.settings);
+        let cost = self
+            .policy
+            .environment(Some(&endpoint.environment))
+            .and_then(|there| shown.monthly_cost(there, &self.policy.server));
         let mut view = json!({
             "id": endpoint.uuid,
             "version_id": endpoint.version,

@@ -172,9 +172,11 @@ fn misread(error: impl std::fmt::Display) -> Error {
 fn mistaken(file: &[u8]) -> Error {
     let is_old = file.starts_with(b"binf")
         || file.starts_with(b"CONFIG-offset")
-        || [&b"gbtree"[..], b"gblinear", b"dart"]
-            .iter()
-            .any(|name| file[..file.len().min(256)].windows(name.len()).any(|at| at == *name));
+        || [&b"gbtree"[..], b"gblinear", b"dart"].iter().any(|name| {
+            file[..file.len().min(256)]
+                .windows(name.len())
+                .any(|at| at == *name)
+        });
     match file {
         [0x80, 2..=5, ..] => Error::new(
             "the file is a Python pickle, not a saved XGBoost model",

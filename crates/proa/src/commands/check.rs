@@ -18,8 +18,12 @@ pub async fn run(place: &Place, files: &[PathBuf]) -> anyhow::Result<()> {
     let (settings, files): (Vec<_>, Vec<_>) = files.iter().cloned().partition(is_settings);
     let mut verdict = Ok(());
     for path in settings {
-        match check_settings(&path).map(|settings| proa_registry::check_settings(settings.serving())) {
-            Ok(problems) if problems.is_empty() => outln!("{}: the settings are valid", path.display())?,
+        match check_settings(&path)
+            .map(|settings| proa_registry::check_settings(settings.serving()))
+        {
+            Ok(problems) if problems.is_empty() => {
+                outln!("{}: the settings are valid", path.display())?
+            }
             Ok(problems) => {
                 for problem in problems.iter() {
                     output::problem(&format!("{}: {}", path.display(), problem.field), problem);

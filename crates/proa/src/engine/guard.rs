@@ -78,7 +78,9 @@ impl Guard {
         match prefixed.and_then(|(_, rest)| format!("/{rest}").parse().ok()) {
             Some(uri) => {
                 *request.uri_mut() = uri;
-                request.extensions_mut().insert(Prefix(format!("/t/{}", self.token)));
+                request
+                    .extensions_mut()
+                    .insert(Prefix(format!("/t/{}", self.token)));
             }
             None if has_bearer => {}
             None => {

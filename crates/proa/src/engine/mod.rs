@@ -53,9 +53,7 @@ pub enum Mode {
         environments: Option<PathBuf>,
     },
     /// Exits after `idle` without work or clients.
-    Detached {
-        idle: Duration,
-    },
+    Detached { idle: Duration },
 }
 
 /// What the routes and the idle check can reach.
@@ -100,8 +98,12 @@ pub fn log_to_stderr() {
 pub async fn run(home: Home, mode: Mode) -> anyhow::Result<()> {
     home.create()?;
     let (lock, listen) = match &mode {
-        Mode::Foreground { listen, environments } => {
-            models::policy(&home, environments.as_deref()).map_err(|message| bad_input(message, ""))?;
+        Mode::Foreground {
+            listen,
+            environments,
+        } => {
+            models::policy(&home, environments.as_deref())
+                .map_err(|message| bad_input(message, ""))?;
             (Some(take_over(&home).await?), *listen)
         }
         Mode::Detached { .. } => (home.try_lock()?, None),
@@ -170,7 +172,8 @@ async fn start(
     let files = Arc::new(site::Machine::new(&home, node.clone(), outside)?);
     let mut pods = watches.subscribe();
     let pods = futures::stream::poll_fn(move |cx| pods.poll_recv(cx)).boxed();
-    let (pipelines, runs) = Pipelines::new(client.clone(), history, files.clone(), &mut watches, pods);
+    let (pipelines, runs) =
+        Pipelines::new(client.clone(), history, files.clone(), &mut watches, pods);
     let scheduler = Scheduler::new(client.clone(), &mut watches, &mut registry);
     let network = Arc::new(serving::Machine::new(&home)?);
     let (serving, services) = Serving::new(client.clone(), client.clone(), network.clone());
@@ -178,8 +181,14 @@ async fn start(
         Mode::Foreground { environments, .. } => environments.clone(),
         Mode::Detached { .. } => None,
     };
-    let site = Arc::new(models::Machine { home: home.clone(), environments, files, network });
-    let (models, deployments) = proa_registry::Registry::new(client.clone(), home.path().join("registry.db"), site);
+    let site = Arc::new(models::Machine {
+        home: home.clone(),
+        environments,
+        files,
+        network,
+    });
+    let (models, deployments) =
+        proa_registry::Registry::new(client.clone(), home.path().join("registry.db"), site);
     let callers = admission::sweep_callers(node.clone(), server.clone());
     admission.connect(
         node.clone(),

@@ -45,7 +45,12 @@ impl Site for Machine {
     }
 
     /// The listeners have already asked for the token.
-    fn permit<'a>(&'a self, _: &'a HeaderMap, _: &'a str, _: Right) -> BoxFuture<'a, Result<(), (StatusCode, String)>> {
+    fn permit<'a>(
+        &'a self,
+        _: &'a HeaderMap,
+        _: &'a str,
+        _: Right,
+    ) -> BoxFuture<'a, Result<(), (StatusCode, String)>> {
         Box::pin(std::future::ready(Ok(())))
     }
 }

@@ -49,20 +49,41 @@ enum SaveMode {
 impl Batch {
     pub async fn run(self, api: &Api) -> anyhow::Result<()> {
         let found = api.find(&self.target.name).await?;
-        let jobs = format!("{}/versions/{}/jobs", found.path(), found.version(self.target.version)?["id"]);
+        let jobs = format!(
+            "{}/versions/{}/jobs",
+            found.path(),
+            found.version(self.target.version)?["id"]
+        );
         let task = json!({
             "gcs_source": {"uri": self.from, "features": self.features},
             "gcs_sink": {"uri": self.to, "result_column": self.result_column, "save_mode": self.save_mode as u32},
         });
-        let config = json!({"job_config": task, "resource_request": {"executor_replica": self.shards}});
-        let job = api.start_work(Method::POST, &jobs, &json!({"environment_name": self.environment, "config": config})).await?;
+        let config =
+            json!({"job_config": task, "resource_request": {"executor_replica": self.shards}});
+        let job = api
+            .start_work(
+                Method::POST,
+                &jobs,
+                &json!({"environment_name": self.environment, "config": config}),
+            )
+            .await?;
         let name = text_of(&job["name"]);
         note!("predictionjob/{name} started");
-        let ended = api.follow(&format!("{jobs}/{}", job["id"]), &["pending", "running", "terminating"], "error").await?;
+        let ended = api
+            .follow(
+                &format!("{jobs}/{}", job["id"]),
+                &["pending", "running", "terminating"],
+                "error",
+            )
+            .await?;
         if ended["status"] == "completed" {
             return Ok(outln!("{}", self.to)?);
         }
-        note!("predictionjob/{name} {}: {}", text_of(&ended["status"]), plain_lines(&text_of(&ended["error"])));
+        note!(
+            "predictionjob/{name} {}: {}",
+            text_of(&ended["status"]),
+            plain_lines(&text_of(&ended["error"]))
+        );
         Err(Exit::Failed.into())
     }
 }

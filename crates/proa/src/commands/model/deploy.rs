@@ -55,7 +55,11 @@ fn scale(text: &str) -> Result<(&'static str, f64), &'static str> {
         "memory" => "memory_utilization",
         _ => return Err("the metric is `concurrency`, `rps`, `cpu` or `memory`"),
     };
-    let target = target.trim_end_matches('%').parse().ok().filter(|target: &f64| target.is_finite());
+    let target = target
+        .trim_end_matches('%')
+        .parse()
+        .ok()
+        .filter(|target: &f64| target.is_finite());
     Ok((metric, target.ok_or("the target is a number")?))
 }
 
@@ -68,11 +72,19 @@ fn change(text: &str) -> Result<(String, Option<String>), &'static str> {
 }
 
 /// A list of maps, with the `changes` to those that have their name under `key`.
-fn changed(list: &Value, [key, value_key]: [&str; 2], changes: &[(String, Option<String>)]) -> Vec<Value> {
+fn changed(
+    list: &Value,
+    [key, value_key]: [&str; 2],
+    changes: &[(String, Option<String>)],
+) -> Vec<Value> {
     let mut list: Vec<Value> = items(list).cloned().collect();
     for (name, value) in changes {
         list.retain(|one| one[key] != *name);
-        list.extend(value.iter().map(|value| json!({key: name, value_key: value})));
+        list.extend(
+            value
+                .iter()
+                .map(|value| json!({key: name, value_key: value})),
+        );
     }
     list
 }
@@ -81,18 +93,45 @@ impl Deploy {
     pub async fn run(self, api: &Api) -> anyhow::Result<()> {
         let (found, environment) = api.locate(&self.deployed).await?;
         let version = &found.version(self.deployed.target.version)?["id"];
-        let before = found.endpoints(&environment).find(|one| one["version_id"] == *version);
-        let mut wish = self.wish(before.filter(|one| one["status"] != "failed").unwrap_or(&Value::Null));
+        let before = found
+            .endpoints(&environment)
+            .find(|one| one["version_id"] == *version);
+        let mut wish = self.wish(
+            before
+                .filter(|one| one["status"] != "failed")
+                .unwrap_or(&Value::Null),
+        );
         wish["environment_name"] = environment.as_str().into();
         let (method, path) = match before {
             Some(endpoint) => (Method::PUT, found.endpoint_path(endpoint)),
-            None => (Method::POST, format!("{}/versions/{version}/endpoint", found.path())),
+            None => (
+                Method::POST,
+                format!("{}/versions/{version}/endpoint", found.path()),
+            ),
         };
-        let tried = api.write(method.clone(), &format!("{path}?dry_run=true"), &wish).await?;
-        let [low, high] = ["low", "high"].map(|end| format!("{:.2}", tried["monthly_cost"][end].as_f64().unwrap_or_default()));
-        let cost = if low == high { low } else { format!("{low} to {high}") };
-        note!("{}:{version} in {environment}: about {cost} a month at the server's rates", self.deployed.target.name);
-        if self.dry_run { Ok(()) } else { carry_out(api, &found, method, &path, &wish).await }
+        let tried = api
+            .write(method.clone(), &format!("{path}?dry_run=true"), &wish)
+            .await?;
+        let [low, high] = ["low", "high"].map(|end| {
+            format!(
+                "{:.2}",
+                tried["monthly_cost"][end].as_f64().unwrap_or_default()
+            )
+        });
+        let cost = if low == high {
+            low
+        } else {
+            format!("{low} to {high}")
+        };
+        note!(
+            "{}:{version} in {environment}: about {cost} a month at the server's rates",
+            self.deployed.target.name
+        );
+        if self.dry_run {
+            Ok(())
+        } else {
+            carry_out(api, &found, method, &path, &wish).await
+        }
     }
 
     fn wish(&self, before: &Value) -> Value {
@@ -119,13 +158,25 @@ impl Deploy {
     }
 }
 
-async fn carry_out(api: &Api, found: &Found, method: Method, path: &str, wish: &Value) -> anyhow::Result<()> {
+async fn carry_out(
+    api: &Api,
+    found: &Found,
+    method: Method,
+    path: &str,
+    wish: &Value,
+) -> anyhow::Result<()> {
     let begun = api.start_work(method, path, wish).await?;
-    let ended = api.follow(&found.endpoint_path(&begun), &["pending"], "message").await?;
+    let ended = api
+        .follow(&found.endpoint_path(&begun), &["pending"], "message")
+        .await?;
     match ended["message"].as_str().unwrap_or_default() {
         "" => Ok(outln!("{}", text_of(&ended["url"]))?),
         message => {
-            let left = if is_running(&ended) { ", and the one before it still runs" } else { "" };
+            let left = if is_running(&ended) {
+                ", and the one before it still runs"
+            } else {
+                ""
+            };
             note!("the deployment failed{left}: {}", plain_lines(message));
             Err(Exit::Failed.into())
         }
@@ -136,28 +187,59 @@ pub async fn roll_back(api: &Api, deployed: &Deployed) -> anyhow::Result<()> {
     let (found, environment) = api.locate(deployed).await?;
     let endpoint = found.running(&environment, deployed.target.version)?;
     let history = api.get(&found.history_path(endpoint)).await?;
-    let previous = items(&history).filter(|past| past["status"] == "running").nth(1).ok_or_else(|| {
-        let help = format!("`proa model rollback {}` goes back to the previous traffic rule", deployed.target.name);
-        bad_input(format!("`{}` has no earlier deployment in `{environment}`", deployed.target), help)
-    })?;
-    note!("going back to the settings of deployment {}", previous["id"]);
-    carry_out(api, &found, Method::PUT, &found.endpoint_path(endpoint), &previous["settings"]).await
+    let previous = items(&history)
+        .filter(|past| past["status"] == "running")
+        .nth(1)
+        .ok_or_else(|| {
+            let help = format!(
+                "`proa model rollback {}` goes back to the previous traffic rule",
+                deployed.target.name
+            );
+            bad_input(
+                format!(
+                    "`{}` has no earlier deployment in `{environment}`",
+                    deployed.target
+                ),
+                help,
+            )
+        })?;
+    note!(
+        "going back to the settings of deployment {}",
+        previous["id"]
+    );
+    carry_out(
+        api,
+        &found,
+        Method::PUT,
+        &found.endpoint_path(endpoint),
+        &previous["settings"],
+    )
+    .await
 }
 
 pub async fn undeploy(api: &Api, deployed: &Deployed) -> anyhow::Result<()> {
     let (found, environment) = api.locate(deployed).await?;
     let number = deployed.target.version;
-    let is_meant = |one: &&Value| one["status"] != "terminated" && number.is_none_or(|number| one["version_id"] == number);
+    let is_meant = |one: &&Value| {
+        one["status"] != "terminated" && number.is_none_or(|number| one["version_id"] == number)
+    };
     let endpoints: Vec<&Value> = found.endpoints(&environment).filter(is_meant).collect();
     if endpoints.is_empty() {
         return found.running(&environment, number).map(drop);
     }
-    if let Some(path) = found.traffic_path(&environment).filter(|_| number.is_none()) {
+    if let Some(path) = found
+        .traffic_path(&environment)
+        .filter(|_| number.is_none())
+    {
         api.delete(&path).await?;
     }
     for endpoint in endpoints {
         api.delete(&found.endpoint_path(endpoint)).await?;
-        outln!("{}:{} undeployed from {environment}", deployed.target.name, endpoint["version_id"])?;
+        outln!(
+            "{}:{} undeployed from {environment}",
+            deployed.target.name,
+            endpoint["version_id"]
+        )?;
     }
     Ok(())
 }

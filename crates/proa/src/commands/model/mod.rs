@@ -69,16 +69,25 @@ impl FromStr for Target {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (name, version) = text.split_once(':').map_or((text, None), |(name, version)| (name, Some(version)));
-        let version = version.map(str::parse).transpose().map_err(|_| "write NAME, or NAME:VERSION such as `iris:2`")?;
-        Ok(Self { name: name.into(), version })
+        let (name, version) = text
+            .split_once(':')
+            .map_or((text, None), |(name, version)| (name, Some(version)));
+        let version = version
+            .map(str::parse)
+            .transpose()
+            .map_err(|_| "write NAME, or NAME:VERSION such as `iris:2`")?;
+        Ok(Self {
+            name: name.into(),
+            version,
+        })
     }
 }
 
 impl fmt::Display for Target {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(&self.name)?;
-        self.version.map_or(Ok(()), |version| write!(formatter, ":{version}"))
+        self.version
+            .map_or(Ok(()), |version| write!(formatter, ":{version}"))
     }
 }
 
@@ -105,7 +114,9 @@ impl Model {
             Self::Register(register) => register.run(api).await,
             Self::Deploy(deploy) => deploy.run(api).await,
             Self::Traffic(traffic) => traffic.run(api).await,
-            Self::Rollback(deployed) if deployed.target.version.is_some() => deploy::roll_back(api, &deployed).await,
+            Self::Rollback(deployed) if deployed.target.version.is_some() => {
+                deploy::roll_back(api, &deployed).await
+            }
             Self::Rollback(deployed) => traffic::roll_back(api, &deployed).await,
             Self::Predict { deployed, file } => traffic::predict(api, &deployed, &file).await,
             Self::Batch(batch) => batch.run(api).await,

@@ -53,27 +53,48 @@ struct Files {
 
 impl Files {
     async fn at(disk: &Store, path: &Path) -> anyhow::Result<Self> {
-        let unreadable = |why: &dyn std::fmt::Display| bad_input(format!("{}: {why}", path.display()), "name a model's file or folder");
-        let text = path.to_str().ok_or_else(|| unreadable(&"the path is not UTF-8 text"))?;
+        let unreadable = |why: &dyn std::fmt::Display| {
+            bad_input(
+                format!("{}: {why}", path.display()),
+                "name a model's file or folder",
+            )
+        };
+        let text = path
+            .to_str()
+            .ok_or_else(|| unreadable(&"the path is not UTF-8 text"))?;
         let (file, class) = match text.rsplit_once(".py:").filter(|_| !path.exists()) {
             Some((stem, class)) => (PathBuf::from(format!("{stem}.py")), format!(":{class}")),
             None => (path.to_owned(), String::new()),
         };
         let whole = file.canonicalize().map_err(|error| unreadable(&error))?;
-        let key = whole.to_str().and_then(|whole| disk.key_of(whole)).ok_or_else(|| unreadable(&"it cannot be read"))?;
+        let key = whole
+            .to_str()
+            .and_then(|whole| disk.key_of(whole))
+            .ok_or_else(|| unreadable(&"it cannot be read"))?;
         let mut files = Self::default();
         for entry in disk.list(&key).await?.unwrap_or_default() {
             if entry.bytes > MOST_FILE_BYTES as u64 {
-                return Err(unreadable(&format!("a model's file may have {} GiB", MOST_FILE_BYTES >> 30)));
+                return Err(unreadable(&format!(
+                    "a model's file may have {} GiB",
+                    MOST_FILE_BYTES >> 30
+                )));
             } else if entry.path.is_empty() {
                 let name = file.file_name().unwrap_or_default().to_string_lossy();
                 files.only = Some(format!("{name}{class}"));
                 files.all.push((name.into(), key.clone()));
-            } else if !entry.path.split('/').any(|part| part.starts_with('.') || part == "__pycache__") {
+            } else if !entry
+                .path
+                .split('/')
+                .any(|part| part.starts_with('.') || part == "__pycache__")
+            {
                 files.all.push((entry.path.clone(), key.join(&entry.path)?));
             }
         }
-        if files.all.is_empty() { Err(unreadable(&"it holds no file")) } else { Ok(files) }
+        if files.all.is_empty() {
+            Err(unreadable(&"it holds no file"))
+        } else {
+            Ok(files)
+        }
     }
 }
 
@@ -87,26 +108,45 @@ impl Register {
         let mut version = json!({"labels": self.labels.into_iter().collect::<BTreeMap<_, _>>()});
         let kind = match (self.kind.as_deref(), &self.image) {
             (None | Some("custom"), Some(image)) => {
-                version["custom_predictor"] = json!({"image": image, "command": self.command, "args": self.args});
+                version["custom_predictor"] =
+                    json!({"image": image, "command": self.command, "args": self.args});
                 "custom"
             }
-            (Some(kind), Some(_)) => return Err(bad_input(format!("proa's own server runs `{kind}`"), "drop `--image`, or use `--type custom`")),
+            (Some(kind), Some(_)) => {
+                return Err(bad_input(
+                    format!("proa's own server runs `{kind}`"),
+                    "drop `--image`, or use `--type custom`",
+                ));
+            }
             (declared, None) => {
-                let detected = || proa_predict::detect(&self.path.unwrap_or_default()).map_err(|error| explain(&error, true, error.help()));
+                let detected = || {
+                    proa_predict::detect(&self.path.unwrap_or_default())
+                        .map_err(|error| explain(&error, true, error.help()))
+                };
                 let format = declared.map_or_else(|| detected().map(|format| format.name()), Ok)?;
                 (version["format"], version["file"]) = (format.into(), files.only.into());
                 if format == "python" { "pyfunc" } else { format }
             }
         };
         let models = format!("{}/models", api.own_project().await?);
-        let model = api.write(Method::POST, &models, &json!({"name": self.name, "type": kind})).await?;
+        let model = api
+            .write(
+                Method::POST,
+                &models,
+                &json!({"name": self.name, "type": kind}),
+            )
+            .await?;
         let versions = format!("/v1/models/{}/versions", model["id"]);
         let version = api.write(Method::POST, &versions, &version).await?;
         let upload = async {
             for (name, key) in &files.all {
-                let bytes = disk.read(key, MOST_FILE_BYTES).await?.ok_or_else(|| anyhow::anyhow!("/{key} has gone"))?;
+                let bytes = disk
+                    .read(key, MOST_FILE_BYTES)
+                    .await?
+                    .ok_or_else(|| anyhow::anyhow!("/{key} has gone"))?;
                 let path = artifact_path(&text_of(&version["mlflow_run_id"]), name);
-                api.exchange(Method::PUT, &path, Need::Write, bytes, false).await?;
+                api.exchange(Method::PUT, &path, Need::Write, bytes, false)
+                    .await?;
             }
             Ok(())
         };
@@ -123,7 +163,10 @@ pub async fn delete(api: &Api, target: &Target) -> anyhow::Result<()> {
     let found = api.find(&target.name).await?;
     let path = match target.version {
         Some(number) => format!("{}/versions/{number}", found.path()),
-        None => format!("/v1/projects/{}/models/{}", found.model["project_id"], found.model["id"]),
+        None => format!(
+            "/v1/projects/{}/models/{}",
+            found.model["project_id"], found.model["id"]
+        ),
     };
     api.delete(&path).await?;
     Ok(outln!("{target} deleted")?)
@@ -135,14 +178,27 @@ pub async fn secret(api: &Api, name: Option<String>, deletes: bool) -> anyhow::R
             Some(project) => api.get(&format!("{project}/secrets")).await?,
             None => Value::Null,
         };
-        return Ok(output::table("", &items(&all).map(|one| vec![text_of(&one["name"])]).collect::<Vec<_>>())?);
+        return Ok(output::table(
+            "",
+            &items(&all)
+                .map(|one| vec![text_of(&one["name"])])
+                .collect::<Vec<_>>(),
+        )?);
     };
     let secrets = format!("{}/secrets", api.own_project().await?);
     let all = api.get(&secrets).await?;
-    let own = items(&all).find(|one| one["name"] == name).map(|one| format!("{secrets}/{}", one["id"]));
+    let own = items(&all)
+        .find(|one| one["name"] == name)
+        .map(|one| format!("{secrets}/{}", one["id"]));
     if deletes {
         let known = items(&all).filter_map(|one| one["name"].as_str());
-        api.delete(&own.ok_or_else(|| bad_input(format!("there is no secret `{name}`"), choices(&name, known)))?).await?;
+        api.delete(&own.ok_or_else(|| {
+            bad_input(
+                format!("there is no secret `{name}`"),
+                choices(&name, known),
+            )
+        })?)
+        .await?;
         return Ok(outln!("secret {name} deleted")?);
     }
     let data = match io::stdin().is_terminal() {
@@ -152,7 +208,12 @@ pub async fn secret(api: &Api, name: Option<String>, deletes: bool) -> anyhow::R
         }
         false => io::read_to_string(io::stdin().take(1 << 20)),
     };
-    let data = data.map_err(|error| bad_input(format!("cannot read the secret: {error}"), "give it as text"))?;
+    let data = data.map_err(|error| {
+        bad_input(
+            format!("cannot read the secret: {error}"),
+            "give it as text",
+        )
+    })?;
     // `echo` ends its line.
     let body = json!({"name": name, "data": data.trim_end_matches(['\r', '\n'])});
     match own {
