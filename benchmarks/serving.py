@@ -1,4 +1,4 @@
-"""One-row requests to proa beside MLServer and KServe, and batches beside XGBoost and LightGBM.
+"""One-row requests to proa beside MLServer and KServe.
 
 Run it through scripts/benchmark. It prints Markdown tables. Every server runs alone, and shares
 the machine with wrk. Ratios are against the best peer in that column.
@@ -163,15 +163,14 @@ def main() -> None:
     parser.add_argument("--peers", nargs="*", choices=peer.PEERS, default=peer.PEERS)
     parser.add_argument("--ways", nargs="*", choices=WAYS, default=list(WAYS))
     parser.add_argument("--connections", nargs="+", type=int, default=[1, 16])
-    parser.add_argument("--seconds", type=int, default=5, help="of each load; 0 leaves them out")
+    parser.add_argument("--seconds", type=int, default=5, help="of each load")
     args = parser.parse_args()
-    if args.seconds and not shutil.which("wrk"):
+    if not shutil.which("wrk"):
         parser.error("wrk is not on PATH; install it, as with `apt-get install wrk`")
 
     with tempfile.TemporaryDirectory() as scratch:
         args.dir, args.proa = Path(scratch).resolve(), args.proa.resolve()
-        if args.seconds:
-            requests(args)
+        requests(args)
     print(", ".join(f"{key} {value}" for key, value in environment().items()))
 
 

@@ -68,7 +68,8 @@ pub fn check(metadata: &Value, at: &FieldPath) -> Problems {
 
 fn check_annotation(key: &str, value: &str, at: FieldPath, problems: &mut Problems) {
     const SWITCHES: [&str; 4] = [keys::SHELL, keys::FIT, keys::CANCEL, keys::DIRECT];
-    const TEXTS: [&str; 9] = [
+    const TEXTS: [&str; 10] = [
+        keys::DEPLOYMENT,
         keys::MODEL,
         keys::MODEL_NAME,
         keys::POOL,

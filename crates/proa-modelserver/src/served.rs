@@ -39,6 +39,14 @@ impl Refusal {
         Self(StatusCode::BAD_REQUEST, message.into())
     }
 
+    /// Names the request's field, where its rows are at fault.
+    pub fn about(field: &str, error: Error) -> Self {
+        match error.fault() {
+            Fault::Input if !error.to_string().starts_with("outputs: ") => Self::bad(format!("{field}: {error}")),
+            _ => error.into(),
+        }
+    }
+
     fn busy(limit: &str) -> Self {
         Self(
             StatusCode::SERVICE_UNAVAILABLE,
