@@ -22,7 +22,7 @@ FEW = {"n_estimators": 15, "random_state": 0}
 def assert_parity(tmp_path, model, rows, is_native):
     joblib.dump(model, path := tmp_path / "model.joblib")
     with Server(path) as server:
-        assert ("proa's own evaluator" in server.log) == is_native, server.log
+        assert ("runs on proa's own evaluator" in server.log) == is_native, server.log
         assert_close(server.predict(records(rows)), model.predict(rows))
         assert_close(server.predict(records(rows[:1])), model.predict(rows[:1]))
         if hasattr(model, "predict_proba") and all(kind == "float64" for kind in rows.dtypes):

@@ -46,7 +46,8 @@ def test_a_file_is_served_under_its_own_name_with_real_metadata(model):
         assert "binary_tensor_data" in server.ask("/v2")["extensions"]
         metadata = server.metadata()
         assert metadata["platform"] == "xgboost"
-        assert [one["name"] for one in metadata["inputs"]] == list(ROWS)
+        assert metadata["inputs"][0]["shape"] == [-1, 30]
+        assert metadata["parameters"]["feature_names"] == list(ROWS)
         assert metadata["outputs"][0]["name"] == "predict"
         assert "cancer" in server.ask("/v2/models/other", status=404)["error"]
         assert server.address in refusal(model[0], "--listen", server.address, code=1)
@@ -96,7 +97,7 @@ GOOD = tensor(numpy.zeros((1, 30)))
         (V2, {"inputs": [GOOD | {"datatype": "FP128"}]}, "datatype"),
         (V2, {"inputs": [GOOD | {"shape": [2, 30]}]}, "shape"),
         (V2, {"inputs": [GOOD | {"shape": [2**40, 2**40]}]}, "shape"),
-        (V2, {"inputs": [GOOD | {"shape": [-1, 30]}]}, "shape"),
+        (V2, {"inputs": [GOOD | {"shape": [-2, 30]}]}, "shape"),
         (V2, {"inputs": [GOOD | {"data": None}]}, "data"),
         (V2, {"inputs": [tensor([[1.0, 2.0]])]}, "inputs"),
         (V2, {"inputs": [GOOD], "outputs": [{"name": "odds"}]}, "outputs"),

@@ -85,11 +85,11 @@ def test_parquet_keeps_its_columns_and_order(batch, model, tmp_path, shards):
 def test_other_columns_pass_through_as_text(batch, tmp_path):
     notes = ["=1+1", 'a "b",\nc', "007"]
     ROWS[:3].assign(note=notes).to_csv(tmp_path / "in.csv", index=False)
-    assert batch("in.csv", resultType="Long") is None
+    assert "Long" in batch("in.csv", resultType="Long")
+    assert batch("in.csv") is None
     with (tmp_path / "out.csv").open(newline="") as file:
         found = list(csv.DictReader(file))
     assert [row["note"] for row in found] == ["'=1+1", *notes[1:]]
-    assert all(row["prediction"].isdigit() for row in found)
 
 
 def test_a_table_without_rows_gives_one_without_rows(batch, tmp_path):
@@ -101,7 +101,7 @@ def test_a_table_without_rows_gives_one_without_rows(batch, tmp_path):
 @pytest.mark.parametrize(
     "name, content, named",
     [
-        ("in.csv", "", "empty"),
+        ("in.csv", "", "no header"),
         ("in.csv", saved(header=False), "header"),
         ("in.csv", saved(columns=ROWS.columns[1:]), "`age`"),
         ("in.csv", ROWS.assign(age="old").to_csv(index=False), "`old`"),

@@ -208,6 +208,9 @@ pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
         let parsed =
             serde_path_to_error::deserialize(&mut reader).map_err(|error| {
                 match error.path().to_string().as_str() {
+                    "." | "?" if !error.inner().is_data() => {
+                        Refusal::bad(format!("the body is not JSON: {}", error.inner()))
+                    }
                     "." | "?" => Refusal::bad(format!("the body: {}", error.inner())),
                     path => Refusal::bad(format!("{path}: {}", error.inner())),
                 }

@@ -131,7 +131,10 @@ fn infer(served: &Served, request: InferRequest) -> Result<InferResponse, Refusa
         .into_iter()
         .map(|output| output.name)
         .collect();
-    let outputs = served.model.predict(&batch, &wanted).map_err(|error| Refusal::about("inputs", error))?;
+    let outputs = served
+        .model
+        .predict(&batch, &wanted)
+        .map_err(|error| Refusal::about("inputs", error))?;
     // The answer is raw if the question was, or if it can be nothing else.
     let is_raw = !raws.is_empty() || outputs.iter().any(|one| one.datatype == Datatype::Fp16);
     let raw_output_contents = outputs.iter().filter(|_| is_raw).map(raw::write).collect();

@@ -42,7 +42,9 @@ impl Refusal {
     /// Names the request's field, where its rows are at fault.
     pub fn about(field: &str, error: Error) -> Self {
         match error.fault() {
-            Fault::Input if !error.to_string().starts_with("outputs: ") => Self::bad(format!("{field}: {error}")),
+            Fault::Input if !error.to_string().starts_with("outputs: ") => {
+                Self::bad(format!("{field}: {error}"))
+            }
             _ => error.into(),
         }
     }

@@ -86,7 +86,8 @@ pub fn answer(served: &Served, (batch, ()): (Batch, ())) -> Result<Response<Byte
     struct Reply<'a> {
         predictions: Option<Written<'a>>,
     }
-    let outputs = (served.model.predict(&batch, &[])).map_err(|error| Refusal::about("instances", error))?;
+    let outputs =
+        (served.model.predict(&batch, &[])).map_err(|error| Refusal::about("instances", error))?;
     let predictions = outputs.first().map(|first| Written {
         data: &first.data,
         shape: &first.shape,

@@ -134,7 +134,10 @@ enum Contents<'a> {
 }
 
 pub fn answer(served: &Served, (batch, wish): (Batch, Wish)) -> Result<Response<Bytes>, Refusal> {
-    let tensors = served.model.predict(&batch, &wish.outputs).map_err(|error| Refusal::about("inputs", error))?;
+    let tensors = served
+        .model
+        .predict(&batch, &wish.outputs)
+        .map_err(|error| Refusal::about("inputs", error))?;
     let lengths: Vec<_> = tensors.iter().map(|tensor| [tensor.data.len()]).collect();
     let mut tails = Vec::new();
     let outputs = tensors.iter().enumerate().map(|(at, tensor)| Output {
