@@ -65,7 +65,9 @@ def test_scikit_learn_with_categories(tmp_path):
     assert_parity(tmp_path, model, rows, is_native=False)
 
 
-def test_a_value_that_scikit_learn_refuses_is_refused_and_probabilities_can_be_the_default(tmp_path):
+def test_a_value_that_scikit_learn_refuses_is_refused_and_probabilities_can_be_the_default(
+    tmp_path,
+):
     rows, targets = data("classes")
     model = linear_model.LogisticRegression().fit(rows, targets)
     joblib.dump(model, tmp_path / "model.joblib")

@@ -58,7 +58,10 @@ def test_columns_are_matched_by_name(server, model):
     assert_close(server.predict(records(ROWS)), model[1])
     columns = [tensor(ROWS[name].to_numpy(), name) for name in reversed(ROWS.columns)]
     assert_close(server.infer(*columns)["predict"]["data"], model[1])
-    for body, ask in ({"instances": [{"mean area": 1}]}, server.v1), ({"inputs": columns[:1]}, server.v2):
+    for body, ask in (
+        ({"instances": [{"mean area": 1}]}, server.v1),
+        ({"inputs": columns[:1]}, server.v2),
+    ):
         assert "mean radius" in ask(body, status=400)["error"]
 
 
@@ -129,7 +132,9 @@ def test_merged_requests_each_get_their_own_rows_and_outputs(tmp_path):
 
         for order, said in (-2, "rows"), (-3, "cursed"):
             bad = {"instances": [[order, 0], [1, 0]]}
-            refused, good = together(lambda bad=bad: server.v1(bad, status=500), lambda: server.predict([[4, 0]]))
+            refused, good = together(
+                lambda bad=bad: server.v1(bad, status=500), lambda: server.predict([[4, 0]])
+            )
             assert said in refused["error"] and good[0][0] == 4
 
 

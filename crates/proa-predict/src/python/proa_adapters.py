@@ -85,7 +85,9 @@ class Requests:
         return {"feature_names": [], "feature_count": None, "outputs": []}
 
     def call(self, request: Any, headers: dict[str, str]) -> Any:
-        reply = self.model.predict(None, {"__INPUT__": request, "__EXTRA_ARGS__": {"headers": headers}})
+        reply = self.model.predict(
+            None, {"__INPUT__": request, "__EXTRA_ARGS__": {"headers": headers}}
+        )
         return getattr(reply, "http_response", reply)
 
     def predict_json(self, message: Message) -> bytes:

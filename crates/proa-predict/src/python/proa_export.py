@@ -87,7 +87,9 @@ def boosting(model: Any) -> Arrays:
 
     row = numpy.zeros((1, model.n_features_in_), "float32")
     return {
-        "trees": [tree_arrays(one, at) for ones in model.estimators_ for at, one in enumerate(ones)],
+        "trees": [
+            tree_arrays(one, at) for ones in model.estimators_ for at, one in enumerate(ones)
+        ],
         "base": model._raw_predict_init(row)[0],
         "link": link_of(model._loss),
         "scale": float(model.learning_rate),

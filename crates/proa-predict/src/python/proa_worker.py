@@ -38,7 +38,9 @@ def failure(error: Exception, fault: str) -> Message:
     if fault == "failure" and BAD_INPUT & {kind.__name__ for kind in type(error).__mro__}:
         return Message(Refusal("input", message).head)
     traceback.print_exc()
-    return Message(Refusal(fault, message if fault != "model" else f"it does not load: {message}").head)
+    return Message(
+        Refusal(fault, message if fault != "model" else f"it does not load: {message}").head
+    )
 
 
 def answer(adapter: Rows | Requests, message: Message) -> Message:
