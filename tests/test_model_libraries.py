@@ -5,11 +5,13 @@ import numpy
 import onnxruntime
 import pytest
 import sklearn
+import xgboost
 from model_data import assert_close, data, records, with_categories
 from model_harness import Server, refusal, tensor
 from skl2onnx import to_onnx
 from sklearn import ensemble, linear_model, svm
 from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
@@ -63,6 +65,20 @@ def test_scikit_learn_with_categories(tmp_path):
     words = make_column_transformer((OneHotEncoder(), ["bmi"]), remainder="passthrough")
     model = make_pipeline(words, linear_model.Ridge()).fit(rows, targets[rows.index])
     assert_parity(tmp_path, model, rows, is_native=False)
+
+
+def test_a_pipeline_of_text_and_a_boosters_own_estimator(tmp_path):
+    texts = ["good wine", "bad wine", "very good"]
+    model = make_pipeline(TfidfVectorizer(), linear_model.Ridge()).fit(texts, [3, 1, 5])
+    joblib.dump(model, tmp_path / "model.joblib")
+    with Server(tmp_path) as server:
+        for instances in texts, [{"text": text} for text in texts]:
+            assert_close(server.predict(instances), model.predict(texts))
+
+    rows, targets = with_categories("regression")
+    model = xgboost.XGBRegressor(n_estimators=5, enable_categorical=True)
+    rows = rows.dropna()
+    assert_parity(tmp_path, model.fit(rows, targets[rows.index]), rows, is_native=False)
 
 
 def test_a_value_that_scikit_learn_refuses_is_refused_and_probabilities_can_be_the_default(

@@ -153,6 +153,13 @@ def test_a_killed_worker_fails_its_request_drops_readiness_and_comes_back(tmp_pa
         assert server.predict([[1]])[0][0] == 1
 
 
+def test_a_worker_that_hangs_is_replaced(tmp_path):
+    with Server(PROBE, "--timeout", "1", cwd=tmp_path) as server:
+        assert "--timeout" in server.v1({"instances": [[-1]]}, status=503)["error"]
+        eventually(server.is_ready)
+        assert server.predict([[1]])[0][0] == 1
+
+
 def test_threads_follow_the_allocation(tmp_path, monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     for limit, threads in ("500m", 1), ("2", min(2, len(os.sched_getaffinity(0)))):

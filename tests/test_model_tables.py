@@ -2,8 +2,12 @@
 
 import csv
 import json
+import os
 import subprocess
 
+import joblib
+import lightgbm
+import numpy
 import pandas
 import pyarrow
 import pyarrow.parquet
@@ -11,6 +15,11 @@ import pytest
 import xgboost
 from harness import BINARY
 from model_data import assert_close, with_categories
+from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 ROWS, TARGETS = with_categories("regression")
 CLEAN = ROWS.to_csv(index=False)
@@ -27,12 +36,12 @@ def model(tmp_path_factory):
 def batch(model, tmp_path):
     """Runs a job's shards and its driver, and gives the first error."""
 
-    def run(source, sink="out.csv", shards=3, **more):
+    def run(source, sink="out.csv", shards=3, model=model[0], **more):
         plan = {"source": {"uri": source}, "sink": {"uri": sink} | more, "shards": shards}
         plan = f"--plan={json.dumps(plan | {'id': 'job'})}"
-        steps = [(["batch-shard", f"--model={model[0]}"], index) for index in range(shards)]
+        steps = [(["batch-shard", f"--model={model}"], index) for index in range(shards)]
         for words, index in [*steps, (["batch-commit"], 0)]:
-            variables = {"JOB_COMPLETION_INDEX": str(index)}
+            variables = os.environ | {"JOB_COMPLETION_INDEX": str(index)}
             result = subprocess.run(
                 [BINARY, *words, plan], cwd=tmp_path, env=variables, capture_output=True, text=True
             )
@@ -92,6 +101,40 @@ def test_other_columns_pass_through_as_text(batch, tmp_path):
     assert [row["note"] for row in found] == ["'=1+1", *notes[1:]]
 
 
+def test_cells_separators_and_decimal_commas_are_kept_also_when_appending(batch, model, tmp_path):
+    source = ROWS.assign(code="1.10x", answer="None").to_csv(index=False, sep=";", decimal=",")
+    (tmp_path / "in.csv").write_text(source)
+    assert batch("in.csv") is None
+    written = [line.rsplit(";", 1)[0] for line in (tmp_path / "out.csv").read_text().splitlines()]
+    assert written == source.splitlines()
+
+    ROWS.assign(code="", answer="").to_csv(tmp_path / "more.csv", index=False)
+    assert batch("more.csv", saveMode="Append") is None
+    both = pandas.read_csv(tmp_path / "out.csv", sep=";", decimal=",")
+    assert_close(both["prediction"], [*model[1], *model[1]])
+    assert both["age"].dtype == float
+
+
+@pytest.mark.parametrize("library", ["lightgbm", "sklearn"])
+def test_labels_that_look_like_numbers_or_have_spaces_stay_labels(batch, tmp_path, library):
+    columns = {
+        "size": ["10", "20", "30", numpy.nan] * 30,
+        "work": [" Private", " State", "NA"] * 40,
+    }
+    rows, targets = pandas.DataFrame(columns), numpy.arange(120) % 12
+    rows.to_csv(tmp_path / "in.csv", index=False)
+    if library == "lightgbm":
+        rows = rows.astype("category")
+        fitted = lightgbm.LGBMRegressor(min_child_samples=1, verbose=-1).fit(rows, targets)
+        fitted.booster_.save_model(path := tmp_path / "model.txt")
+    else:
+        encoder = make_pipeline(SimpleImputer(strategy="most_frequent"), OneHotEncoder())
+        fitted = make_pipeline(make_column_transformer((encoder, list(rows))), Ridge())
+        joblib.dump(fitted.fit(rows, targets), path := tmp_path / "model.joblib")
+    assert batch("in.csv", shards=1, model=path) is None
+    assert_close(pandas.read_csv(tmp_path / "out.csv")["prediction"], fitted.predict(rows))
+
+
 def test_a_table_without_rows_gives_one_without_rows(batch, tmp_path):
     (tmp_path / "in.csv").write_text(CLEAN.splitlines()[0])
     assert batch("in.csv") is None
@@ -107,6 +150,8 @@ def test_a_table_without_rows_gives_one_without_rows(batch, tmp_path):
         ("in.csv", ROWS.assign(age="old").to_csv(index=False), "`old`"),
         ("in.csv", ROWS.assign(prediction=1).to_csv(index=False), "`prediction`"),
         ("in.csv", CLEAN + "1,2,3,4,5,6,7,8,9,10,11,12\n", "line 444"),
+        ("in.csv", CLEAN + '1,2,3,4,5,6,7,8,9,"10\n' + CLEAN, "quote"),
+        ("in.csv", ROWS.assign(age="1,200").to_csv(index=False, sep=";"), "thousands"),
         ("in.parquet", CLEAN, "Parquet"),
     ],
     ids=lambda value: value[:12],

@@ -128,6 +128,19 @@ def test_lightgbm_with_categories_and_from_windows(tmp_path):
     assert_parity(path, rows, model.predict(rows))
 
 
+def test_labels_that_cannot_be_assigned_or_are_sent_as_codes_are_refused(tmp_path):
+    rows, targets = with_categories("regression")
+    grow(rows, targets).save_model(path := tmp_path / "model.txt")
+    with Server(path) as server:
+        coded = records(rows[:1])[0] | {"bmi": 3}
+        assert "bmi" in server.v1({"instances": [coded]}, status=400)["error"]
+
+    rows["bp"] = rows["bp"].cat.as_ordered()
+    grow(rows, targets).save_model(path)
+    with Server(path) as server:
+        assert "code" in server.v1({"instances": records(rows)}, status=400)["error"]
+
+
 def test_an_early_stopped_lightgbm_model_uses_its_best_rounds(tmp_path):
     rows, targets = data("regression")
     model = lightgbm.train(

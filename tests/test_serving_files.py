@@ -23,6 +23,7 @@ def write(proa, **keys):
         ("max_cpu", "lots"),
         ("max_memory", "8 gigs"),
         ("max_allowed_replica", -1),
+        ("max_cpu", "5m"),
         ("deployment_timeout", "ten minutes"),
         ("is_default", True),
         ("queue_resource_percentage", "a fifth"),

@@ -2,12 +2,14 @@
 
 import json
 import re
+import shutil
 
 import pytest
 from harness import eventually
 from serving_harness import (
     ONE_ROW,
     P4,
+    SOURCES,
     Load,
     ask,
     environment,
@@ -95,6 +97,46 @@ def test_a_failed_redeployment_leaves_the_old_one_serving(serving):
     assert "no weights" in serving.model("history", version).stdout
 
 
+def test_a_failed_deployment_from_another_folder_leaves_the_first_able_to_start(proa, serving):
+    shutil.copy(SOURCES / "predictor.py", proa.work)
+    serving.model("register", *"--name own --image x --command python3 --args predictor.py".split())
+    url = serving.deploy("own", "-e", "TAG=first")
+    serving.model("deploy", "own", "-e", "TAG=second", cwd=proa.root, code=1)
+
+    proa("delete", "pod", serving.only_pod("own-1")["metadata"]["name"])
+    assert tag_of(ask(url, ONE_ROW)) == "first"
+
+
+def test_a_pending_deployment_outlives_the_engine_and_can_be_cancelled(proa, serving):
+    version, loading = serving.register_predictor("own"), proa.work / "loading"
+
+    def begin(tag):
+        loading.touch()
+        command = proa.start(
+            "model", "deploy", version, "-e", f"TAG={tag}", "-e", f"LOADING={loading}"
+        )
+        eventually(
+            lambda: any(variables_of(pod)["TAG"] == tag for pod in proa.get(*pods_of("own-1")))
+        )
+        return command
+
+    first = begin("first")
+    proa.kill_engine()
+    loading.unlink()
+    url = first.communicate(timeout=60)[0].strip() + ":predict"
+
+    second = begin("second")
+    assert "pending" in serving.model("deploy", version, code=2).stderr
+    serving.model("rollback", version)
+    assert "cancelled" in second.communicate(timeout=60)[1]
+    assert tag_of(ask(url, ONE_ROW)) == "first"
+
+    proa("delete", "isvc", "own-1")
+    assert "failed" in serving.model("list", "--region", "north").stdout
+    assert "own" not in serving.model("list", "--region", "south").stdout
+    assert "deleted" in serving.model("traffic", "own", "1=100", code=2).stderr
+
+
 def test_a_redeployment_keeps_what_it_does_not_mention(proa, serving):
     version = serving.register_predictor("own")
     flags = "--cpu 123m --memory 234Mi -e TAG=kept --min-replicas 2 --max-replicas 3".split()
@@ -144,6 +186,7 @@ def test_requests_over_a_ceiling_or_for_an_unknown_gpu_are_refused(proa, serving
         (["--gpu", "NVIDIA P5=1"], "NVIDIA P4"),
         (["--gpu", "NVIDIA P4=3"], "NVIDIA P4"),
         (["--env", "tight", "--gpu", "NVIDIA P4=1"], "GPU"),
+        (["--memory", "128"], "512Mi"),
         (["--env", "tigth"], "tight"),
         (["--scale", "cpu=150"], "100"),
         (["--secret", "TOKEN=absent"], "absent"),

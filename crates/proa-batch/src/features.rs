@@ -1,21 +1,48 @@
 //! Chooses the columns that a model gets, and turns their cells into its input.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use proa_predict::{Batch, Data, Metadata, Tensor, listed};
 
 use crate::Error;
-use crate::table::{Column, Kind, Row};
+use crate::csv::is_missing;
+use crate::table::{Kind, Row, Table};
 
 pub struct Features {
     /// The table's columns to read, in the table's order.
     pub places: Vec<usize>,
-    /// For each feature: the name that the model knows, its kind, and its index in `places`.
-    chosen: Vec<(String, Kind, usize)>,
+    chosen: Vec<Feature>,
+    is_csv: bool,
+}
+
+struct Feature {
+    /// As the model knows it.
+    name: String,
+    kind: Kind,
+    /// Its index in `places`.
+    at: usize,
+    /// If the model reads it as text.
+    labels: Option<HashSet<String>>,
+}
+
+impl Feature {
+    /// What a CSV cell means: the label that it is, or else itself without its padding.
+    fn label<'a>(&self, cell: &'a str) -> Option<&'a str> {
+        let (labels, trimmed) = (
+            self.labels.as_ref().filter(|labels| !labels.is_empty()),
+            cell.trim(),
+        );
+        match labels {
+            Some(labels) if labels.contains(cell) => Some(cell),
+            Some(labels) if !labels.contains(trimmed) && is_missing(trimmed) => None,
+            _ => Some(trimmed).filter(|text| !text.is_empty()),
+        }
+    }
 }
 
 impl Features {
-    pub fn choose(columns: &[Column], asked: &[String], model: &Metadata) -> Result<Self, Error> {
+    pub fn choose(table: &Table, asked: &[String], model: &Metadata) -> Result<Self, Error> {
+        let columns = &table.columns;
         let mut chosen: Vec<(&str, usize)> = (columns.iter().enumerate())
             .map(|(place, column)| (column.name.as_str(), place))
             // pandas writes its index as a column with no name, or with this one.
@@ -48,21 +75,46 @@ impl Features {
         let mut places: Vec<usize> = chosen.iter().map(|(_, place)| *place).collect();
         places.sort_unstable();
         places.dedup();
-        let feature = |(name, place): (&str, usize)| {
-            (
-                name.to_owned(),
-                columns[place].kind,
-                places.partition_point(|other| *other < place),
-            )
+        let feature = |(position, (name, place)): (usize, (&str, usize))| {
+            let labels = model.labels.get(&position).cloned();
+            let mut kind = columns[place].kind;
+            match table.survey() {
+                Some(_) if labels.is_some() => kind = Kind::Text,
+                Some(survey) => survey.check_clear(place)?,
+                None => {}
+            }
+            Ok(Feature {
+                name: name.to_owned(),
+                kind,
+                at: places.partition_point(|other| *other < place),
+                labels,
+            })
         };
-        let chosen = chosen.into_iter().map(feature).collect();
-        Ok(Self { places, chosen })
+        let chosen = chosen
+            .into_iter()
+            .enumerate()
+            .map(feature)
+            .collect::<Result<_, Error>>()?;
+        Ok(Self {
+            places,
+            chosen,
+            is_csv: table.survey().is_some(),
+        })
+    }
+
+    /// The table's columns that the model reads as text, whatever they look like.
+    pub fn texts(&self) -> HashSet<usize> {
+        let texts = self.chosen.iter().filter(|one| one.labels.is_some());
+        texts.map(|one| self.places[one.at]).collect()
     }
 
     pub fn batch(&self, rows: &[Row]) -> Batch {
-        let tensor = |(name, kind, at): &(String, Kind, usize)| {
-            let cells = rows.iter().map(|row| row[*at].as_deref());
-            Tensor::column(name, data(*kind, cells))
+        let tensor = |one: &Feature| {
+            let cells = rows.iter().map(|row| match row[one.at].as_deref() {
+                Some(cell) if self.is_csv && one.kind == Kind::Text => one.label(cell),
+                cell => cell,
+            });
+            Tensor::column(&one.name, data(one.kind, cells))
         };
         Batch::Columns(self.chosen.iter().map(tensor).collect())
     }

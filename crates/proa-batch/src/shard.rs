@@ -33,13 +33,15 @@ pub fn run(plan: &Plan, index: usize, options: &ShardOptions) -> Result<(), Erro
         ..Settings::default()
     };
     let model = Model::open(&options.model, &settings)?;
-    let features = Features::choose(&table.columns, &plan.features, model.metadata());
+    let features = Features::choose(&table, &plan.features, model.metadata());
     let features = features.map_err(|error| error.of(&table.path))?;
 
     let edge = |index: usize| (table.count as u128 * index as u128 / plan.shards as u128) as usize;
     let range = edge(index)..edge(index + 1);
     let block = (BLOCK_CELLS / features.places.len().max(1)).clamp(1, BLOCK_ROWS);
-    let mut rows = table.rows(&features.places, range.clone())?;
+    let texts = features.texts();
+    let is_text = |place| texts.contains(&place);
+    let mut rows = table.rows(&features.places, range.clone(), &is_text)?;
     let in_sink = |error: Error| error.of(plan.sink.folder());
     let mut writer = part::Writer::create(plan, index).map_err(in_sink)?;
     let mut head = Head {

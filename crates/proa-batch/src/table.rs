@@ -81,10 +81,16 @@ impl Table {
     }
 
     /// The rows in `range`, with the cells of the columns at `places`, which are in order.
-    pub fn rows<'a>(&'a self, places: &'a [usize], range: Range<usize>) -> Result<Rows<'a>, Error> {
+    /// A CSV column that `is_verbatim` comes as it was written.
+    pub fn rows<'a>(
+        &'a self,
+        places: &'a [usize],
+        range: Range<usize>,
+        is_verbatim: &'a dyn Fn(usize) -> bool,
+    ) -> Result<Rows<'a>, Error> {
         let count = range.len();
         let rows = match &self.reader {
-            Reader::Csv(survey) => survey.rows(&self.path, places, range.start),
+            Reader::Csv(survey) => survey.rows(&self.path, places, range.start, is_verbatim),
             Reader::Parquet(reader) => reader.rows(places, range.start),
         };
         let mut rows = rows.map_err(|error| error.of(&self.path))?;
@@ -99,6 +105,13 @@ impl Table {
                 .map_err(|error| error.of(&self.path))
         };
         Ok(Box::new((0..count).map(next)))
+    }
+
+    pub fn survey(&self) -> Option<&csv::Survey> {
+        match &self.reader {
+            Reader::Csv(survey) => Some(survey),
+            Reader::Parquet(_) => None,
+        }
     }
 
     pub fn check_unchanged_since(&self, stamp: Stamp) -> Result<(), Error> {

@@ -41,6 +41,7 @@ pub fn run(options: Options) -> Result<(), Error> {
         format: options.format,
         workers: options.workers.map(usize::from),
         max_batch_size: options.max_batch_size.map(|rows| rows as usize),
+        timeout: Some(Duration::from_secs(options.timeout.into())),
         max_latency: options
             .max_latency
             .map(|millis| Duration::from_millis(millis.into())),

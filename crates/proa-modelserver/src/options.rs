@@ -35,6 +35,10 @@ pub struct Options {
     #[arg(long, value_name = "MILLISECONDS")]
     pub max_latency: Option<u32>,
 
+    /// How long one call of a model that runs in Python may take before its process is replaced
+    #[arg(long, value_name = "SECONDS", default_value_t = 300, value_parser = value_parser!(u32).range(1..))]
+    pub timeout: u32,
+
     /// Another name that the model answers to
     #[arg(long, hide = true)]
     pub alias: Vec<String>,

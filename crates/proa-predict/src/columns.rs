@@ -87,19 +87,18 @@ pub fn select<'a>(batch: &'a Batch, model: &'a Metadata) -> Result<Vec<Column<'a
 }
 
 fn by_name<'a>(tensors: &'a [Tensor], model: &Metadata) -> Result<Vec<&'a Tensor>, Error> {
-    // LightGBM writes a space in a name as an underscore.
-    let spelling = |name: &str| match model.platform {
-        "lightgbm" => name.replace(' ', "_"),
-        _ => name.to_owned(),
-    };
     let mut given = HashMap::new();
     for tensor in tensors {
-        if given.insert(spelling(&tensor.name), tensor).is_some() {
+        if given.insert(tensor.name.clone(), tensor).is_some() {
             return Err(Error::input(format!(
                 "column `{}` is given twice",
                 tensor.name
             )));
         }
+    }
+    // LightGBM writes a space in a name as an underscore.
+    for tensor in tensors.iter().filter(|one| one.name.contains(' ')) {
+        given.entry(tensor.name.replace(' ', "_")).or_insert(tensor);
     }
     let names = model.feature_names.iter();
     let found: Option<Vec<_>> = names.clone().map(|name| given.get(name).copied()).collect();

@@ -12,6 +12,7 @@ mod python;
 mod tensor;
 mod trees;
 
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::time::Duration;
 
@@ -35,6 +36,8 @@ pub struct Settings {
     /// How long a Python model's request waits for others. By default it does not wait, and only
     /// requests that queued while the workers were busy are merged.
     pub max_latency: Option<Duration>,
+    /// How long one call of a Python model may take before its process is replaced.
+    pub timeout: Option<Duration>,
 }
 
 /// The cores that this process may use: those of its cgroup and affinity, and at most
@@ -59,6 +62,9 @@ pub struct Signature {
     pub shape: Vec<i64>,
 }
 
+/// The features that are known to be text, by position, each with the labels that are known.
+pub type Labels = HashMap<usize, HashSet<String>>;
+
 #[derive(Clone, Debug, Default)]
 pub struct Metadata {
     /// Such as `xgboost`.
@@ -66,6 +72,7 @@ pub struct Metadata {
     /// The columns that the model needs. Empty if it recorded no names.
     pub feature_names: Vec<String>,
     pub feature_count: Option<usize>,
+    pub labels: Labels,
     /// Empty if unknown, as for most Python classes.
     pub inputs: Vec<Signature>,
     /// Empty if unknown.

@@ -7,8 +7,8 @@ use proa_trees::{Forest, Label, Output, Value, first_highest};
 
 use crate::columns::{self, Column};
 use crate::{
-    Backend, Batch, Data, Datatype, Error, Format, Metadata, PREDICT, PREDICT_PROBA, Signature,
-    Tensor,
+    Backend, Batch, Data, Datatype, Error, Format, Labels, Metadata, PREDICT, PREDICT_PROBA,
+    Signature, Tensor,
 };
 
 const MARGIN: &str = "margin";
@@ -83,7 +83,8 @@ pub fn open(path: &Path, format: Format) -> Result<(Backend, Metadata), Error> {
     };
     let outputs = [PREDICT, PREDICT_PROBA, MARGIN].map(|name| (name, forest.width(output(name))));
     let outputs = outputs.into_iter().filter(|(_, width)| *width > 0);
-    let metadata = Metadata {
+    let mut metadata = Metadata {
+        labels: Labels::new(),
         platform: format.name(),
         feature_names: facts.names.clone().unwrap_or_default(),
         feature_count: Some(facts.features),
@@ -93,6 +94,7 @@ pub fn open(path: &Path, format: Format) -> Result<(Backend, Metadata), Error> {
             .collect(),
     };
     let trees = Trees::new(forest, format, Habits::default());
+    metadata.labels = trees.labels();
     Ok((Backend::Trees(Box::new(trees)), metadata))
 }
 
@@ -119,6 +121,16 @@ impl Trees {
         }
     }
 
+    pub fn labels(&self) -> Labels {
+        let texts = self
+            .codes
+            .iter()
+            .filter(|(_, codes)| !codes.texts.is_empty());
+        texts
+            .map(|(feature, codes)| (*feature, codes.texts.keys().cloned().collect()))
+            .collect()
+    }
+
     pub fn is_cheap(&self, rows: usize) -> bool {
         rows.saturating_mul(self.cost) <= CHEAP
     }
@@ -142,6 +154,12 @@ impl Trees {
             }
         }
         let is_matrix = matches!(batch, Batch::Matrix(_));
+        if !is_matrix && self.forest.facts().needs_codes {
+            return Err(Error::input(
+                "the model's file does not say which columns its categories belong to, so it takes only lists of numbers, with each category's code",
+            )
+            .with_help("train it with unordered categories alone, or register the joblib file of its estimator"));
+        }
         let columns = columns::select(batch, metadata)?;
         let mut rows = vec![0.0; batch.rows() * columns.len()];
         for (feature, column) in columns.iter().enumerate() {
@@ -174,14 +192,18 @@ impl Trees {
         };
         let number = column.data.number(at);
         let by_number = || codes.numbers.get(&number?.to_bits());
-        let is_code = codes.numbers.is_empty() && !matches!(column.data, Data::Text(_));
+        // A gap turns a column of whole numbers into fractions.
+        let by_digits = || codes.texts.get(&number?.to_string());
+        let is_odd = codes.numbers.is_empty() && !matches!(column.data, Data::Text(_));
         match (
-            codes.texts.get(&text).or_else(by_number),
-            number,
+            codes.texts.get(&text).or_else(by_number).or_else(by_digits),
+            is_odd,
             self.format,
         ) {
             (Some(code), ..) => Ok(*code as f64),
-            (None, Some(code), Format::Xgboost | Format::Lightgbm) if is_code => Ok(code),
+            (None, true, _) => {
+                Err(column.fault(row, "is a number, and the model's categories are text"))
+            }
             (None, _, Format::Xgboost) => Err(column.fault(row, "is not a category of the model")),
             // LightGBM and scikit-learn read a new category as missing.
             (None, ..) => Ok(f64::NAN),

@@ -1,6 +1,7 @@
 //! Merlin's prediction jobs, as PredictionJobs. A record's status is brought up to date when read.
 
 use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use proa_api::keys;
 use proa_api::serving::{
     JobPhase, PredictionJob, PredictionJobStatus, ResultType, SaveMode, TableFormat,
@@ -139,26 +140,33 @@ impl Config {
         if asked.executor_replica == 0 {
             asked.executor_replica = defaults.executor_replica;
         }
+        // Merlin holds no job to the ceilings, so a file's own defaults may lie above them.
+        let own = |text: &String, default: &Quantity| (*text != default.0).then(|| text.clone());
+        let shards =
+            Some(asked.executor_replica).filter(|count| *count != defaults.executor_replica);
         for (whose, cpus, bytes, replicas) in [
             (
                 "driver",
-                &asked.driver_cpu_request,
-                &asked.driver_memory_request,
-                1,
+                own(&asked.driver_cpu_request, &defaults.driver_cpu_request),
+                own(
+                    &asked.driver_memory_request,
+                    &defaults.driver_memory_request,
+                ),
+                None,
             ),
             (
                 "executor",
-                &asked.executor_cpu_request,
-                &asked.executor_memory_request,
-                asked.executor_replica,
+                own(&asked.executor_cpu_request, &defaults.executor_cpu_request),
+                own(
+                    &asked.executor_memory_request,
+                    &defaults.executor_memory_request,
+                ),
+                shards,
             ),
         ] {
-            environment.hold_to_ceilings(
-                whose,
-                cpu(whose, "cpu_request", cpus)?,
-                memory(whose, "memory_request", bytes)?,
-                replicas,
-            )?;
+            let cpus = cpus.map_or(Ok(0), |text| cpu(whose, "cpu_request", &text))?;
+            let bytes = bytes.map_or(Ok(0), |text| memory(whose, "memory_request", &text))?;
+            environment.hold_to_ceilings(whose, cpus, bytes, replicas.unwrap_or_default())?;
         }
         check_variables(&self.env_vars, &self.secrets)
     }

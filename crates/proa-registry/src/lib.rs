@@ -23,7 +23,7 @@ mod settings;
 mod traffic;
 mod wish;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, Weak};
@@ -85,6 +85,8 @@ struct Context {
     changes: mpsc::UnboundedSender<Change>,
     /// How many changes are under way. It is sent whenever one ends.
     under_way: watch::Sender<usize>,
+    /// The pending deployments that are no longer wanted, by endpoint and revision.
+    cancelled: watch::Sender<HashSet<(i64, u32)>>,
 }
 
 /// The number of a pending record.
@@ -110,6 +112,7 @@ impl Registry {
             locks: Mutex::default(),
             changes,
             under_way: watch::Sender::default(),
+            cancelled: watch::Sender::default(),
         });
         (Self(cx.clone()), run(cx, queue))
     }

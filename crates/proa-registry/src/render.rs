@@ -181,7 +181,7 @@ impl Deployable<'_> {
             Metric::MemoryUtilization => "memory",
         };
         let mut component = json!({
-            "minReplicas": asked.min_replica,
+            "minReplicas": self.settings.least(asked),
             "maxReplicas": asked.max_replica,
             "scaleMetric": metric,
             "scaleTarget": policy.target_value,
@@ -284,7 +284,7 @@ pub fn budget(
     let (_, resources) = settings.components().find(|(name, _)| *name == component)?;
     let (field, percent) = environment
         .pod_disruption_budget
-        .for_replicas(resources.min_replica)?;
+        .for_replicas(settings.least(resources))?;
     let labels = json!({keys::SERVICE_LABEL: service, keys::COMPONENT_LABEL: component});
     Some(json!({
         "metadata": {"name": budget_name(service, component)},

@@ -48,8 +48,10 @@ fn title(scope: &Scope, endpoint: &Endpoint) -> String {
 fn refuse_if_pending(scope: &Scope, endpoint: &Endpoint) -> Result<()> {
     match endpoint.pending {
         Some(_) => Err(Failure::refused(format!(
-            "a deployment of {} is pending; wait until it ends",
-            title(scope, endpoint)
+            "a deployment of {} is pending; wait for it, or cancel it with `proa model rollback {}:{}`",
+            title(scope, endpoint),
+            scope.model.name,
+            endpoint.version
         ))),
         None => Ok(()),
     }
@@ -186,6 +188,8 @@ pub async fn carry_out(cx: &Context, id: i64) -> Result<()> {
 
     let _lock = cx.lock(scope.model.id).await;
     endpoint.pending = None;
+    cx.cancelled
+        .send_modify(|all| all.retain(|(other, _)| *other != id));
     match outcome {
         Ok(running) => {
             endpoint.running = Some(running);
@@ -239,9 +243,18 @@ async fn deploy(
         endpoint.message = message;
         cx.save(&endpoint).await
     };
-    let url = place
-        .wait::<InferenceService, _, _>(service, judge, tell)
-        .await?;
+    let mut cancelled = cx.cancelled.subscribe();
+    let is_cancelled = async {
+        drop(
+            cancelled
+                .wait_for(|all| all.contains(&(id, revision)))
+                .await,
+        )
+    };
+    let url = tokio::select! {
+        url = place.wait::<InferenceService, _, _>(service, judge, tell) => url?,
+        () = is_cancelled => return Err(Failure::refused("it was cancelled")),
+    };
 
     for component in COMPONENTS {
         match render::budget(service, component, &rollout.settings, place.environment) {

@@ -149,7 +149,12 @@ pub fn cpu(whose: &str, key: &str, text: &str) -> Result<i64> {
 }
 
 pub fn memory(whose: &str, key: &str, text: &str) -> Result<i64> {
-    amount(whose, key, text, quantity::units)
+    match amount(whose, key, text, quantity::units)? {
+        ..0x10_0000 => Err(Failure::refused(format!(
+            "the {whose}'s `{key}` is `{text}`, which is under a mebibyte; write it as `512Mi` or `2Gi`"
+        ))),
+        bytes => Ok(bytes),
+    }
 }
 
 fn amount(
@@ -232,6 +237,13 @@ impl Settings {
             .chain(transformer)
     }
 
+    /// A component's fewest replicas. Only requests can wake one from none.
+    pub fn least(&self, resources: &Resources) -> u32 {
+        resources
+            .min_replica
+            .max(self.autoscaling_policy.metrics_type.is_utilization().into())
+    }
+
     pub fn secret_uses(&self) -> impl Iterator<Item = &SecretUse> {
         self.secrets
             .iter()
@@ -252,7 +264,7 @@ impl Settings {
                         [gpu.min_monthly_cost_per_gpu, gpu.max_monthly_cost_per_gpu]
                             .map(|price| price * f64::from(count))
                     });
-            low += f64::from(resources.min_replica) * (each + cheapest);
+            low += f64::from(self.least(resources)) * (each + cheapest);
             high += f64::from(resources.max_replica) * (each + dearest);
         }
         Ok([low, high])

@@ -1,6 +1,6 @@
 //! Shares a model's requests among its versions in an environment.
 
-use proa_api::serving::{ModelEndpoint, ModelEndpointStatus};
+use proa_api::serving::{InferenceService, ModelEndpoint, ModelEndpointStatus};
 use proa_records::catalogue::Entry;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -54,9 +54,15 @@ pub async fn begin(
             "the weights total {total}, and must total 100"
         )));
     }
+    let place = Place::new(cx, scope, environment).await?;
     let versions: Vec<u32> = rule.versions().collect();
     for (index, version) in versions.iter().enumerate() {
-        service(cx, scope, &environment.name, *version).await?;
+        let name = service(cx, scope, &environment.name, *version).await?;
+        if place.get::<InferenceService>(&name).await?.is_none() {
+            return Err(Failure::refused(format!(
+                "the InferenceService `{name}` was deleted; deploy version {version} again"
+            )));
+        }
         if versions[..index].contains(version) {
             return Err(Failure::refused(format!(
                 "version {version} is in the rule twice"

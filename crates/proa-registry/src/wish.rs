@@ -110,12 +110,7 @@ impl Wish {
         });
         let resources = |wish: Option<ResourceWish>, before: Option<&Resources>, defaults| {
             let base = before.cloned().unwrap_or_else(|| Resources::from(defaults));
-            let mut resources = wish.map_or(base.clone(), |wish| wish.over(base));
-            // Only requests can wake a model.
-            if autoscaling_policy.metrics_type.is_utilization() {
-                resources.min_replica = resources.min_replica.max(1);
-            }
-            resources
+            wish.map_or(base.clone(), |wish| wish.over(base))
         };
         let earlier = before.and_then(|before| before.transformer.as_ref());
         let transformer = match self.transformer {

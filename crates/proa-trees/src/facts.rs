@@ -12,6 +12,8 @@ pub struct Facts {
     pub names: Option<Vec<String>>,
     /// The features whose values are codes, in ascending order.
     pub categorical: Vec<Categorical>,
+    /// Whether there were labels that the file does not assign to features.
+    pub needs_codes: bool,
     /// The number of classes, if the model is a classifier with one label for each row.
     pub classes: Option<usize>,
     /// The library's name for the objective. Empty for arrays.

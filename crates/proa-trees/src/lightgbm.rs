@@ -141,6 +141,7 @@ fn add_categories(header: &Section, trailer: &str, facts: &mut Facts) {
     let mut lists = lists.and_then(Result::ok).flatten().unwrap_or_default();
     if !lists.is_empty() && lists.len() != features.len() {
         lists.clear();
+        facts.needs_codes = true;
         let warning =
             "the file does not say which features its categories belong to, so send codes";
         facts.warnings.push(warning.into());

@@ -14,6 +14,8 @@ const SEPARATORS: [u8; 4] = *b",;\t|";
 const SAMPLE_ROWS: usize = 50;
 /// A quote that is never closed would otherwise make one row of the whole file.
 const ROW_BYTES: u64 = 64 << 20;
+/// A row that is put after the file. Only an open quote can swallow it.
+const END: &str = "\0end";
 
 pub struct Layout {
     pub separator: u8,
@@ -30,7 +32,7 @@ impl Layout {
             while sample.len() < SAMPLE_ROWS {
                 match records.advance() {
                     Ok(true) => sample.push(records.record.clone()),
-                    Err(error) if best.is_none() => return Err(error),
+                    Err(error) if best.is_none() && sample.is_empty() => return Err(error),
                     _ => break,
                 }
             }
@@ -111,7 +113,7 @@ impl Records {
             .utf8_passthru(true)
             .strip_bom(true)
             .build(File::open(path)?);
-        let text: Box<dyn Read> = Box::new(text);
+        let text: Box<dyn Read> = Box::new(text.chain(&b"\n"[..]).chain(END.as_bytes()));
         let mut builder = ReaderBuilder::new();
         builder
             .delimiter(separator)
@@ -136,8 +138,17 @@ impl Records {
                     Error::input(message).with_help("look there for a quote that is not closed")
                 );
             }
-            if !is_found || self.record.iter().any(|cell| !cell.trim().is_empty()) {
-                return Ok(is_found);
+            if !is_found || self.record.as_slice() == END {
+                return Ok(false);
+            }
+            if self.record.as_slice().ends_with(END) {
+                return Err(Error::input(format!(
+                    "line {} has a quote that is never closed",
+                    self.line()
+                )));
+            }
+            if self.record.iter().any(|cell| !cell.trim().is_empty()) {
+                return Ok(true);
             }
             self.empty_rows += 1;
         }

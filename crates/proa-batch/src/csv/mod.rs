@@ -4,5 +4,5 @@ mod layout;
 mod survey;
 mod write;
 
-pub use survey::Survey;
+pub use survey::{Survey, is_missing};
 pub use write::write;

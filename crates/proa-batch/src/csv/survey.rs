@@ -12,6 +12,9 @@ const MISSING: [&str; 8] = ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "non
 pub struct Survey {
     layout: Layout,
     kinds: Vec<Kind>,
+    /// For each column that cannot be read as numbers without a guess, a cell that shows why.
+    doubts: Vec<Option<String>>,
+    pub has_decimal_commas: bool,
     pub count: usize,
 }
 
@@ -21,60 +24,85 @@ struct Seen {
     text: bool,
     truth: bool,
     whole: bool,
-    point: bool,
-    comma: bool,
-    /// A comma that cannot be marking thousands.
-    decimal_comma: bool,
+    /// Such as `1e5`.
+    unmarked: bool,
+    point: Mark,
+    comma: Mark,
+}
+
+#[derive(Clone, Default)]
+struct Mark {
+    /// The first cell that has it.
+    example: Option<String>,
+    /// Whether it stood where it cannot be marking thousands.
+    is_decimal: bool,
+}
+
+impl Mark {
+    fn note(&mut self, cell: &str, (before, after): (&str, &str)) {
+        self.example.get_or_insert_with(|| cell.into());
+        self.is_decimal |= after.len() != 3 || !(1..=3).contains(&before.len()) || before == "0";
+    }
 }
 
 impl Seen {
-    fn note(&mut self, cell: &str, separator: u8) {
+    fn note(&mut self, cell: &str) {
         let digits = cell.strip_prefix(['-', '+']).unwrap_or(cell);
         if self.text || is_missing(cell) {
         } else if digits.bytes().all(|byte| byte.is_ascii_digit()) {
-            // A postcode would lose its first zero, and a long id its last digits.
-            let is_code =
-                digits.len() > 1 && digits.starts_with('0') || cell.parse::<i64>().is_err();
+            // A postcode would lose its first zero, a telephone number its plus, and a long id
+            // its last digits.
+            let is_code = digits.len() > 1 && digits.starts_with('0')
+                || digits.len() > 6 && cell.starts_with('+')
+                || cell.parse::<i64>().is_err();
             *(if is_code {
                 &mut self.text
             } else {
                 &mut self.whole
             }) = true;
         } else if cell.parse::<f64>().is_ok() {
-            self.point = true;
+            match digits.split_once('.') {
+                Some(halves) => self.point.note(cell, halves),
+                None => self.unmarked = true,
+            }
         } else if ["true", "false"]
             .iter()
             .any(|word| word.eq_ignore_ascii_case(cell))
         {
             self.truth = true;
-        } else if let Some((before, after)) = digits.split_once(',')
+        } else if let Some(halves) = digits.split_once(',')
             && cell.replace(',', ".").parse::<f64>().is_ok()
         {
-            self.comma = true;
-            self.decimal_comma |= separator == b';' || after.len() != 3 || before == "0";
+            self.comma.note(cell, halves);
         } else {
             self.text = true;
         }
     }
 
+    /// A cell whose mark may be for thousands, given which marks are decimal in this file.
+    fn doubt(&self, has_commas: bool, has_points: bool) -> Option<String> {
+        let (comma, point) = (&self.comma, &self.point);
+        let is_comma_clear =
+            point.example.is_none() && (comma.is_decimal || (has_commas && !has_points));
+        let is_point_clear = point.is_decimal || has_points || !has_commas;
+        let doubted = (comma.example.as_ref().filter(|_| !is_comma_clear))
+            .or(point.example.as_ref().filter(|_| !is_point_clear));
+        doubted.filter(|_| !self.text).cloned()
+    }
+
     fn kind(&self) -> Kind {
-        let has_numbers = self.whole || self.point || self.comma;
-        let is_unclear = self.comma && (self.point || !self.decimal_comma);
+        let has_fractions =
+            self.unmarked || self.point.example.is_some() || self.comma.example.is_some();
         match self {
-            _ if self.text || is_unclear || (self.truth && has_numbers) => Kind::Text,
+            _ if self.text || (self.truth && (self.whole || has_fractions)) => Kind::Text,
             Self { truth: true, .. } => Kind::Bool,
-            Self {
-                whole: true,
-                point: false,
-                comma: false,
-                ..
-            } => Kind::Long,
+            Self { whole: true, .. } if !has_fractions => Kind::Long,
             _ => Kind::Double,
         }
     }
 }
 
-fn is_missing(cell: &str) -> bool {
+pub fn is_missing(cell: &str) -> bool {
     cell.len() <= 4 && MISSING.iter().any(|word| word.eq_ignore_ascii_case(cell))
 }
 
@@ -98,7 +126,7 @@ impl Survey {
             }
             seen.iter_mut()
                 .zip(record)
-                .for_each(|(seen, cell)| seen.note(cell.trim(), layout.separator));
+                .for_each(|(seen, cell)| seen.note(cell.trim()));
             count += 1;
         }
         if records.empty_rows > 0 {
@@ -108,10 +136,45 @@ impl Survey {
                 records.empty_rows
             );
         }
+        let numbers = || seen.iter().filter(|one| !one.text);
+        let has_points = numbers().any(|one| one.point.is_decimal);
+        // Where cells are parted by semicolons, that is usually because of the commas.
+        let has_commas = numbers().any(|one| {
+            one.comma.is_decimal || (one.comma.example.is_some() && layout.separator == b';')
+        });
+        let doubts: Vec<_> = seen
+            .iter()
+            .map(|one| one.doubt(has_commas, has_points))
+            .collect();
+        let kind = |(one, doubt): (&Seen, &Option<String>)| {
+            if doubt.is_some() {
+                Kind::Text
+            } else {
+                one.kind()
+            }
+        };
         Ok(Self {
-            kinds: seen.iter().map(Seen::kind).collect(),
+            kinds: seen.iter().zip(&doubts).map(kind).collect(),
+            doubts,
+            has_decimal_commas: has_commas && !has_points,
             layout,
             count,
+        })
+    }
+
+    pub fn separator(&self) -> u8 {
+        self.layout.separator
+    }
+
+    /// Refuses a column that holds numbers which could be read in two ways.
+    pub fn check_clear(&self, place: usize) -> Result<(), Error> {
+        self.doubts[place].as_ref().map_or(Ok(()), |cell| {
+            let message = format!(
+                "column `{}` has `{cell}`, whose mark may be decimal or for thousands",
+                self.layout.names[place]
+            );
+            Err(Error::input(message)
+                .with_help("save the numbers with one decimal mark, and none for thousands"))
         })
     }
 
@@ -134,6 +197,7 @@ impl Survey {
         path: &Path,
         places: &'a [usize],
         first: usize,
+        is_verbatim: &'a dyn Fn(usize) -> bool,
     ) -> Result<Rows<'a>, Error> {
         let mut records = self.layout.records(path)?;
         for _ in 0..first {
@@ -141,7 +205,14 @@ impl Survey {
         }
         Ok(Box::new(std::iter::from_fn(move || {
             let is_found = records.advance();
-            let cell = |place: &usize| spelt(records.record.get(*place)?, self.kinds[*place]);
+            let cell = |place: &usize| {
+                let kind = if is_verbatim(*place) {
+                    Kind::Text
+                } else {
+                    self.kinds[*place]
+                };
+                spelt(records.record.get(*place)?, kind)
+            };
             is_found
                 .map(|is_found| is_found.then(|| places.iter().map(cell).collect()))
                 .transpose()
@@ -150,12 +221,12 @@ impl Survey {
 }
 
 fn spelt(cell: &str, kind: Kind) -> Option<String> {
-    let cell = cell.trim();
+    let trimmed = cell.trim();
     match kind {
         // Among labels, `NA` may be Namibia.
         Kind::Text => (!cell.is_empty()).then(|| cell.to_owned()),
-        _ if is_missing(cell) => None,
-        Kind::Bool => Some(cell.to_ascii_lowercase()),
-        _ => Some(cell.replace(',', ".")),
+        _ if is_missing(trimmed) => None,
+        Kind::Bool => Some(trimmed.to_ascii_lowercase()),
+        _ => Some(trimmed.replace(',', ".")),
     }
 }

@@ -9,6 +9,7 @@ use proa_api::spreadsheet::inert;
 use proa_predict::listed;
 use serde_json::Value;
 
+use super::Survey;
 use super::layout::Layout;
 use crate::Error;
 use crate::table::{Column, Kind, Row, Rows, Table};
@@ -23,10 +24,26 @@ pub fn write(
 ) -> Result<(), Error> {
     let columns = || table.columns.iter().chain([result]);
     let names: Vec<String> = columns().map(|column| inert(column.name.clone())).collect();
-    let separator = match sink.extension() {
-        _ if appends => copy(sink, &names, file)?,
-        Some(extension) if extension.eq_ignore_ascii_case("tsv") => b'\t',
+    let source = table.survey();
+    let old = appends.then(|| copy(sink, &names, file)).transpose()?;
+    let separator = match (&old, sink.extension()) {
+        (Some(old), _) => old.separator(),
+        (_, Some(extension)) if extension.eq_ignore_ascii_case("tsv") => b'\t',
+        _ if source.is_some_and(|source| source.separator() == b';') => b';',
         _ => b',',
+    };
+    // One file has one decimal mark.
+    let has_commas = old
+        .as_ref()
+        .or(source)
+        .is_some_and(|model| model.has_decimal_commas && separator != b',');
+    let had_commas = source.is_some_and(|source| source.has_decimal_commas);
+    let spell = |cell: String, column: &Column| match column.kind {
+        Kind::Text => inert(cell),
+        _ if column.is_list => cell,
+        _ if has_commas => cell.replace('.', ","),
+        _ if had_commas && appends => cell.replace(',', "."),
+        _ => cell,
     };
     let mut writer = csv::WriterBuilder::new()
         .delimiter(separator)
@@ -36,22 +53,19 @@ pub fn write(
         writer.write_record(&names)?;
     }
     let places: Vec<usize> = (0..table.columns.len()).collect();
-    for (row, values) in table.rows(&places, 0..table.count)?.zip(results) {
+    for (row, values) in table.rows(&places, 0..table.count, &|_| true)?.zip(results) {
         let cells = row?.into_iter().chain([joined(result, values?)]);
         writer.write_record(
             cells
                 .zip(columns())
-                .map(|(cell, column)| match column.kind {
-                    Kind::Text => inert(cell.unwrap_or_default()),
-                    _ => cell.unwrap_or_default(),
-                }),
+                .map(|(cell, column)| spell(cell.unwrap_or_default(), column)),
         )?;
     }
     Ok(writer.flush()?)
 }
 
-/// Copies the rows that the sink has, and gives its separator.
-fn copy(sink: &Path, names: &[String], mut file: &File) -> Result<u8, Error> {
+/// Copies the rows that the sink has, and tells how they are written.
+fn copy(sink: &Path, names: &[String], mut file: &File) -> Result<Survey, Error> {
     let layout = Layout::of(sink)?;
     if layout.names != names {
         let (old, new) = (listed(&layout.names), listed(names));
@@ -71,7 +85,7 @@ fn copy(sink: &Path, names: &[String], mut file: &File) -> Result<u8, Error> {
     if last != *b"\n" {
         file.write_all(b"\n")?;
     }
-    Ok(layout.separator)
+    Survey::of(sink)
 }
 
 /// A row's values as one cell. A list is written as JSON.

@@ -128,11 +128,26 @@ fn cell(value: Field, field: &Type) -> Option<String> {
             TimeUnit::MICROS => 1_000,
             TimeUnit::NANOS => 1,
         };
-        let time = jiff::Timestamp::from_nanosecond(i128::from(count) * unit);
+        // The last day of 9999, which stands for "never", is past what a `Timestamp` holds.
+        let nanoseconds = i128::from(count) * unit;
+        let since = jiff::SignedDuration::new(
+            (nanoseconds / 1_000_000_000) as i64,
+            (nanoseconds % 1_000_000_000) as i32,
+        );
+        let time = jiff::civil::date(1970, 1, 1)
+            .at(0, 0, 0, 0)
+            .checked_add(since);
         let zone = if moment.is_adjusted_to_u_t_c { "Z" } else { "" };
         return Some(time.map_or(count.to_string(), |time| {
             format!("{}{zone}", time.strftime("%F %T%.f"))
         }));
+    }
+    if let (Some(LogicalType::Uuid), Field::Bytes(bytes)) =
+        (field.get_basic_info().logical_type_ref(), &value)
+    {
+        return uuid::Uuid::from_slice(bytes.data())
+            .ok()
+            .map(|id| id.to_string());
     }
     match json(value) {
         Value::Null => None,

@@ -22,6 +22,7 @@ use crate::table::{self, Column, Kind, Row, Rows, Table};
 
 /// The size of a row group that is made from CSV.
 const GROUP_CELLS: usize = 1 << 20;
+const GROUP_BYTES: usize = 32 << 20;
 const BLOCK_ROWS: usize = 8192;
 
 type Group<'a, 'f> = SerializedRowGroupWriter<'a, &'f File>;
@@ -43,6 +44,11 @@ pub fn write(
         None => table.columns.iter().map(field).collect::<Result<_, _>>()?,
     };
     fields.push(field(result)?);
+    let mut names = std::collections::HashSet::new();
+    if let Some(twice) = fields.iter().find(|field| !names.insert(field.name())) {
+        let message = format!("it cannot have two columns called `{}`", twice.name());
+        return Err(Error::input(message).with_help("rename one in the source"));
+    }
     let mut schema = Arc::new(
         Type::group_type_builder("schema")
             .with_fields(fields)
@@ -81,35 +87,43 @@ pub fn write(
         }
     }
 
-    let places: Vec<usize> = (0..table.columns.len()).collect();
-    let (mut rows, sizes): (_, Vec<usize>) = match source {
-        Some(source) => (None, source.sizes().collect()),
-        None => {
-            let most = (GROUP_CELLS / places.len()).max(1);
-            let sizes = (0..table.count)
-                .step_by(most)
-                .map(|first| most.min(table.count - first));
-            (Some(table.rows(&places, 0..table.count)?), sizes.collect())
-        }
-    };
-    for (index, size) in sizes.into_iter().enumerate() {
-        let mut group = writer.next_row_group()?;
-        if let Some(source) = source {
+    if let Some(source) = source {
+        for (index, size) in source.sizes().enumerate() {
+            let mut group = writer.next_row_group()?;
             copy(source, index, &mut group)?;
-        } else if let Some(rows) = &mut rows {
-            let mut rows: Vec<Row> = rows.take(size).collect::<Result<_, _>>()?;
+            fill(&mut group, results.by_ref().take(size))?;
+            group.close()?;
+        }
+    } else {
+        let places: Vec<usize> = (0..table.columns.len()).collect();
+        let mut all = table.rows(&places, 0..table.count, &|_| false)?;
+        while let Some(mut rows) = next_group(&mut all)? {
+            let mut group = writer.next_row_group()?;
             for place in &places {
                 fill(
                     &mut group,
                     rows.iter_mut().map(|row| Ok([row[*place].take()])),
                 )?;
             }
+            fill(&mut group, results.by_ref().take(rows.len()))?;
+            group.close()?;
         }
-        fill(&mut group, results.by_ref().take(size))?;
-        group.close()?;
     }
     writer.close()?;
     Ok(())
+}
+
+fn next_group(all: &mut Rows) -> Result<Option<Vec<Row>>, Error> {
+    let (mut rows, mut cells, mut bytes) = (Vec::new(), 0, 0);
+    while cells < GROUP_CELLS
+        && bytes < GROUP_BYTES
+        && let Some(row) = all.next().transpose()?
+    {
+        cells += row.len();
+        bytes += row.iter().flatten().map(String::len).sum::<usize>();
+        rows.push(row);
+    }
+    Ok((!rows.is_empty()).then_some(rows))
 }
 
 fn field(column: &Column) -> Result<TypePtr, Error> {

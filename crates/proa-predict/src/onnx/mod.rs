@@ -10,7 +10,7 @@ use ort::session::Session;
 use ort::value::DynValue;
 
 use crate::columns::{self, listed};
-use crate::{Backend, Batch, Data, Error, Fault, Metadata, Signature, Tensor};
+use crate::{Backend, Batch, Data, Datatype, Error, Fault, Metadata, Signature, Tensor};
 
 pub struct Onnx(Mutex<Session>);
 
@@ -37,7 +37,14 @@ pub fn open(path: &Path) -> Result<(Backend, Metadata), Error> {
         ),
         _ => (Vec::new(), None),
     };
+    let texts = inputs
+        .iter()
+        .enumerate()
+        .filter(|(_, input)| input.datatype == Datatype::Bytes && is_column(input));
     let metadata = Metadata {
+        labels: texts
+            .map(|(position, _)| (position, Default::default()))
+            .collect(),
         platform: "onnx",
         feature_names,
         feature_count,

@@ -25,6 +25,7 @@ struct Description {
     takes_json: bool,
     feature_names: Vec<String>,
     feature_count: Option<usize>,
+    labels: crate::Labels,
     outputs: Vec<(String, String, Vec<i64>)>,
 }
 
@@ -38,15 +39,17 @@ pub fn open(found: &Found, settings: &Settings) -> Result<(Backend, Metadata), E
         shape,
     };
     let input = |count| signature(("input-0".into(), "FP64".into(), vec![-1, count as i64]));
-    let metadata = Metadata {
+    let mut metadata = Metadata {
         platform: found.format.name(),
         feature_names: description.feature_names,
         feature_count: description.feature_count,
+        labels: description.labels,
         inputs: description.feature_count.map(input).into_iter().collect(),
         outputs: description.outputs.into_iter().map(signature).collect(),
     };
     match native::adopt(&mut worker, &metadata) {
         Ok(trees) => {
+            metadata.labels = trees.labels();
             tracing::info!("the model agrees with scikit-learn, and runs on proa's own evaluator");
             return Ok((Backend::Trees(Box::new(trees)), metadata));
         }

@@ -30,6 +30,23 @@ def table(tensors: Tensors, is_matrix: bool, names: list[str]) -> Any:
     return frame(names, columns) if all(names) else numpy.column_stack(columns)
 
 
+def text_labels(estimator: Any, places: list[int], names: list[str]) -> dict[int, list[str]]:
+    """The labels of those of the features at `places` that an encoder reads as text."""
+    found: dict[int, list[str]] = {}
+    for _, step in getattr(estimator, "steps", []):
+        found = text_labels(step, places, names)
+        keeps_columns = type(step).__name__ == "SimpleImputer"
+        if found or not keeps_columns:
+            return found
+    for _, part, columns in getattr(estimator, "transformers_", []):
+        if isinstance(columns, list) and all(one in names for one in columns):
+            found |= text_labels(part, [names.index(one) for one in columns], names)
+    for place, labels in zip(places, getattr(estimator, "categories_", []), strict=False):
+        if texts := [one for one in labels.tolist() if isinstance(one, str)]:
+            found[place] = texts
+    return found
+
+
 class Rows:
     """An object whose methods take rows, as scikit-learn's estimators do."""
 
@@ -47,7 +64,9 @@ class Rows:
 
     def describe(self) -> dict[str, Any]:
         outputs = [(name, *self.signature(name)) for name in self.methods]
-        return {"feature_names": self.names, "feature_count": self.count, "outputs": outputs}
+        labels = text_labels(self.model, list(range(self.count or 0)), self.names)
+        features = {"feature_names": self.names, "feature_count": self.count, "labels": labels}
+        return features | {"outputs": outputs}
 
     def signature(self, name: str) -> tuple[str, list[int]]:
         import numpy
@@ -65,11 +84,26 @@ class Rows:
             return "FP64" if classes is None else datatype_of(as_array(classes[:1])), [-1]
         return "FP64", [-1, -1 if classes is None else len(classes)]
 
+    def categories(self, rows: Any) -> list[str]:
+        """The boosters' own estimators take labels only in columns of this type."""
+        library = type(self.model).__module__.split(".")[0]
+        if library == "xgboost":
+            kinds = self.model.get_booster().feature_types or []
+            return [name for name, kind in zip(rows, kinds, strict=False) if kind == "c"]
+        return list(rows.select_dtypes(exclude=["number", "bool"])) if library == "lightgbm" else []
+
     def predict(self, message: Message) -> Tensors:
         tensors = message.tensors
         if self.count and not self.names:
             tensors = [("", array) for _, array in tensors]
         rows = table(tensors, message.head["is_matrix"], self.names)
+        (_, first), *others = tensors
+        is_one_text = not others and first.dtype == object and first.size == len(first)
+        if is_one_text and not self.count and hasattr(self.model, "get_params"):
+            # A vectorizer would take a frame's names for the documents.
+            rows = first.ravel()
+        elif hasattr(rows, "columns"):
+            rows = rows.astype(dict.fromkeys(self.categories(rows), "category"))
         return [(name, self.methods[name](rows)) for name in message.head["outputs"]]
 
 
@@ -82,7 +116,7 @@ class Requests:
         self.model = model
 
     def describe(self) -> dict[str, Any]:
-        return {"feature_names": [], "feature_count": None, "outputs": []}
+        return {"feature_names": [], "feature_count": None, "labels": {}, "outputs": []}
 
     def call(self, request: Any, headers: dict[str, str]) -> Any:
         reply = self.model.predict(

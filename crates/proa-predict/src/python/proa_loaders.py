@@ -77,7 +77,7 @@ def from_source(path: Path, class_name: str | None, name: str) -> Any:
         found = ", ".join(own) or "none"
         raise Refusal("model", message, f"write {path.name}:CLASS; those with `predict`: {found}")
     parameters = inspect.signature(classes[class_name]).parameters
-    model = classes[class_name](**({"name": name} if "name" in parameters else {}))
+    model: Any = classes[class_name](**({"name": name} if "name" in parameters else {}))
     if any(kind.startswith("merlin.") for kind in ancestors(model)):
         model.load_context(type("Context", (), {"artifacts": {}}))
     elif "kserve.Model" not in ancestors(model) and hasattr(model, "load"):

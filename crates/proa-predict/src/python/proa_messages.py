@@ -38,7 +38,8 @@ def as_array(value: Any) -> Array:
 
     array = numpy.asarray(value.toarray() if hasattr(value, "toarray") else value)
     if array.dtype.kind == "O" and not any(isinstance(one, (str, bytes)) for one in array.flat):
-        return numpy.array(array.tolist())
+        numbers = numpy.where(numpy.equal(array, None), math.nan, array)
+        return numpy.array(numbers.tolist())
     return array
 
 
@@ -48,6 +49,8 @@ def read_tensor(entry: dict[str, Any], channel: IO[bytes]) -> Array:
     elements, shape = entry["elements"], entry["shape"]
     if isinstance(elements, dict):
         values = elements["text"] if "text" in elements else list(map(bytes, elements["bytes"]))
+        # As pandas reads a missing text, and as imputers look for it.
+        values = [math.nan if one is None else one for one in values]
         return numpy.array(values, object).reshape(shape)
     data = channel.read(math.prod(shape) * numpy.dtype(elements).itemsize)
     narrow = entry["datatype"].lower().replace("fp", "float")

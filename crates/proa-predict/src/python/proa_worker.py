@@ -11,6 +11,7 @@ import time
 import traceback
 import warnings
 from pathlib import Path
+from typing import Any
 
 from proa_adapters import Requests, Rows
 from proa_export import export
@@ -59,7 +60,7 @@ def answer(adapter: Rows | Requests, message: Message) -> Message:
 
 
 def main(path: str, class_name: str | None, name: str) -> None:
-    channel = socket.socket(fileno=os.dup(0)).makefile("rwb")
+    channel: Any = socket.socket(fileno=os.dup(0)).makefile("rwb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     # A process that the model forks must not keep the socket open after this one has died.
     os.register_at_fork(after_in_child=lambda: os.dup2(0, channel.fileno()))

@@ -41,6 +41,7 @@ pub struct Launch {
     python: PathBuf,
     first_line: String,
     threads: usize,
+    timeout: Option<Duration>,
 }
 
 impl Launch {
@@ -56,6 +57,7 @@ impl Launch {
             python,
             first_line: format!("{}\n", json!([MODULES, model])),
             threads: (crate::threads() / settings.workers.unwrap_or(1)).max(1),
+            timeout: settings.timeout,
         })
     }
 }
@@ -90,7 +92,9 @@ impl Worker {
             .channel
             .get_ref()
             .write_all(launch.first_line.as_bytes());
-        self.answer(sent)
+        let description = self.answer(sent)?;
+        let limited = self.channel.get_ref().set_read_timeout(launch.timeout);
+        limited.map(|()| description).map_err(|_| self.end())
     }
 
     /// After an error of `Fault::Unavailable`, the process has ended.
@@ -101,7 +105,13 @@ impl Worker {
 
     fn answer(&mut self, sent: io::Result<()>) -> Result<Message, Error> {
         let answer = sent.and_then(|()| Message::read(&mut self.channel));
-        let answer = answer.map_err(|_| self.end())?;
+        let answer = answer.map_err(|error| match (self.end(), error.kind()) {
+            (_, io::ErrorKind::WouldBlock) => Error::new(
+                Fault::Unavailable,
+                "the model's Python process did not answer within `--timeout`, and was ended",
+            ),
+            (ended, _) => ended,
+        })?;
         let text = |key| answer.head[key].as_str().unwrap_or_default();
         let fault = match text("fault") {
             "" => return Ok(answer),

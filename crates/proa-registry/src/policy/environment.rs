@@ -38,7 +38,7 @@ pub struct Environment {
     pub k8s_config: Option<Value>,
 }
 
-#[derive(Clone, Deserialize, JsonSchema, Serialize)]
+#[derive(Clone, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default)]
 pub struct Replicas {
     pub min_replica: u32,

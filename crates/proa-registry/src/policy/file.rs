@@ -8,7 +8,7 @@ use proa_api::{FieldPath, Problem, Problems};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Budget, Environment, Gpu, Wait, access};
+use super::{Budget, Environment, Gpu, Replicas, Wait, access};
 use crate::settings::Resources;
 
 /// No manifest is a list.
@@ -165,7 +165,12 @@ fn check(one: &Environment, earlier: &[Environment], at: &FieldPath) -> Problems
             &one.default_transformer_config,
         ),
     ] {
-        if let Err(failure) = Resources::from(defaults).amounts("default") {
+        let held = Resources::from(defaults)
+            .amounts("default")
+            .and_then(|each| {
+                one.hold_to_ceilings("default", each.cpu, each.memory, defaults.max_replica)
+            });
+        if let Some(failure) = held.err().filter(|_| *defaults != Replicas::default()) {
             require(false, key, &failure.message, "mend the default");
         }
     }

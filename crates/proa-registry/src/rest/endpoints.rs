@@ -33,6 +33,7 @@ pub fn routes() -> Routes {
             &format!("{VERSION}/endpoint/{{id}}"),
             get(one).put(redeploy).delete(undeploy),
         )
+        .route(&format!("{VERSION}/endpoint/{{id}}/cancel"), post(cancel))
         .route(
             &format!("{VERSION}/endpoint/{{id}}/containers"),
             get(containers),
@@ -193,6 +194,20 @@ async fn undeploy(call: Call, Path((model, number, id)): One) -> Answer {
     let (scope, _lock) = call.locked(model).await?;
     let mut endpoint = find(&call.cx, &scope, number, &id).await?;
     rollout::undeploy(&call.cx, &scope, &mut endpoint).await?;
+    view(&call.cx, &scope, &endpoint).await
+}
+
+/// Gives up a pending deployment, which then ends as one that failed.
+async fn cancel(call: Call, Path((model, number, id)): One) -> Answer {
+    let (scope, lock) = call.locked(model).await?;
+    let endpoint = find(&call.cx, &scope, number, &id).await?;
+    if endpoint.pending.is_some() {
+        call.cx
+            .cancelled
+            .send_modify(|all| all.extend([(endpoint.id, endpoint.revision)]));
+    }
+    drop(lock);
+    let endpoint = call.cx.settled::<Endpoint>(endpoint.id).await?;
     view(&call.cx, &scope, &endpoint).await
 }
 

@@ -1,10 +1,12 @@
 //! Records as Merlin's API shows them.
 
+use proa_api::serving::InferenceService;
 use proa_records::catalogue::Entry;
 use serde_json::{Value, json};
 
 use crate::Context;
 use crate::failure::Result;
+use crate::place::Place;
 use crate::policy::{Environment, Policy};
 use crate::records::{Endpoint, Outcome, Rule, Scope, Traffic, Version};
 use crate::settings::Settings;
@@ -56,16 +58,36 @@ pub struct Views<'a> {
     policy: &'a Policy,
     pub endpoints: Vec<Entry<Endpoint>>,
     pub traffic: Vec<Entry<Traffic>>,
+    /// The endpoints whose InferenceService someone has deleted.
+    deleted: Vec<String>,
 }
 
 impl<'a> Views<'a> {
     pub async fn of(cx: &Context, scope: &'a Scope, policy: &'a Policy) -> Result<Self> {
         let id = scope.model.id;
+        let endpoints: Vec<Entry<Endpoint>> = cx.children(id).await?;
+        let mut deleted = Vec::new();
+        for endpoint in endpoints
+            .iter()
+            .filter(|one| one.running.is_some() && one.pending.is_none())
+        {
+            // Another cluster may be slow or away, which must not hold up a listing.
+            if let Ok(environment) = policy.environment(Some(&endpoint.environment))
+                && environment.k8s_config.is_none()
+                && let Ok(None) = Place::new(cx, scope, environment)
+                    .await?
+                    .get::<InferenceService>(&endpoint.service)
+                    .await
+            {
+                deleted.push(endpoint.uuid.clone());
+            }
+        }
         Ok(Self {
             scope,
             policy,
-            endpoints: cx.children(id).await?,
+            endpoints,
             traffic: cx.children(id).await?,
+            deleted,
         })
     }
 
@@ -114,8 +136,12 @@ impl<'a> Views<'a> {
             .traffic
             .iter()
             .any(|one| one.name == endpoint.environment && one.uses(endpoint.version));
+        let is_deleted = endpoint.pending.is_none()
+            && endpoint.running.is_some()
+            && self.deleted.contains(&endpoint.uuid);
         let status = match (&endpoint.pending, &endpoint.running, endpoint.outcome) {
             (Some(_), ..) => "pending",
+            _ if is_deleted => "failed",
             (_, Some(_), _) if is_serving => "serving",
             (_, Some(_), _) => "running",
             (.., Outcome::Failed) => "failed",
@@ -134,7 +160,7 @@ impl<'a> Views<'a> {
             "version_id": endpoint.version,
             "revision_id": endpoint.revision,
             "status": status,
-            "message": endpoint.message,
+            "message": if is_deleted { "its InferenceService was deleted; deploy it again" } else { &endpoint.message },
             "url": endpoint.running.as_ref().map_or("", |running| &running.url),
             "service_name": endpoint.service,
             "namespace": self.scope.project.name,

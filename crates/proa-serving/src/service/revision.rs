@@ -112,6 +112,13 @@ pub fn pod_metadata(service: &InferenceService, component: &Component) -> Value 
     json!({"labels": labels, "annotations": annotations.filter(passes).collect::<BTreeMap<_, _>>()})
 }
 
+/// The server has the same default, and must be told only of a longer one.
+fn longer_timeout(component: &Component) -> Option<u32> {
+    component
+        .timeout
+        .filter(|seconds| *seconds > TIMEOUT_SECONDS)
+}
+
 fn name(service: &InferenceService, role: Role, component: &Component) -> String {
     let pods = Component {
         min_replicas: None,
@@ -119,7 +126,7 @@ fn name(service: &InferenceService, role: Role, component: &Component) -> String
         scale_metric: None,
         scale_target: None,
         container_concurrency: 0,
-        timeout: None,
+        timeout: longer_timeout(component),
         canary_traffic_percent: None,
         logger: None,
         name: None,
@@ -226,6 +233,10 @@ impl Revision {
             })
         });
         short.or_else(|| component.model.clone())
+    }
+
+    pub fn worker_timeout(&self) -> Option<u32> {
+        longer_timeout(&self.component)
     }
 
     /// The spec of its HPA.

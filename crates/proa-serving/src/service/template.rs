@@ -99,6 +99,10 @@ fn serve_arguments(
                 .map(|name| literal(name)),
         ),
         (
+            "timeout",
+            revision.worker_timeout().map(|seconds| seconds.to_string()),
+        ),
+        (
             "max-batch-size",
             batcher.max_batch_size.map(|rows| rows.to_string()),
         ),

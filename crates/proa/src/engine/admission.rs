@@ -116,6 +116,16 @@ impl Reviewers {
         if kind == "Deployment" && old.as_ref().is_none_or(|old| old["spec"] != object["spec"]) {
             problems.extend_new(refusals(&object, &FieldPath::root()));
         }
+        // A later deployment may come from another folder and fail, and this one must still start.
+        if kind == "Deployment" && in_process && is_of_registry(&object) {
+            match &old {
+                Some(old) => keep_caller(old, &mut object),
+                None => {
+                    self.inherit_caller(&mut object).await;
+                    self.adopt_caller(&mut object, &mut problems).await;
+                }
+            }
+        }
         if kind == "Service" && !problems.has_errors() {
             problems.extend(self.node.admit_service(&mut object, old.as_ref()).await);
         }
@@ -243,7 +253,7 @@ impl Reviewers {
         problems
     }
 
-    /// A schedule's run gets a copy of the schedule's folder and environment.
+    /// A child gets a copy of its parent's folder and environment.
     async fn inherit_caller(&self, object: &mut Value) {
         let caller = object["metadata"]["annotations"][keys::CALLER].as_str();
         if let Some(uid) = caller
@@ -261,6 +271,10 @@ impl Reviewers {
             problems.error(FieldPath::root(), error.to_string(), help);
         }
     }
+}
+
+fn is_of_registry(deployment: &Value) -> bool {
+    deployment["spec"]["template"]["metadata"]["annotations"][keys::DEPLOYMENT].is_string()
 }
 
 fn is_step(object: &Value) -> bool {

@@ -11,7 +11,7 @@ use proa_control::Need;
 use serde_json::Value;
 
 use super::{Deployed, Target};
-use crate::client::{Engine, again_if_cut};
+use crate::client::{Engine, again_if_cut, is_cut};
 use crate::commands::apply::stage_caller;
 use crate::exit::bad_input;
 use crate::output::plain_lines;
@@ -145,7 +145,10 @@ impl Api {
         let (status, body) = if method == Method::GET {
             again_if_cut(send).await?
         } else {
-            send().await?
+            send().await.map_err(|error| match is_cut(&error) {
+                true => anyhow!("the connection broke, and the change may have been made\n help: `proa model list` shows how things stand"),
+                false => error.into(),
+            })?
         };
         if status.is_success() {
             return Ok(body);

@@ -91,6 +91,16 @@ fn changed(
 
 impl Deploy {
     pub async fn run(self, api: &Api) -> anyhow::Result<()> {
+        if self.min_replicas == Some(0)
+            && self
+                .scale
+                .is_some_and(|(metric, _)| metric.ends_with("utilization"))
+        {
+            return Err(bad_input(
+                "CPU and memory cannot wake a model from no replica",
+                "scale by `concurrency` or `rps`",
+            ));
+        }
         let (found, environment) = api.locate(&self.deployed).await?;
         let version = &found.version(self.deployed.target.version)?["id"];
         let before = found
@@ -98,7 +108,7 @@ impl Deploy {
             .find(|one| one["version_id"] == *version);
         let mut wish = self.wish(
             before
-                .filter(|one| one["status"] != "failed")
+                .filter(|one| is_running(one) || one["status"] != "failed")
                 .unwrap_or(&Value::Null),
         );
         wish["environment_name"] = environment.as_str().into();
@@ -183,8 +193,23 @@ async fn carry_out(
     }
 }
 
+async fn cancel(api: &Api, found: &Found, endpoint: &Value) -> anyhow::Result<()> {
+    let path = format!("{}/cancel", found.endpoint_path(endpoint));
+    api.write(Method::POST, &path, &json!({})).await.map(drop)
+}
+
 pub async fn roll_back(api: &Api, deployed: &Deployed) -> anyhow::Result<()> {
     let (found, environment) = api.locate(deployed).await?;
+    let is_meant = |one: &&Value| {
+        one["status"] == "pending" && one["version_id"] == json!(deployed.target.version)
+    };
+    if let Some(pending) = found.endpoints(&environment).find(is_meant) {
+        cancel(api, &found, pending).await?;
+        return Ok(outln!(
+            "the pending deployment of {} is cancelled",
+            deployed.target
+        )?);
+    }
     let endpoint = found.running(&environment, deployed.target.version)?;
     let history = api.get(&found.history_path(endpoint)).await?;
     let previous = items(&history)
@@ -226,6 +251,13 @@ pub async fn undeploy(api: &Api, deployed: &Deployed) -> anyhow::Result<()> {
     let endpoints: Vec<&Value> = found.endpoints(&environment).filter(is_meant).collect();
     if endpoints.is_empty() {
         return found.running(&environment, number).map(drop);
+    }
+    // A version that runs may have traffic, and then must stay as it is.
+    for pending in endpoints
+        .iter()
+        .filter(|one| one["status"] == "pending" && (number.is_none() || !is_running(one)))
+    {
+        cancel(api, &found, pending).await?;
     }
     if let Some(path) = found
         .traffic_path(&environment)

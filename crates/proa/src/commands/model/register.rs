@@ -10,6 +10,7 @@ use proa_api::choices;
 use proa_api::json::{items, text_of};
 use proa_artifacts::{Key, Store};
 use proa_control::Need;
+use proa_predict::{Format, Model, Settings};
 use proa_registry::{MOST_FILE_BYTES, artifact_path};
 use serde_json::{Value, json};
 
@@ -98,6 +99,21 @@ impl Files {
     }
 }
 
+/// Trees are read here too, since that is quick and runs nobody's code.
+fn format_of(path: &Path, declared: Option<&str>) -> Result<&'static str, proa_predict::Error> {
+    let format = declared.map_or_else(|| proa_predict::detect(path), str::parse)?;
+    if matches!(format, Format::Xgboost | Format::Lightgbm) {
+        Model::open(
+            path,
+            &Settings {
+                format: Some(format),
+                ..Settings::default()
+            },
+        )?;
+    }
+    Ok(format.name())
+}
+
 impl Register {
     pub async fn run(self, api: &Api) -> anyhow::Result<()> {
         let disk = Store::folder("/".into(), "/");
@@ -119,11 +135,8 @@ impl Register {
                 ));
             }
             (declared, None) => {
-                let detected = || {
-                    proa_predict::detect(&self.path.unwrap_or_default())
-                        .map_err(|error| explain(&error, true, error.help()))
-                };
-                let format = declared.map_or_else(|| detected().map(|format| format.name()), Ok)?;
+                let format = format_of(&self.path.unwrap_or_default(), declared)
+                    .map_err(|error| explain(&error, true, error.help()))?;
                 (version["format"], version["file"]) = (format.into(), files.only.into());
                 if format == "python" { "pyfunc" } else { format }
             }
@@ -150,7 +163,11 @@ impl Register {
             }
             Ok(())
         };
-        if let Err(error) = upload.await {
+        let uploaded = tokio::select! {
+            uploaded = upload => uploaded,
+            _ = tokio::signal::ctrl_c() => Err(anyhow::anyhow!("interrupted; nothing is registered")),
+        };
+        if let Err(error) = uploaded {
             // A version with half its files would be the newest.
             let _ = api.delete(&format!("{versions}/{}", version["id"])).await;
             return Err(error);
