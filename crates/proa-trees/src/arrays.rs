@@ -108,6 +108,7 @@ pub fn read(ensemble: Ensemble) -> Result<Forest, Error> {
     Ok(Forest {
         facts: facts.checked()?,
         layout: builder.finish(),
+        sweep: Default::default(),
         arithmetic: if ensemble.f32_inputs {
             Arithmetic::Narrowed
         } else {

@@ -13,6 +13,7 @@ mod facts;
 mod layout;
 mod lightgbm;
 mod link;
+mod sweep;
 mod ubjson;
 mod walk;
 mod xgboost;
@@ -21,8 +22,11 @@ pub use arrays::Ensemble;
 pub use facts::{Categorical, Facts, Label};
 pub use link::first_highest;
 
+use std::sync::OnceLock;
+
 use layout::Layout;
 use link::Link;
+use sweep::Sweep;
 use walk::Arithmetic;
 
 const MAX_FEATURES: usize = 1 << 24;
@@ -82,6 +86,8 @@ impl Value for f64 {}
 pub struct Forest {
     facts: Facts,
     layout: Layout,
+    /// Made for the first batch.
+    sweep: OnceLock<Option<Sweep>>,
     arithmetic: Arithmetic,
     /// Where each margin starts.
     base: Vec<f64>,
@@ -139,13 +145,24 @@ impl Forest {
         let mut sums = self.base.repeat(out.len() / width);
         if !self.layout.roots.is_empty() {
             let sums = (sums.as_mut_slice(), margins);
-            self.layout.add(self.arithmetic, (rows, features), sums);
+            match self.sweep_for::<T>(out.len() / width) {
+                Some(sweep) => sweep.add(&self.layout, self.arithmetic, (rows, features), sums),
+                None => self.layout.add(self.arithmetic, (rows, features), sums),
+            }
         }
         let each = rows.chunks(features).zip(sums.chunks_mut(margins));
         for ((row, sums), out) in each.zip(out.chunks_mut(width)) {
             self.add_weighted(row, sums);
             self.finish(sums, output, out);
         }
+    }
+
+    fn sweep_for<T: Value>(&self, rows: usize) -> Option<&Sweep> {
+        let narrows = matches!(self.arithmetic, Arithmetic::Xgboost | Arithmetic::Narrowed);
+        if rows < sweep::FEWEST_ROWS || !(narrows || size_of::<T>() == size_of::<f32>()) {
+            return None;
+        }
+        self.sweep.get_or_init(|| Sweep::of(&self.layout)).as_ref()
     }
 
     fn add_weighted<T: Value>(&self, row: &[T], sums: &mut [f64]) {

@@ -73,6 +73,7 @@ pub fn read(text: &str) -> Result<Forest, Error> {
     Ok(Forest {
         facts: facts.checked()?,
         layout: builder.finish(),
+        sweep: Default::default(),
         arithmetic: Arithmetic::Lightgbm,
         base: vec![0.0; margins],
         weights: Vec::new(),

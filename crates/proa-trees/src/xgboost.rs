@@ -55,6 +55,7 @@ pub fn read(file: &[u8]) -> Result<Forest, Error> {
     Ok(Forest {
         facts: facts.checked()?,
         layout: builder.finish(),
+        sweep: Default::default(),
         arithmetic: Arithmetic::Xgboost,
         base,
         weights,
