@@ -93,6 +93,7 @@ class Cluster:
         serving = {"environments": ENVIRONMENTS, "pythonImage": self.images.kfp}
         serving["settings"] = {"scale_window": "6s", "cpu_limit_factor": 100}
         flags = ["--set-json", f"serving={json.dumps(serving)}", *flags]
+        flags = ["--set", "scheduler.enabled=true,scheduler.ownPods=false", *flags]
         if not self.folder:
             return self.upgrade(flags)
         # Several runs of pytest share the test cluster, and each would wait for Helm in turn.

@@ -74,3 +74,5 @@ pub const COMPONENT_LABEL: &str = "component";
 pub const REVISION_LABEL: &str = "proa.dev/revision";
 /// Label on all that the registry makes: the name of the model.
 pub const MODEL_LABEL: &str = "proa.dev/model";
+/// Label on a Pod: the PodGroup that it is a member of.
+pub const POD_GROUP_LABEL: &str = "scheduling.x-k8s.io/pod-group";

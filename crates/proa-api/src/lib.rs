@@ -13,6 +13,7 @@ pub mod pipelines;
 mod problem;
 pub mod quantity;
 pub mod resources;
+pub mod scheduling;
 pub mod schema;
 pub mod serving;
 pub mod snapshot;

@@ -13,13 +13,15 @@ use k8s_openapi::api::core::v1::{
     ConfigMap, Event, Namespace, Node, PersistentVolumeClaim, Pod, Secret, Service,
 };
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::api::scheduling::v1::PriorityClass;
 use schemars::JsonSchema;
 use serde_json::{Map, Value};
 
 use crate::document::{Document, bare_value};
 use crate::problem::Segment;
 use crate::{
-    FieldPath, Problems, Severity, choices, katib, pipelines, quantity, serving, snapshot,
+    FieldPath, Problems, Severity, choices, katib, pipelines, quantity, scheduling, serving,
+    snapshot,
 };
 
 pub struct Schema {
@@ -51,6 +53,10 @@ impl Schema {
             ("apps/v1", "Deployment") => schema!(Deployment),
             ("batch/v1", "Job") => schema!(Job),
             ("policy/v1", "PodDisruptionBudget") => schema!(PodDisruptionBudget),
+            ("scheduling.k8s.io/v1", "PriorityClass") => schema!(PriorityClass),
+            (scheduling::API_VERSION, "PodGroup") => {
+                schema!(Whole<scheduling::PodGroupSpec, scheduling::PodGroupStatus>)
+            }
             (serving::KSERVE_API_VERSION, "InferenceService") => {
                 schema!(Whole<serving::InferenceServiceSpec, serving::InferenceServiceStatus>)
             }

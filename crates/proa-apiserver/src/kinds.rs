@@ -225,6 +225,30 @@ static KINDS: &[&Kind] = &[
         ..CORE
     },
     &Kind {
+        group: "scheduling.k8s.io",
+        kind: "PriorityClass",
+        plural: "priorityclasses",
+        short_names: &["pc"],
+        namespaced: false,
+        has_generation: true,
+        columns: columns::PRIORITY_CLASS,
+        rules: rules::PRIORITY_CLASS,
+        ..CORE
+    },
+    &Kind {
+        group: "scheduling.x-k8s.io",
+        version: "v1alpha1",
+        kind: "PodGroup",
+        plural: "podgroups",
+        short_names: &["pg"],
+        subresources: &[Subresource::Status],
+        custom: true,
+        has_generation: true,
+        columns: columns::POD_GROUP,
+        rules: rules::POD_GROUP,
+        ..CORE
+    },
+    &Kind {
         group: "apps",
         kind: "Deployment",
         plural: "deployments",

@@ -9,7 +9,6 @@
 mod access;
 mod certificates;
 mod kinds;
-mod lease;
 mod listen;
 mod pipelines;
 mod pods;
@@ -34,7 +33,7 @@ use k8s_openapi::api::core::v1::Service;
 use kube::runtime::watcher;
 use kube::{Api, Client};
 use proa_api::keys;
-use proa_control::{Watches, changes, retrying};
+use proa_control::{Leadership, LeaseTerms, Watches, changes, retrying};
 use proa_pipelines::Pipelines;
 use proa_records::Records;
 use proa_records::history::History;
@@ -46,7 +45,6 @@ use tokio::task::JoinSet;
 
 use certificates::Certificates;
 use kinds::Kinds;
-use lease::Leadership;
 use pods::Pods;
 use serving::ServingOptions;
 use storage::{Storage, StorageOptions};
@@ -137,7 +135,14 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         signal(SignalKind::terminate())?,
     );
 
-    let leadership = Leadership::new(client.clone(), options.pod_name.clone());
+    let terms = LeaseTerms {
+        namespace: client.default_namespace().into(),
+        name: NAME.into(),
+        duration: Duration::from_secs(15),
+        trust: Duration::from_secs(10),
+        renewal: Duration::from_secs(3),
+    };
+    let leadership = Leadership::new(client.clone(), options.pod_name.clone(), terms);
     let mut parts = Parts::default();
     let serving = async {
         start(&options, client, &leadership, &mut parts).await?;
@@ -183,7 +188,7 @@ async fn start(
     let certificates = Certificates::new(client.clone(), has_webhooks);
     certificates.refresh().await;
     let telemetry = Arc::new(Telemetry::new());
-    let mut guarded = Router::new();
+    let mut guarded = webhook::scheduler::routes(telemetry.clone());
 
     if options.runs(Component::Tuning) {
         let (unfinished, kinds) = (Unfinished::default(), Arc::new(Kinds::new(client.clone())));

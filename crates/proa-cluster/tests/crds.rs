@@ -1,12 +1,12 @@
 //! Generates the chart's CRDs from the Rust types, and fails when the chart's differ.
 
 use proa_api::schema::Schema;
-use proa_api::{katib, pipelines, serving};
+use proa_api::{katib, pipelines, scheduling, serving};
 use serde_json::{Value, json};
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/helm/proa/files");
 const REGENERATE: &str = "PROA_WRITE_CRDS=1 cargo test -p proa-cluster --test crds";
-const FILES: [(&str, &[&str]); 2] = [
+const FILES: [(&str, &[&str]); 3] = [
     (
         "crds.yaml",
         &[
@@ -20,6 +20,7 @@ const FILES: [(&str, &[&str]); 2] = [
     ),
     // Apart, since a cluster that has KServe has one of them already.
     ("serving-crds.yaml", &proa_serving::KINDS),
+    ("scheduling-crds.yaml", &["PodGroup"]),
 ];
 
 #[test]
@@ -51,6 +52,7 @@ fn definition(kind: &str) -> Value {
         "Run" | "TaskRun" | "Schedule" | "ModelEndpoint" | "PredictionJob" => {
             (pipelines::API_VERSION, json!(["all", "proa"]))
         }
+        "PodGroup" => (scheduling::API_VERSION, json!(["proa"])),
         _ => (katib::API_VERSION, json!(["all", "kubeflow", "katib"])),
     };
     let (group, version) = api_version.split_once('/').unwrap();
@@ -61,6 +63,15 @@ fn definition(kind: &str) -> Value {
     let mut names = json!({"kind": kind, "singular": singular, "plural": format!("{singular}s"), "categories": categories});
     if kind == "InferenceService" {
         names["shortNames"] = json!(["isvc"]);
+    }
+    if kind == "PodGroup" {
+        names["shortNames"] = json!(["pg"]);
+        // No webhook checks a PodGroup.
+        let spec = &mut root["properties"]["spec"];
+        spec["properties"]["minMember"]["minimum"] = 1.into();
+        spec.as_object_mut()
+            .unwrap()
+            .remove("x-kubernetes-preserve-unknown-fields");
     }
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
@@ -94,6 +105,9 @@ fn structural(schema: &Value, definitions: &Value) -> Value {
         .as_str()
         .and_then(|path| path.strip_prefix("#/$defs/"))
     {
+        if name.ends_with(".Quantity") && definitions[name]["type"].is_null() {
+            return json!({"x-kubernetes-int-or-string": true});
+        }
         // Kubernetes' own types change with its version.
         return match name.starts_with("io.k8s.") && definitions[name]["type"] == "object" {
             true => open_object,
@@ -166,6 +180,7 @@ fn columns(kind: &str) -> Vec<Value> {
             );
             return vec![column("URL", "string", ".status.url"), ready, age];
         }
+        "PodGroup" => return vec![column("MinMember", "integer", ".spec.minMember"), age],
         "PredictionJob" => return vec![phase, age, message],
         "Experiment" => vec![
             age,

@@ -3,16 +3,18 @@
 //! This crate knows no particular kind, and not where its API server runs.
 
 mod installation;
+mod lease;
 mod pages;
 mod watches;
 mod workers;
 mod writes;
 
 pub use installation::{Installation, Need, Unreachable};
+pub use lease::{Leadership, LeaseTerms};
 pub use pages::Pages;
 pub use watches::{Change, Watches, changes};
 pub use workers::Workers;
 pub use writes::{
     Created, child_meta, controller_uid, create_child, delete, error_text, is_refusal, is_status,
-    now, patch_status, replacing, retrying, set_status,
+    now, patch_own_status, patch_status, replacing, retrying, set_status,
 };

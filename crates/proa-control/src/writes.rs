@@ -143,6 +143,16 @@ pub async fn patch_status<K: Resource<DynamicType = ()>>(
     write_status(client, object, Patch::Merge(patch)).await
 }
 
+/// As [`patch_status`], for a built-in kind, and it keeps the conditions that others have set.
+pub async fn patch_own_status<K: Resource<DynamicType = ()>>(
+    client: &Client,
+    object: &K,
+    status: &impl Serialize,
+) -> kube::Result<bool> {
+    let patch = json!({"metadata": {"uid": object.meta().uid}, "status": status});
+    write_status(client, object, Patch::Strategic(patch)).await
+}
+
 /// Replaces the status of this very object. Says whether it still exists.
 pub async fn set_status<K: Resource<DynamicType = ()>>(
     client: &Client,

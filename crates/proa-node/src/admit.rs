@@ -19,9 +19,6 @@ pub fn asks_to_fit(metadata: &Value) -> bool {
 }
 
 pub fn adjust(spec: &mut Value, machine: &Machine, fit: bool) {
-    if let Some(name) = spec.get_mut("schedulerName") {
-        *name = "default-scheduler".into();
-    }
     if fit {
         shrink_requests(spec, machine);
         drop_placement(spec, machine);

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, PodSpec};
+use k8s_openapi::api::core::v1::{
+    NodeAffinity, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, PodSpec,
+};
 use proa_api::labels::Test;
 
 use crate::{Labels, NodeInfo};
@@ -10,17 +12,23 @@ use crate::{Labels, NodeInfo};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Affinity {
     selector: Labels,
-    /// One of these must match. An empty list matches no node.
-    required: Option<Box<[Term]>>,
+    required: Option<Terms>,
     preferred: Box<[(i64, Term)]>,
 }
 
 impl Affinity {
-    pub fn new(spec: &PodSpec) -> Self {
+    pub fn of_pod(spec: &PodSpec) -> Self {
         let affinity = spec
             .affinity
             .as_ref()
             .and_then(|all| all.node_affinity.as_ref());
+        Self {
+            selector: Labels::new(spec.node_selector.as_ref()),
+            ..Self::new(affinity)
+        }
+    }
+
+    pub fn new(affinity: Option<&NodeAffinity>) -> Self {
         let required = affinity.and_then(|one| {
             one.required_during_scheduling_ignored_during_execution
                 .as_ref()
@@ -30,9 +38,8 @@ impl Affinity {
                 .as_ref()
         });
         Self {
-            selector: Labels::new(spec.node_selector.as_ref()),
-            required: required
-                .map(|required| required.node_selector_terms.iter().map(Term::new).collect()),
+            selector: Labels::default(),
+            required: required.map(Terms::new),
             preferred: (preferred.into_iter().flatten())
                 .map(|one| (one.weight.max(0).into(), Term::new(&one.preference)))
                 .collect(),
@@ -54,7 +61,7 @@ impl Affinity {
             && self
                 .required
                 .as_ref()
-                .is_none_or(|terms| terms.iter().any(|term| term.matches(node)))
+                .is_none_or(|terms| terms.match_any(node))
     }
 
     pub fn preference(&self, node: &NodeInfo) -> i64 {
@@ -70,7 +77,7 @@ impl Affinity {
             .selector
             .iter()
             .map(|(key, value)| format!("{key}={value}"));
-        let terms = (self.required.iter()).map(|terms| {
+        let terms = (self.required.iter()).map(|Terms(terms)| {
             format!(
                 "[{}]",
                 terms
@@ -85,9 +92,26 @@ impl Affinity {
 
     /// The only nodes that can match, where every term lists nodes by name.
     pub fn named_nodes(&self) -> Option<BTreeSet<String>> {
-        let terms = self.required.as_ref().filter(|terms| !terms.is_empty())?;
+        let Terms(terms) = self
+            .required
+            .as_ref()
+            .filter(|Terms(terms)| !terms.is_empty())?;
         let names: Option<Vec<_>> = terms.iter().map(Term::named_nodes).collect();
         Some(names?.into_iter().flatten().collect())
+    }
+}
+
+/// One of these must match. An empty list matches no node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Terms(Box<[Term]>);
+
+impl Terms {
+    pub fn new(selector: &NodeSelector) -> Self {
+        Self(selector.node_selector_terms.iter().map(Term::new).collect())
+    }
+
+    pub fn match_any(&self, node: &NodeInfo) -> bool {
+        self.0.iter().any(|term| term.matches(node))
     }
 }
 

@@ -8,7 +8,7 @@
 //!
 //! ```
 //! use proa_placement::{
-//!     AttemptState, Cluster, Code, Decider, EvaluationMetrics, ExtensionPoint, NodeInfo, Plugin,
+//!     AttemptState, Cluster, Code, Decider, ExtensionPoint, NodeInfo, Plugin, PluginMetrics,
 //!     PodInfo, Profile, Reasons, Waiters,
 //! };
 //!
@@ -40,10 +40,10 @@
 //! # let pod = Default::default();
 //!
 //! let profile = Profile::builder("default-scheduler")
-//!     .default_plugins()
+//!     .plugin(proa_placement::plugins::PrioritySort)
 //!     .plugin(NotOnSpot)
 //!     .plugin(Binder)
-//!     .build(&EvaluationMetrics::default())?;
+//!     .build(&PluginMetrics::default())?;
 //! let mut cluster = Cluster::default();
 //! cluster.set_node(&node);
 //!
@@ -56,7 +56,10 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! After a decision, charge the node with [`Cluster::add_pod`] and call
+//! To run a plugin on a cluster, add it to a [`Catalog`] and give that to `proa_scheduler::run`, as
+//! the example `spot` of that crate does. A configuration then enables it by name.
+//!
+//! To drive the framework yourself: after a decision, charge the node with [`Cluster::add_pod`] and call
 //! [`Profile::reserve`]. Each attempt then comes out of [`Waiters::next_decided`],
 //! to go on to [`Profile::bind`]. On any failure, call [`Profile::unreserve`] and
 //! [`Cluster::remove_pod`].
@@ -64,27 +67,37 @@
 #![warn(missing_docs)]
 
 mod affinity;
+mod attachments;
+mod catalog;
 mod cluster;
-mod decider;
+mod decide;
 mod labels;
 mod metrics;
+mod neighbours;
 mod node;
+mod objects;
 mod plugin;
 pub mod plugins;
 mod pod;
 mod profile;
 mod resources;
+mod selector;
 mod status;
+mod storage;
 mod waiters;
 
+pub use crate::catalog::{Catalog, NoArgs};
 pub use crate::cluster::Cluster;
-pub use crate::decider::{Decider, Unplaced};
+pub use crate::decide::{
+    Decider, Explanation, GangUnplaced, Holding, Impasse, NodeRejection, Refusal, Unplaced,
+};
 pub use crate::labels::Labels;
-pub use crate::metrics::EvaluationMetrics;
+pub use crate::metrics::PluginMetrics;
 pub use crate::node::{Effect, NodeInfo, Taint};
+pub use crate::objects::ObjectKind;
 pub use crate::plugin::{
-    Arrival, Attempt, AttemptState, ExtensionPoint, MAX_SCORE, NodeRejection, Plugin, PostFiltered,
-    PreFiltered, QueueKey, StatusFuture, Verdict,
+    Arrival, Attempt, AttemptState, Event, ExtensionPoint, MAX_SCORE, Plugin, PostFiltered,
+    PreFiltered, QueueKey, Room, StatusFuture, Verdict,
 };
 pub use crate::pod::PodInfo;
 pub use crate::profile::{Profile, ProfileBuilder, ProfileError};

@@ -97,7 +97,14 @@ pub struct NodeInfo {
     pub(crate) offer: Offer,
     requested: Resources,
     scored_requested: Resources,
-    pods: HashMap<Arc<str>, Arc<PodInfo>>,
+    /// A node has few, and plugins go through them far more often than one is looked up.
+    pods: Vec<Arc<PodInfo>>,
+    pub(crate) nominees: Vec<Arc<PodInfo>>,
+    suppositions: Vec<(Arc<PodInfo>, i64)>,
+    /// The size of each, by name.
+    pub(crate) images: Option<Arc<HashMap<Arc<str>, i64>>>,
+    /// Its index among the cluster's nodes.
+    pub(crate) place: usize,
 }
 
 impl NodeInfo {
@@ -107,7 +114,11 @@ impl NodeInfo {
             offer: Offer::default(),
             requested: Resources::default(),
             scored_requested: Resources::default(),
-            pods: HashMap::new(),
+            pods: Vec::new(),
+            nominees: Vec::new(),
+            suppositions: Vec::new(),
+            images: None,
+            place: 0,
         }
     }
 
@@ -153,28 +164,69 @@ impl NodeInfo {
 
     /// Its unfinished Pods, bound or about to be, in no order.
     pub fn pods(&self) -> impl ExactSizeIterator<Item = &Arc<PodInfo>> {
-        self.pods.values()
+        self.pods.iter()
     }
 
+    /// What is left of one resource. It is negative where others have overbooked the node.
+    pub fn free(&self, resource: &str) -> i64 {
+        self.allocatable().get(resource) - self.requested.get(resource)
+    }
+
+    /// The waiting Pods for which room is kept here.
+    pub fn nominees(&self) -> &[Arc<PodInfo>] {
+        &self.nominees
+    }
+
+    /// Adds a Pod to a copy of the node, to see what filters would say then.
+    pub fn suppose_placed(&mut self, pod: &Arc<PodInfo>) {
+        self.add_pod(Arc::clone(pod));
+        self.note(pod, 1);
+    }
+
+    /// Takes a Pod off a copy of the node, to see what filters would say then.
+    pub fn suppose_gone(&mut self, pod: &Arc<PodInfo>) {
+        if self.remove_pod(&pod.uid).is_some() {
+            self.note(pod, -1);
+        }
+    }
+
+    /// How this copy differs from the node in the cluster: each Pod with 1 if it is supposed placed,
+    /// and -1 if gone. A filter that counted Pods at PreFilter must allow for these.
+    pub fn suppositions(&self) -> &[(Arc<PodInfo>, i64)] {
+        &self.suppositions
+    }
+
+    fn note(&mut self, pod: &Arc<PodInfo>, change: i64) {
+        match self
+            .suppositions
+            .iter()
+            .position(|(known, _)| known.uid == pod.uid)
+        {
+            Some(undone) => drop(self.suppositions.swap_remove(undone)),
+            None => self.suppositions.push((Arc::clone(pod), change)),
+        }
+    }
+
+    /// The node does not have it yet.
     pub(crate) fn add_pod(&mut self, pod: Arc<PodInfo>) {
-        self.remove_pod(&pod.uid);
         self.requested.add(&pod.requests);
         self.scored_requested.add(&pod.scored_requests);
-        self.pods.insert(Arc::clone(&pod.uid), pod);
+        self.pods.push(pod);
     }
 
-    pub(crate) fn remove_pod(&mut self, uid: &str) {
-        let Some(pod) = self.pods.remove(uid) else {
-            return;
-        };
+    pub(crate) fn remove_pod(&mut self, uid: &str) -> Option<Arc<PodInfo>> {
+        let pod = self
+            .pods
+            .swap_remove(self.pods.iter().position(|pod| *pod.uid == *uid)?);
         if self.requested.is_saturated() || self.scored_requested.is_saturated() {
             (self.requested, self.scored_requested) = Default::default();
             std::mem::take(&mut self.pods)
-                .into_values()
+                .into_iter()
                 .for_each(|pod| self.add_pod(pod));
         } else {
             self.requested.subtract(&pod.requests);
             self.scored_requested.subtract(&pod.scored_requests);
         }
+        Some(pod)
     }
 }

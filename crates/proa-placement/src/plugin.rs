@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Cluster, Code, NodeInfo, PodInfo, Reasons, Status, Waiters};
+use crate::{Cluster, Code, Impasse, NodeInfo, ObjectKind, PodInfo, Reasons, Status, Waiters};
 
 /// The highest score, after normalising. The lowest is zero.
 pub const MAX_SCORE: i64 = 100;
@@ -66,6 +66,18 @@ pub trait Plugin: Send + Sync + 'static {
         QueueKey::default()
     }
 
+    /// Whether, among equal keys, the [tenant](PodInfo::tenant) with the smallest
+    /// [share](Cluster::share) goes first. It is asked of the QueueSort plugin.
+    fn takes_turns(&self) -> bool {
+        false
+    }
+
+    /// How many more members of the Pod's [group](PodInfo::group) must be placed at once, if any.
+    /// It is asked of PreFilter plugins.
+    fn members_needed(&self, pod: &PodInfo, cluster: &Cluster) -> usize {
+        0
+    }
+
     /// Skip leaves out this plugin's `filter` for the attempt. Unschedulable
     /// rejects the Pod after the later PreFilters have run; other failures stop at once.
     fn pre_filter(
@@ -96,26 +108,54 @@ pub trait Plugin: Send + Sync + 'static {
         false
     }
 
+    /// Whether a Pod that this plugin rejected may fit after `event`.
+    ///
+    /// Room on a node needs no answer here: a Pod is tried whenever a node that changed, or that a
+    /// Pod left, is not [ruled out](Self::rules_out). Every Pod is also tried after five minutes.
+    fn is_helped_by(&self, pod: &PodInfo, event: &Event<'_>, cluster: &Cluster) -> bool {
+        false
+    }
+
+    /// False promises that `is_helped_by` is always false, which spares asking it for every waiting Pod.
+    fn heeds_events(&self) -> bool {
+        true
+    }
+
+    /// The smallest change after which `filter` would accept `node`, as an order such as
+    /// `tolerate the taint a=b:NoSchedule`. `proa why` shows it.
+    fn remedy(&self, state: &AttemptState, pod: &PodInfo, node: &NodeInfo) -> Option<String> {
+        None
+    }
+
     /// Runs when no node fits. Unschedulable passes to the next plugin; any other answer is final.
-    /// `rejections` leaves out the nodes that PreFilter excluded.
     fn post_filter(
         &self,
-        state: &mut AttemptState,
         pod: &PodInfo,
-        cluster: &Cluster,
-        rejections: &[NodeRejection],
+        impasse: &mut Impasse<'_, '_>,
         waiters: &mut Waiters,
     ) -> PostFiltered {
         Status::new(Code::Unschedulable, "").into()
     }
 
     /// Runs when several nodes fit. Skip leaves out this plugin's `score`; any other failure is an error.
-    fn pre_score(&self, state: &mut AttemptState, pod: &PodInfo, nodes: &[&NodeInfo]) -> Status {
+    fn pre_score(
+        &self,
+        state: &mut AttemptState,
+        pod: &PodInfo,
+        nodes: &[&NodeInfo],
+        cluster: &Cluster,
+    ) -> Status {
         Status::SUCCESS
     }
 
     /// Higher is better. An error, with its message, fails the attempt.
-    fn score(&self, state: &AttemptState, pod: &PodInfo, node: &NodeInfo) -> Result<i64, String> {
+    fn score(
+        &self,
+        state: &AttemptState,
+        pod: &PodInfo,
+        node: &NodeInfo,
+        cluster: &Cluster,
+    ) -> Result<i64, String> {
         Ok(0)
     }
 
@@ -179,6 +219,8 @@ pub struct Attempt {
     pub node: Arc<str>,
     /// What the earlier steps stored.
     pub state: AttemptState,
+    /// Whether its plugins are timed.
+    pub(crate) is_sampled: bool,
 }
 
 /// When a Pod came. Earlier is less.
@@ -212,32 +254,62 @@ impl From<Status> for PreFiltered {
     }
 }
 
-/// Why one node was turned down.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A change in the cluster.
+#[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub struct NodeRejection {
-    /// The node's index in [`Cluster::nodes`].
-    pub node: usize,
-    /// The plugin that rejected it.
-    pub plugin: &'static str,
-    /// Whether evicting Pods might help.
-    pub code: Code,
+pub enum Event<'a> {
+    /// A Pod was given a node.
+    Placed(&'a PodInfo),
+    /// A Pod has left its node, or has begun to.
+    Left(&'a PodInfo),
+    /// A node came, went or changed.
+    NodeChanged,
+    /// An object of this kind came, went or changed.
+    Changed(ObjectKind),
 }
 
 /// The answer at PostFilter.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct PostFiltered {
     /// Success means that room is being made. The message is added to the Pod's.
     pub status: Status,
-    /// The node to try first next time.
-    pub nominated_node: Option<Arc<str>>,
+    /// Where the Pod will fit. If no plugin gives any, the room that was kept for it is given up.
+    pub room: Option<Room>,
+    /// When the plugin may answer otherwise, though nothing changes.
+    pub retry_after: Option<Duration>,
 }
 
 impl From<Status> for PostFiltered {
     fn from(status: Status) -> Self {
         Self {
             status,
-            nominated_node: None,
+            room: None,
+            retry_after: None,
+        }
+    }
+}
+
+/// A node on which a Pod will fit once others have left. Meanwhile the room is kept from Pods of no
+/// higher priority.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Room {
+    /// The node's name.
+    pub node: Arc<str>,
+    /// The Pods to evict.
+    pub victims: Vec<Arc<PodInfo>>,
+    /// The Pods that will leave by themselves.
+    pub awaited: Vec<Arc<PodInfo>>,
+}
+
+impl Room {
+    /// Room that no Pod needs to leave for.
+    pub fn on(node: &Arc<str>) -> Self {
+        Self {
+            node: Arc::clone(node),
+            victims: Vec::new(),
+            awaited: Vec::new(),
         }
     }
 }
@@ -252,4 +324,14 @@ pub enum Verdict {
     Wait(Duration),
     /// A rejection or an error.
     Fail(Status),
+}
+
+impl Verdict {
+    pub(crate) fn code(&self) -> Code {
+        match self {
+            Self::Allow => Code::Success,
+            Self::Wait(_) => Code::Wait,
+            Self::Fail(status) => status.code(),
+        }
+    }
 }

@@ -1,20 +1,18 @@
 //! A named set of plugins, and the steps before and after the choice of a node.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Instant;
 
 use prometheus_client::metrics::counter::Counter;
 
 use crate::ExtensionPoint::{
-    self, Bind, Filter, Permit, PostBind, PreBind, PreEnqueue, QueueSort, Reserve,
+    self, Bind, Filter, Permit, PostBind, PreBind, PreEnqueue, PreFilter, QueueSort, Reserve,
 };
-use crate::plugins::{
-    NodeAffinity, NodeName, NodeResourcesFit, NodeUnschedulable, PrioritySort, SchedulingGates,
-    TaintToleration,
-};
+use crate::metrics::Timer;
 use crate::{
-    Arrival, Attempt, Code, EvaluationMetrics, NodeInfo, Plugin, PodInfo, QueueKey, Status,
-    Verdict, Waiters,
+    Arrival, Attempt, Cluster, Code, Event, NodeInfo, Plugin, PluginMetrics, PodInfo, QueueKey,
+    Status, Verdict, Waiters,
 };
 
 const POINTS: usize = PostBind as usize + 1;
@@ -41,6 +39,7 @@ pub enum ProfileError {
 }
 
 /// Collects a [`Profile`]. At each point, plugins run in the order of their enabling.
+#[derive(Clone)]
 #[must_use]
 pub struct ProfileBuilder {
     name: String,
@@ -49,17 +48,6 @@ pub struct ProfileBuilder {
 }
 
 impl ProfileBuilder {
-    /// Enables the plugins of [`plugins`](crate::plugins), in Kubernetes' order and with its weights.
-    pub fn default_plugins(self) -> Self {
-        self.plugin(SchedulingGates)
-            .plugin(PrioritySort)
-            .plugin(NodeUnschedulable)
-            .plugin(NodeName)
-            .weighted(TaintToleration, 3)
-            .weighted(NodeAffinity, 2)
-            .plugin(NodeResourcesFit)
-    }
-
     /// Enables a plugin at every point that it implements.
     pub fn plugin(self, plugin: impl Plugin) -> Self {
         self.weighted(plugin, 1)
@@ -93,13 +81,16 @@ impl ProfileBuilder {
     }
 
     /// Checks the profile, and starts each of its series in `metrics` at zero.
-    pub fn build(self, metrics: &EvaluationMetrics) -> Result<Profile, ProfileError> {
+    pub fn build(self, metrics: &PluginMetrics) -> Result<Profile, ProfileError> {
         self.check()?;
         let mut points: [Vec<Enabled>; POINTS] = Default::default();
+        let mut timers: [Timer; POINTS] = Default::default();
         for (point, plugin, weight) in self.enabled {
+            timers[point as usize] = metrics.point_timer(point, &self.name);
             points[point as usize].push(Enabled {
                 name: plugin.name(),
                 evaluations: metrics.counter(plugin.name(), point, &self.name),
+                timer: metrics.plugin_timer(point, plugin.name()),
                 weight: weight.max(1).into(),
                 plugin,
             });
@@ -108,6 +99,7 @@ impl ProfileBuilder {
             name: self.name,
             percentage: self.percentage,
             points,
+            timers,
         })
     }
 
@@ -142,7 +134,16 @@ pub(crate) struct Enabled {
     pub name: &'static str,
     pub plugin: Arc<dyn Plugin>,
     pub weight: i64,
-    pub evaluations: Counter,
+    evaluations: Option<Counter>,
+    pub timer: Timer,
+}
+
+impl Enabled {
+    pub fn count(&self, is_measured: bool, calls: u64) {
+        if let Some(counter) = self.evaluations.as_ref().filter(|_| is_measured) {
+            counter.inc_by(calls);
+        }
+    }
 }
 
 /// The plugins that place the Pods of one `schedulerName`.
@@ -150,6 +151,7 @@ pub struct Profile {
     name: String,
     percentage: u8,
     points: [Vec<Enabled>; POINTS],
+    timers: [Timer; POINTS],
 }
 
 impl Profile {
@@ -183,40 +185,105 @@ impl Profile {
         self.at(QueueSort)[0].plugin.queue_sort(pod, arrival)
     }
 
-    /// Whether an attempt is sure not to choose `node` as it is now.
-    pub fn rules_out(&self, pod: &PodInfo, node: &NodeInfo) -> bool {
+    /// Whether tenants take turns in the queue.
+    pub fn takes_turns(&self) -> bool {
+        self.at(QueueSort)[0].plugin.takes_turns()
+    }
+
+    /// How many more members of the Pod's gang must be placed at once. With 0 or 1 it goes alone.
+    pub fn members_needed(&self, pod: &PodInfo, cluster: &Cluster) -> usize {
+        self.at(PreFilter)
+            .iter()
+            .map(|enabled| enabled.plugin.members_needed(pod, cluster))
+            .max()
+            .unwrap_or(0)
+    }
+
+    /// Whether a Pod that `plugins` rejected may fit after `event`.
+    pub fn is_helped_by(
+        &self,
+        pod: &PodInfo,
+        plugins: &[&str],
+        event: &Event<'_>,
+        cluster: &Cluster,
+    ) -> bool {
+        let mut enabled = self.at(PreFilter).iter().chain(self.at(Filter));
+        enabled
+            .any(|one| plugins.contains(&one.name) && one.plugin.is_helped_by(pod, event, cluster))
+    }
+
+    /// Whether any event can help a Pod that `plugins` rejected.
+    pub fn heeds_events(&self, plugins: &[&str]) -> bool {
+        let mut enabled = self.at(PreFilter).iter().chain(self.at(Filter));
+        enabled.any(|one| plugins.contains(&one.name) && one.plugin.heeds_events())
+    }
+
+    /// False if an attempt is sure neither to choose `node` nor to make room there.
+    pub fn may_fit(&self, pod: &PodInfo, node: &NodeInfo) -> bool {
+        let mut at_best = Cow::Borrowed(node);
+        for lesser in node
+            .pods()
+            .filter(|other| pod.may_preempt && other.priority < pod.priority)
+        {
+            at_best.to_mut().suppose_gone(lesser);
+        }
+        let comes_first = |other: &&Arc<PodInfo>| {
+            other.priority >= pod.priority && other.uid != pod.uid && !other.is_in_gang_of(pod)
+        };
+        for nominee in node.nominees().iter().filter(comes_first) {
+            at_best.to_mut().suppose_placed(nominee);
+        }
         // Room is what most waiting Pods lack, and it is checked late.
-        self.at(Filter)
+        !self
+            .at(Filter)
             .iter()
             .rev()
-            .any(|enabled| enabled.plugin.rules_out(pod, node))
+            .any(|enabled| enabled.plugin.rules_out(pod, &at_best))
     }
 
     /// Runs Reserve and Permit. The attempt comes back from
     /// [`Waiters::next_decided`]: at once, unless a plugin holds it.
     pub fn reserve(&self, mut attempt: Attempt, waiters: &mut Waiters, now: Instant) {
-        for enabled in self.at(Reserve) {
-            let status = enabled
-                .plugin
-                .reserve(&mut attempt)
-                .checked(enabled.name, Reserve);
-            if !status.is_success() {
-                return waiters.decide(attempt, status);
-            }
+        let status = self.timer(Reserve).time(true, Status::code, || {
+            let mut answers = self.at(Reserve).iter().map(|enabled| {
+                let status = enabled.timer.time(attempt.is_sampled, Status::code, || {
+                    enabled.plugin.reserve(&mut attempt)
+                });
+                status.checked(enabled.name, Reserve)
+            });
+            answers
+                .find(|status| !status.is_success())
+                .unwrap_or_default()
+        });
+        if !status.is_success() {
+            return waiters.decide(attempt, status);
         }
-        let mut holds = Vec::new();
+        let (mut holds, started) = (Vec::new(), self.timer(Permit).start(true));
         for enabled in self.at(Permit) {
-            match enabled.plugin.permit(&attempt, waiters) {
+            match enabled.timer.time(attempt.is_sampled, Verdict::code, || {
+                enabled.plugin.permit(&attempt, waiters)
+            }) {
                 Verdict::Allow => {}
                 Verdict::Wait(timeout) => holds.push((enabled.name, timeout)),
-                Verdict::Fail(status) if status.code().is_rejection() => {
-                    return waiters.decide(attempt, status);
-                }
                 Verdict::Fail(status) => {
-                    return waiters.decide(attempt, status.into_error(enabled.name, Permit));
+                    let status = if status.code().is_rejection() {
+                        status
+                    } else {
+                        status.into_error(enabled.name, Permit)
+                    };
+                    self.timer(Permit).stop(started, status.code());
+                    return waiters.decide(attempt, status);
                 }
             }
         }
+        self.timer(Permit).stop(
+            started,
+            if holds.is_empty() {
+                Code::Success
+            } else {
+                Code::Wait
+            },
+        );
         waiters.hold(attempt, holds, now);
     }
 
@@ -229,28 +296,62 @@ impl Profile {
 
     /// Runs PreBind, Bind and, on success, PostBind.
     pub async fn bind(&self, attempt: &Attempt) -> Status {
-        for enabled in self.at(PreBind) {
-            let status = enabled
-                .plugin
-                .pre_bind(attempt)
-                .await
-                .checked(enabled.name, PreBind);
-            if !status.is_success() {
-                return status;
+        let status = self.first_answer(PreBind, attempt, Code::Success).await;
+        if let Some(failure) = status {
+            return failure;
+        }
+        let status = self.first_answer(Bind, attempt, Code::Skip).await;
+        let status = status.unwrap_or(Status::new(
+            Code::Error,
+            "every Bind plugin skipped the Pod",
+        ));
+        if status.is_success() {
+            self.timer(PostBind).time(
+                true,
+                |()| Code::Success,
+                || {
+                    for enabled in self.at(PostBind) {
+                        enabled.timer.time(
+                            attempt.is_sampled,
+                            |()| Code::Success,
+                            || enabled.plugin.post_bind(attempt),
+                        );
+                    }
+                },
+            );
+        }
+        status
+    }
+
+    /// The first answer at PreBind or Bind that is not `passing`.
+    async fn first_answer(
+        &self,
+        point: ExtensionPoint,
+        attempt: &Attempt,
+        passing: Code,
+    ) -> Option<Status> {
+        let (started, mut found) = (self.timer(point).start(true), None);
+        for enabled in self.at(point) {
+            let began = enabled.timer.start(attempt.is_sampled);
+            let status = if point == Bind {
+                enabled.plugin.bind(attempt)
+            } else {
+                enabled.plugin.pre_bind(attempt)
+            }
+            .await;
+            enabled.timer.stop(began, status.code());
+            if status.code() != passing {
+                found = Some(status.checked(enabled.name, point));
+                break;
             }
         }
-        for enabled in self.at(Bind) {
-            let status = enabled.plugin.bind(attempt).await;
-            if status.is_success() {
-                self.at(PostBind)
-                    .iter()
-                    .for_each(|enabled| enabled.plugin.post_bind(attempt));
-            }
-            if status.code() != Code::Skip {
-                return status.checked(enabled.name, Bind);
-            }
-        }
-        Status::new(Code::Error, "every Bind plugin skipped the Pod")
+        self.timer(point)
+            .stop(started, found.as_ref().map_or(passing, Status::code));
+        found
+    }
+
+    pub(crate) fn timer(&self, point: ExtensionPoint) -> &Timer {
+        &self.timers[point as usize]
     }
 
     pub(crate) fn at(&self, point: ExtensionPoint) -> &[Enabled] {

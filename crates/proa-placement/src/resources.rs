@@ -48,6 +48,26 @@ impl Resources {
             .filter(|(_, amount)| *amount != 0)
     }
 
+    /// Orders by size: devices and the like first, then CPU, then memory.
+    pub(crate) fn bulk(&self) -> [i64; 3] {
+        let devices = self.others.iter().filter(|(name, _)| name.contains('/'));
+        [
+            devices
+                .map(|(_, amount)| *amount)
+                .fold(0, i64::saturating_add),
+            self.milli_cpu,
+            self.memory,
+        ]
+    }
+
+    /// True if these are only CPU and memory, and there is room for them. Most checks end here.
+    #[inline]
+    pub(crate) fn fit_plainly(&self, has: &Self, used: &Self) -> bool {
+        self.others.is_empty()
+            && self.milli_cpu <= has.milli_cpu - used.milli_cpu
+            && self.memory <= has.memory - used.memory
+    }
+
     pub(crate) fn add(&mut self, more: &Self) {
         self.combine(more, i64::saturating_add);
     }

@@ -121,6 +121,22 @@ impl Reasons {
         Code::UnschedulableAndUnresolvable
     }
 
+    /// Counts `reason`, and returns [`Code::Unschedulable`].
+    pub fn unschedulable(&mut self, reason: &str) -> Code {
+        self.add(reason);
+        Code::Unschedulable
+    }
+
+    /// For a filter whose PreFilter was disabled.
+    pub(crate) fn unprepared(&mut self) -> Code {
+        self.add("it needs its PreFilter");
+        Code::Error
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &str> {
+        self.counts.iter().map(|(reason, _)| reason.as_str())
+    }
+
     pub(crate) fn add_times(&mut self, start: &str, end: &str, times: usize) {
         let known = self
             .counts
@@ -134,9 +150,14 @@ impl Reasons {
         self.latest = Some(index);
     }
 
-    /// The reason added last, if any was since the previous call.
-    pub(crate) fn take_latest(&mut self) -> &str {
-        self.latest.take().map_or("", |index| &self.counts[index].0)
+    #[inline]
+    pub(crate) fn forget_latest(&mut self) {
+        self.latest = None;
+    }
+
+    /// The reason added last, unless it was forgotten.
+    pub(crate) fn latest(&self) -> &str {
+        self.latest.map_or("", |index| &self.counts[index].0)
     }
 
     /// Sorted as text, as Kubernetes does: `10 …` comes before `2 …`.

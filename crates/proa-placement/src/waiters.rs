@@ -31,6 +31,11 @@ impl Waiters {
         self.held.values().map(|held| &held.attempt)
     }
 
+    /// Whether a Pod is being held.
+    pub fn holds(&self, uid: &str) -> bool {
+        self.held.contains_key(uid)
+    }
+
     /// Lifts `plugin`'s hold on a Pod. It goes on when no other plugin holds it.
     pub fn allow(&mut self, uid: &str, plugin: &str) {
         let Some(held) = self.held.get_mut(uid) else {

@@ -1,95 +1,151 @@
 //! kube-scheduler's metrics, with its names and buckets.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use proa_placement::{Code, Profile};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use prometheus_client::registry::Registry;
+use prometheus_client::registry::{Metric, Registry};
+
+use crate::queue::Lane;
 
 /// Pods that took this many attempts or more share a series.
 const MANY_ATTEMPTS: u32 = 15;
 
-#[derive(Clone, Copy)]
-pub(crate) enum Outcome {
-    Scheduled,
-    Unschedulable,
-    Error,
-}
+type Labelled<const N: usize, M> = Family<[(&'static str, String); N], M>;
 
 pub(crate) struct Metrics {
-    attempts: [(Counter, Histogram); 3],
+    /// By profile and result.
+    attempts: Vec<[(Counter, Histogram); 3]>,
     algorithm: Histogram,
     pending: [Gauge; 4],
+    incoming: Family<[(&'static str, &'static str); 2], Counter>,
+    unschedulable: Labelled<2, Gauge>,
     pod_attempts: Histogram,
-    pod_durations: Histograms<1>,
+    pod_durations: Labelled<1, Histogram>,
+    preemptions: Counter,
+    victims: Histogram,
+    permit_waits: Labelled<1, Histogram>,
 }
 
-type Histograms<const N: usize> = Family<[(&'static str, String); N], Histogram>;
+fn doubling(start: f64, count: u16) -> Histogram {
+    Histogram::new(exponential_buckets(start, 2.0, count))
+}
 
 fn from_a_millisecond() -> Histogram {
-    Histogram::new(exponential_buckets(0.001, 2.0, 15))
+    doubling(0.001, 15)
+}
+
+fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+    registry.register(name, help, metric.clone());
+    metric
 }
 
 impl Metrics {
-    pub fn register(registry: &mut Registry, profile: &str) -> Self {
+    pub fn register(registry: &mut Registry, profiles: &[Arc<Profile>]) -> Self {
         let registry = registry.sub_registry_with_prefix("scheduler");
-        let counts = Family::<[(&str, String); 2], Counter>::default();
-        let durations = Histograms::<2>::new_with_constructor(from_a_millisecond);
-        let pending = Family::<[(&str, &str); 1], Gauge>::default();
-        let pod_durations = Histograms::<1>::new_with_constructor(|| {
-            Histogram::new(exponential_buckets(0.01, 2.0, 20))
-        });
-        let metrics = Self {
-            attempts: ["scheduled", "unschedulable", "error"].map(|result| {
-                let labels = [("result", result.into()), ("profile", profile.into())];
+        let times = Labelled::<2, Histogram>::new_with_constructor(from_a_millisecond);
+        let durations = add(
+            registry,
+            "scheduling_attempt_duration_seconds",
+            "Time of one attempt, binding included",
+            times,
+        );
+        let counts = add(
+            registry,
+            "schedule_attempts",
+            "Attempts to place a Pod, by result",
+            Labelled::<2, Counter>::default(),
+        );
+        let pending = add(
+            registry,
+            "pending_pods",
+            "Pods in each queue",
+            Labelled::<1, Gauge>::default(),
+        );
+        let by_result = |profile: &Arc<Profile>| {
+            ["scheduled", "unschedulable", "error"].map(|result| {
+                let labels = [
+                    ("result", result.into()),
+                    ("profile", profile.name().into()),
+                ];
                 (
                     counts.get_or_create_owned(&labels),
                     durations.get_or_create_owned(&labels),
                 )
-            }),
-            algorithm: from_a_millisecond(),
-            pending: ["active", "backoff", "unschedulable", "gated"]
-                .map(|queue| pending.get_or_create_owned(&[("queue", queue)])),
-            pod_attempts: Histogram::new(exponential_buckets(1.0, 2.0, 5)),
-            pod_durations: pod_durations.clone(),
+            })
         };
-        registry.register(
-            "schedule_attempts",
-            "Attempts to place a Pod, by result",
-            counts,
-        );
-        registry.register(
-            "scheduling_attempt_duration_seconds",
-            "Time of one attempt, binding included",
-            durations,
-        );
-        registry.register(
-            "scheduling_algorithm_duration_seconds",
-            "Time to filter and score for one Pod",
-            metrics.algorithm.clone(),
-        );
-        registry.register("pending_pods", "Pods in each queue", pending);
-        registry.register(
-            "pod_scheduling_attempts",
-            "Attempts that a bound Pod took",
-            metrics.pod_attempts.clone(),
-        );
-        registry.register(
-            "pod_scheduling_sli_duration_seconds",
-            "Time from a Pod's first attempt to its binding",
-            pod_durations,
-        );
-        metrics
+        let pod_durations = Labelled::<1, Histogram>::new_with_constructor(|| doubling(0.01, 20));
+        let permit_waits = Labelled::<1, Histogram>::new_with_constructor(from_a_millisecond);
+        Self {
+            attempts: profiles.iter().map(by_result).collect(),
+            algorithm: add(
+                registry,
+                "scheduling_algorithm_duration_seconds",
+                "Time to filter and score for one Pod",
+                from_a_millisecond(),
+            ),
+            pending: Lane::NAMES
+                .map(|queue| pending.get_or_create_owned(&[("queue", queue.into())])),
+            incoming: add(
+                registry,
+                "queue_incoming_pods",
+                "Pods that entered each queue, by the cause",
+                Family::default(),
+            ),
+            unschedulable: add(
+                registry,
+                "unschedulable_pods",
+                "Waiting Pods that each plugin rejected last time",
+                Family::default(),
+            ),
+            pod_attempts: add(
+                registry,
+                "pod_scheduling_attempts",
+                "Attempts that a bound Pod took",
+                doubling(1.0, 5),
+            ),
+            pod_durations: add(
+                registry,
+                "pod_scheduling_sli_duration_seconds",
+                "Time from a Pod's first attempt to its binding",
+                pod_durations,
+            ),
+            preemptions: add(
+                registry,
+                "preemption_attempts",
+                "Attempts in which room was sought",
+                Counter::default(),
+            ),
+            victims: add(
+                registry,
+                "preemption_victims",
+                "Pods evicted in one preemption",
+                doubling(1.0, 7),
+            ),
+            permit_waits: add(
+                registry,
+                "permit_wait_duration_seconds",
+                "Time that a Pod was held at Permit",
+                permit_waits,
+            ),
+        }
     }
 
     pub fn decided(&self, took: Duration) {
         self.algorithm.observe(took.as_secs_f64());
     }
 
-    pub fn attempted(&self, outcome: Outcome, took: Duration) {
-        let (count, duration) = &self.attempts[outcome as usize];
+    pub fn attempted(&self, profile: usize, code: Code, took: Duration) {
+        let result = match code {
+            Code::Success => 0,
+            code if code.is_rejection() => 1,
+            _ => 2,
+        };
+        let (count, duration) = &self.attempts[profile][result];
         count.inc();
         duration.observe(took.as_secs_f64());
     }
@@ -106,10 +162,38 @@ impl Metrics {
             .observe(took.as_secs_f64());
     }
 
-    /// Active, backoff, unschedulable and gated.
+    /// In the order of [`Lane::NAMES`].
     pub fn pending(&self, counts: [usize; 4]) {
         for (gauge, count) in self.pending.iter().zip(counts) {
             gauge.set(count as i64);
         }
+    }
+
+    pub fn queued(&self, lane: Lane, event: &'static str) {
+        self.incoming
+            .get_or_create(&[("queue", Lane::NAMES[lane.index()]), ("event", event)])
+            .inc();
+    }
+
+    pub fn rejected(&self, profile: &str, plugins: &[&str], change: i64) {
+        for plugin in plugins {
+            self.unschedulable
+                .get_or_create(&[("plugin", (*plugin).into()), ("profile", profile.into())])
+                .inc_by(change);
+        }
+    }
+
+    pub fn sought_room(&self) {
+        self.preemptions.inc();
+    }
+
+    pub fn preempted(&self, victims: usize) {
+        self.victims.observe(victims as f64);
+    }
+
+    pub fn waited_at_permit(&self, code: Code, took: Duration) {
+        self.permit_waits
+            .get_or_create(&[("result", format!("{code:?}"))])
+            .observe(took.as_secs_f64());
     }
 }

@@ -90,6 +90,8 @@ enum Command {
         #[arg(short, long)]
         output: Option<Format>,
     },
+    /// Tell why work waits: what turned each node down, who holds the room, and what would fit
+    Why(Target),
     /// Stop work, and keep its results
     Cancel(Target),
     /// Stop work, and remove it with its results
@@ -102,6 +104,13 @@ enum Command {
         /// Merlin's environments file [default: `environments` under `[serving]` in proa.toml]
         #[arg(long, value_name = "FILE")]
         environments: Option<PathBuf>,
+    },
+    /// Place a cluster's Pods, beside kube-scheduler or in its stead
+    Scheduler(proa_scheduler::Options),
+    /// Show how often each of the scheduler's plugins has been used
+    Plugins {
+        /// What any scheduler serves at /metrics, in place of asking proa's; `-` is standard input
+        file: Option<PathBuf>,
     },
     /// Stop the engine; running trials and steps go on, and the next engine picks them up
     Stop,
@@ -168,6 +177,12 @@ impl Cli {
                 ));
             }
             Command::Program(program) => return program.run(),
+            Command::Scheduler(_) if self.context.is_some() => {
+                return Err(bad_input(
+                    "the scheduler takes its cluster from its configuration",
+                    "drop `--context`, and set `clientConnection.kubeconfig`",
+                ));
+            }
             Command::Server { .. } | Command::Engine { .. } | Command::Controller(_) => {
                 engine::runtime()
             }
@@ -175,9 +190,17 @@ impl Cli {
         };
         let runtime = runtime.enable_all().build()?;
         let result = runtime.block_on(async {
-            self.command
-                .run(&Place::new(self.context, self.namespace).await?)
-                .await
+            match self.command {
+                // It needs no state directory, and a Pod may have no home.
+                Command::Scheduler(options) if self.namespace.is_none() => {
+                    commands::scheduler::run(&options).await
+                }
+                command => {
+                    command
+                        .run(&Place::new(self.context, self.namespace).await?)
+                        .await
+                }
+            }
         });
         runtime.shutdown_background();
         result
@@ -193,6 +216,8 @@ impl Command {
             | Self::Url
             | Self::Example { .. }
             | Self::Graph(_)
+            | Self::Scheduler(_)
+            | Self::Plugins { .. }
             | Self::Metrics { trial: None }
                 if place.asked.is_some() =>
             {
@@ -203,7 +228,7 @@ impl Command {
                 settings,
                 start,
             } => commands::run::files(place, &files, &settings, &start).await,
-            Self::Program(_) => unreachable!("a program makes its own runtime"),
+            Self::Program(_) | Self::Scheduler(_) => unreachable!("these act in no place"),
             Self::Retry(retry) => retry.run(place).await,
             Self::Fetch(fetch) => fetch.run(place).await,
             Self::Graph(drawing) => drawing.run(place),
@@ -219,6 +244,8 @@ impl Command {
             }
             Self::Logs(logs) => logs.run(place).await,
             Self::Watch { target, output } => commands::run::watch(place, &target, output).await,
+            Self::Why(target) => commands::why::run(place, &target).await,
+            Self::Plugins { file } => commands::plugins::run(place, file.as_deref()).await,
             Self::Cancel(target) => commands::cancel::run(place, &target).await,
             Self::Delete(delete) => delete.run(place).await,
             Self::Server {

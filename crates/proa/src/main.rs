@@ -29,6 +29,7 @@ mod objects;
 mod output;
 mod pipelines;
 mod place;
+mod priorities;
 mod programs;
 mod protocol;
 

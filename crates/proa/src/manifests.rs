@@ -22,7 +22,7 @@ use crate::pipelines::{PipelineFile, check_step};
 use crate::place::Place;
 
 /// The kinds that users write; proa makes the others.
-const WRITTEN: [&str; 17] = [
+const WRITTEN: [&str; 19] = [
     "Experiment",
     "Run",
     "Schedule",
@@ -35,6 +35,8 @@ const WRITTEN: [&str; 17] = [
     "Deployment",
     "Service",
     "PodDisruptionBudget",
+    "PodGroup",
+    "PriorityClass",
     "ConfigMap",
     "Secret",
     "PersistentVolumeClaim",
@@ -63,6 +65,8 @@ pub struct Manifests {
     pub pipelines: Vec<PipelineFile>,
     /// Merlin's files, each with its name. Only `proa check` takes them.
     pub environments: Vec<(String, Document)>,
+    /// The scheduler's files, likewise.
+    pub schedulers: Vec<(String, Document)>,
     /// Something could not even be read, and that has been shown.
     has_unread: bool,
 }
@@ -101,6 +105,9 @@ impl Manifests {
     fn add(&mut self, file: &str, document: Document, place: &Place) {
         let object = document.to_value();
         let word = object["kind"].as_str().unwrap_or_default();
+        if word.eq_ignore_ascii_case(proa_scheduler::KIND) {
+            return self.schedulers.push((file.into(), document));
+        }
         match kinds()
             .find(|kind| WRITTEN.contains(&kind.kind) && kind.kind.eq_ignore_ascii_case(word))
         {
@@ -126,13 +133,7 @@ impl Manifests {
     }
 
     fn refuse(&mut self, place: &str, message: impl Into<String>, help: &str) {
-        let problem = Problem {
-            severity: Severity::Error,
-            field: FieldPath::root(),
-            message: message.into(),
-            help: help.into(),
-        };
-        output::problem(place, &problem);
+        show_refusal(place, message, help);
         self.has_unread = true;
     }
 
@@ -162,6 +163,9 @@ impl Manifests {
             };
             manifests.all[index].check(stored, site.as_ref().map(|site| Here { site, severity }));
         }
+        if site.is_some() && severity == Severity::Error {
+            crate::priorities::warn_of_missing(&mut manifests.all, place).await?;
+        }
         Ok(manifests)
     }
 
@@ -185,18 +189,26 @@ impl Manifests {
             let (file, document) = manifest.source.as_ref().expect("these came from files");
             show_problems(file, document, &manifest.problems);
         }
-        for (file, _) in &self.environments {
-            let problem = Problem {
-                severity: Severity::Error,
-                field: FieldPath::root(),
-                message: "this is a list, as an environments file is".into(),
-                help: "name such a file in proa.toml, as `environments` under `[serving]`".into(),
-            };
-            output::problem(file, &problem);
+        for (files, message, help) in [
+            (
+                &self.environments,
+                "this is a list, as an environments file is",
+                "name such a file in proa.toml, as `environments` under `[serving]`",
+            ),
+            (
+                &self.schedulers,
+                "this configures a scheduler",
+                "give it to `proa scheduler --config`, or save it as scheduler.yaml in the state directory",
+            ),
+        ] {
+            files
+                .iter()
+                .for_each(|(file, _)| show_refusal(file, message, help));
         }
         self.pipelines.iter().for_each(PipelineFile::report);
         let is_sound = !self.has_unread
             && self.environments.is_empty()
+            && self.schedulers.is_empty()
             && self.pipelines.iter().all(|file| file.sound().is_some())
             && self
                 .all
@@ -204,6 +216,16 @@ impl Manifests {
                 .all(|manifest| !manifest.problems.has_errors());
         if is_sound { Ok(()) } else { Err(Exit::Refused) }
     }
+}
+
+fn show_refusal(place: &str, message: impl Into<String>, help: &str) {
+    let problem = Problem {
+        severity: Severity::Error,
+        field: FieldPath::root(),
+        message: message.into(),
+        help: help.into(),
+    };
+    output::problem(place, &problem);
 }
 
 /// In the order of the file's lines.
@@ -332,6 +354,7 @@ impl Manifest {
             "PersistentVolumeClaim" | "Service" if here.is_some() => {
                 refusals(&self.object, &FieldPath::root())
             }
+            "PodGroup" => proa_api::scheduling::check_group(&self.object),
             kind if proa_serving::KINDS.contains(&kind) => proa_serving::check(&self.object),
             "Run" | "Schedule" => proa_pipelines::check(&self.object, &|pod| check_step(pod, here)),
             _ => Problems::new(),

@@ -14,6 +14,8 @@ pub const HELLO: &str = "/proa/hello";
 pub const STOP: &str = "/proa/stop";
 /// Takes a `Caller`, and gives an id for the annotation that names it.
 pub const CALLERS: &str = "/proa/callers";
+/// Takes a Pod's UID, and gives the scheduler's `Why`, or null.
+pub const WHY: &str = "/proa/why";
 /// Takes a `Caller` for work that names none, keeps the engine up, and gives an [`Entrance`].
 pub const OPEN: &str = "/proa/open";
 

@@ -54,6 +54,20 @@ serving:
   # Runs scikit-learn and Python models that name no image, so it needs their packages.
   pythonImage: python:3.11-slim
 
+# proa's scheduler, beside the cluster's own. It places the Pods whose `schedulerName` is one of its profiles.
+scheduler:
+  enabled: false
+  # Gives the first profile the Pods of trials, steps and models that name no scheduler.
+  ownPods: true
+  # A KubeSchedulerConfiguration, without `apiVersion` and `kind`. Empty means the profile `proa`.
+  configuration: {}
+  # Turn this off where scheduler-plugins has installed it.
+  podGroupCrd: true
+  # One leads, and the others stand by.
+  replicas: 1
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+
 # Kept logs, metric series and steps for `proa --context`, Kubeflow Pipelines' REST API, and with
 # `serving`, the registry of models.
 api:

@@ -77,6 +77,15 @@ const IMAGES: Column = wide(computed("Images", |owner| {
     })
 }));
 
+pub(crate) const PRIORITY_CLASS: &[Column] = &[
+    NAME,
+    field("Value", "value"),
+    AGE,
+    wide(field("PreemptionPolicy", "preemptionPolicy")),
+];
+
+pub(crate) const POD_GROUP: &[Column] = &[NAME, field("MinMember", "spec.minMember"), AGE];
+
 pub(crate) const NAMESPACE: &[Column] = &[NAME, field("Status", "status.phase"), AGE];
 
 pub(crate) const NODE: &[Column] = &[

@@ -10,6 +10,7 @@ mod deployment;
 mod job;
 mod metadata;
 mod pod;
+mod scheduling;
 mod service;
 
 use proa_api::{FieldPath, Problems, choices};
@@ -21,6 +22,7 @@ pub(crate) use self::deployment::DEPLOYMENT;
 pub(crate) use self::job::JOB;
 pub(crate) use self::metadata::{check as check_metadata, generate_name};
 pub(crate) use self::pod::{POD, bind};
+pub(crate) use self::scheduling::{POD_GROUP, PRIORITY_CLASS};
 pub(crate) use self::service::{BUDGET, SERVICE};
 use crate::kinds::{self, Kind};
 use crate::object::{Json, changed_fields, now, timestamp};

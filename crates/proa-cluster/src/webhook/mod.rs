@@ -7,6 +7,7 @@
 pub mod launcher;
 mod pod;
 mod runs;
+pub mod scheduler;
 mod serving;
 mod work;
 

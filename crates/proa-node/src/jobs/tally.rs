@@ -19,7 +19,7 @@ pub struct Summary {
     pub index: Option<u32>,
     /// Failed attempts that were, or will be, followed by a restart.
     pub restarts: u32,
-    /// Why the Job asked it to stop.
+    /// Why the Job asked it to stop. One that was preempted counts as released.
     pub stop: Option<String>,
     pub end: Option<Result<(), Failure>>,
     /// No earlier than its end.
@@ -49,6 +49,7 @@ impl Summary {
             })
             .max();
         let text = |field: Option<&String>| field.cloned().unwrap_or_default();
+        let was_preempted = proa_api::scheduling::was_preempted(pod);
         Some(Summary {
             serial: name.rsplit('-').next()?.parse().ok()?,
             uid: pod.uid()?,
@@ -59,10 +60,12 @@ impl Summary {
             restarts: containers()
                 .map(|container| container.restart_count.unsigned_abs())
                 .sum(),
-            stop: pod.annotations().get(reasons::STOP).cloned(),
+            stop: (pod.annotations().get(reasons::STOP).cloned())
+                .or(was_preempted.then(|| reasons::RELEASED.into())),
             end: status.and_then(|status| match status.phase.as_deref()? {
-                "Succeeded" => Some(Ok(())),
-                "Failed" => Some(Err(Failure {
+                // A command may answer SIGTERM with a clean exit, and half its work done.
+                "Succeeded" if !was_preempted => Some(Ok(())),
+                "Succeeded" | "Failed" => Some(Err(Failure {
                     reason: text(status.reason.as_ref()),
                     message: text(status.message.as_ref()),
                 })),

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{Container, Pod};
 use kube::Client;
 use proa_api::resources::is_sidecar;
-use proa_control::{patch_status, retrying};
+use proa_control::{patch_own_status, retrying};
 use proa_shim::{ContainerState, End, Exit, Outcome, Phase, StartError, State};
 use serde_json::{Value, json};
 
@@ -224,7 +224,7 @@ impl<'a> Reporter<'a> {
     async fn write(&mut self, status: Value) {
         if status != self.written {
             retrying("write a Pod's status", || {
-                patch_status(self.client, &*self.pod, &status)
+                patch_own_status(self.client, &*self.pod, &status)
             })
             .await;
             (self.written, self.due) = (status, Timestamp::now() + PAUSE);
@@ -260,7 +260,8 @@ fn render(pod: &Pod, state: Option<&State>, waiting: &Waiting, over: bool) -> Va
 }
 
 fn condition(kind: &str, holds: bool) -> Value {
-    json!({"type": kind, "status": if holds { "True" } else { "False" }})
+    let status = if holds { "True" } else { "False" };
+    json!({"type": kind, "status": status, "reason": null, "message": null})
 }
 
 fn container_status(

@@ -37,14 +37,13 @@ const TABLE: &[Row] = &[
     ("ServiceSpec", "allocateLoadBalancerNodePorts externalIPs healthCheckNodePort ipFamilies ipFamilyPolicy loadBalancerClass loadBalancerIP loadBalancerSourceRanges", Warned("a Service listens only on 127.0.0.1")),
     ("ServiceSpec", "externalTrafficPolicy internalTrafficPolicy trafficDistribution", ONE_NODE),
     ("ServiceSpec", "externalName publishNotReadyAddresses sessionAffinity sessionAffinityConfig", Refused("remove it")),
-    ("PodSpec", "activeDeadlineSeconds affinity containers hostIPC hostNetwork hostPID initContainers nodeName nodeSelector overhead resources restartPolicy shareProcessNamespace terminationGracePeriodSeconds tolerations volumes", Honoured),
+    ("PodSpec", "activeDeadlineSeconds affinity containers hostIPC hostNetwork hostPID initContainers nodeName nodeSelector overhead preemptionPolicy priority priorityClassName resources restartPolicy shareProcessNamespace terminationGracePeriodSeconds tolerations volumes", Honoured),
     ("PodSpec", "hostUsers os runtimeClassName securityContext", AS_YOU),
     ("PodSpec", "automountServiceAccountToken serviceAccount serviceAccountName", Warned("the Pod gets no token")),
     ("PodSpec", "dnsConfig dnsPolicy enableServiceLinks hostAliases hostname setHostnameAsFQDN subdomain", HOST_NETWORK),
     ("PodSpec", "imagePullSecrets", Warned("images are not pulled")),
-    ("PodSpec", "preemptionPolicy priority priorityClassName", Warned("no Pod makes way for another")),
     ("PodSpec", "readinessGates", Warned("a Pod is ready once its containers are")),
-    ("PodSpec", "schedulerName", Warned("proa's scheduler places every Pod")),
+    ("PodSpec", "schedulerName", Warned("proa places every Pod, by its first profile unless this names another")),
     ("PodSpec", "topologySpreadConstraints", ONE_NODE),
     ("PodSpec", "ephemeralContainers schedulingGates", Refused("remove it")),
     ("PodSpec", "resourceClaims", Refused("ask for `nvidia.com/gpu` under `limits`")),
@@ -83,9 +82,9 @@ const UNREMARKABLE: &[(&str, &str)] = &[
     ("ipFamilyPolicy", "SingleStack"),
     ("mountPropagation", "None"),
     ("podReplacementPolicy", "Failed"),
-    ("preemptionPolicy", "Never"),
     ("recursiveReadOnly", "Disabled"),
     ("schedulerName", "default-scheduler"),
+    ("schedulerName", "proa"),
     ("storageClassName", "standard"),
     ("serviceAccount", "default"),
     ("serviceAccountName", "default"),
@@ -142,7 +141,7 @@ pub fn check_object(kind: &str, object: &At, problems: &mut Problems) {
             Value::Object(fields) => fields.is_empty() && kind != "Volume",
             number => matches!(
                 (name, number.as_i64()),
-                ("priority", Some(0)) | ("revisionHistoryLimit", Some(0 | 10))
+                ("revisionHistoryLimit", Some(0 | 10))
             ),
         };
         match support(kind, name).filter(|_| !says_nothing) {

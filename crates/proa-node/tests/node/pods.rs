@@ -288,7 +288,6 @@ async fn a_bound_pod_starts_and_fit_shrinks_it() {
     pod["metadata"]["annotations"] = json!({keys::FIT: "true"});
     let spec = &mut pod["spec"];
     spec["nodeName"] = json!("elsewhere");
-    spec["schedulerName"] = json!("volcano");
     spec["nodeSelector"] = json!({"pool": "big", "kubernetes.io/hostname": "local"});
     spec["containers"][0]["resources"] =
         json!({"limits": {"cpu": "8", "memory": "512Mi", keys::GPU: "4", "amd.com/gpu": "1"}});
@@ -307,11 +306,8 @@ async fn a_bound_pod_starts_and_fit_shrinks_it() {
         json!({"requests": {"cpu": "0"}})
     );
     assert_eq!(
-        (&spec["nodeSelector"], &spec["schedulerName"]),
-        (
-            &json!({"kubernetes.io/hostname": "local"}),
-            &json!("default-scheduler")
-        )
+        spec["nodeSelector"],
+        json!({"kubernetes.io/hostname": "local"})
     );
     engine.bind("p").await;
     assert_eq!(engine.ended("p").await["phase"], "Succeeded");

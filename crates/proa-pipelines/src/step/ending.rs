@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodStatus};
 use proa_api::keys;
+use proa_api::scheduling::{was_preempted, was_rejected};
 use proa_dag::Fault;
 
 use super::Setback;
@@ -36,8 +37,12 @@ pub(super) fn standing(pod: &Pod, main: &str) -> Standing {
     let phase = status.phase.as_deref().unwrap_or_default();
     let is_going = pod.metadata.deletion_timestamp.is_some();
     match phase {
+        _ if was_rejected(pod) => Standing::Ended(Setback::Displaced(described(
+            status.reason.as_deref().unwrap_or_default(),
+            status.message.as_deref(),
+        ))),
         // A command may answer SIGTERM with a clean exit, and half its work done.
-        "Succeeded" | "Failed" if is_going => Standing::Ended(deleted()),
+        "Succeeded" | "Failed" if is_going => Standing::Ended(deleted(Some(pod))),
         "Succeeded" => Standing::Succeeded,
         "Failed" => Standing::Ended(failure(status, main)),
         "Running" => Standing::Running,
@@ -47,8 +52,12 @@ pub(super) fn standing(pod: &Pod, main: &str) -> Standing {
     }
 }
 
-pub(super) fn deleted() -> Setback {
-    Setback::Fault(Fault::Error, "its Pod was deleted".into())
+/// `pod` is as it was last seen.
+pub(super) fn deleted(pod: Option<&Pod>) -> Setback {
+    match pod.is_some_and(was_preempted) {
+        true => Setback::Displaced("it made way for a Pod of higher priority".into()),
+        false => Setback::Fault(Fault::Error, "its Pod was deleted".into()),
+    }
 }
 
 /// The containers that have begun, in the order in which they began.
@@ -164,6 +173,10 @@ mod tests {
             (
                 json!({"phase": "Failed", "reason": "Evicted", "message": "no disk"}),
                 Standing::Ended(Setback::Fault(Fault::Error, "Evicted: no disk".into())),
+            ),
+            (
+                json!({"phase": "Failed", "reason": "OutOfcpu", "message": "no room"}),
+                Standing::Ended(Setback::Displaced("OutOfcpu: no room".into())),
             ),
             (
                 json!({"phase": "Failed", "reason": "NeverFits", "message": "9 GPUs"}),

@@ -22,6 +22,7 @@ use jiff::Timestamp;
 use kube::api::ObjectMeta;
 use proa_api::json::text_of;
 use proa_api::pipelines::{TaskPhase, TaskRunStatus, Values};
+use proa_api::scheduling::MOST_RESUBMISSIONS;
 use proa_artifacts::Key;
 use proa_control::{now, retrying};
 use proa_dag::{Action, Attempt, Fault, Task, TaskId};
@@ -50,6 +51,8 @@ enum Setback {
     Cancelled,
     /// Another attempt may do better.
     Fault(Fault, String),
+    /// Its Pod lost its place, through no fault of the step's.
+    Displaced(String),
     Fatal(String),
 }
 
@@ -171,9 +174,9 @@ impl Work<'_> {
                 )
             }
             Err(Setback::Cancelled) => (TaskPhase::Cancelled, String::new()),
-            Err(Setback::Fault(_, message) | Setback::Fatal(message)) => {
-                (TaskPhase::Failed, shortened(&message, MOST_MESSAGE_BYTES))
-            }
+            Err(
+                Setback::Fault(_, message) | Setback::Displaced(message) | Setback::Fatal(message),
+            ) => (TaskPhase::Failed, shortened(&message, MOST_MESSAGE_BYTES)),
         };
         status.completion_time = Some(now());
         let entry = match lookup.filter(|_| status.phase == TaskPhase::Succeeded) {
@@ -203,6 +206,7 @@ impl Work<'_> {
 
     async fn attempts(&mut self) -> Result<Values, Setback> {
         let mut number = self.progress.step.summary.status.attempts.max(1);
+        let mut resubmissions = 0;
         loop {
             self.progress.step.summary.status.attempts = number;
             if let Some(due) = self.progress.step.detail.retry_time.take() {
@@ -219,6 +223,12 @@ impl Work<'_> {
                 Err(Setback::Fault(Fault::Error, _)) if is_stopped(self.scope, self.task) => {
                     return Err(Setback::Cancelled);
                 }
+                Err(Setback::Displaced(why)) if resubmissions < MOST_RESUBMISSIONS => {
+                    resubmissions += 1;
+                    self.withdraw_pod(&why).await?;
+                    continue;
+                }
+                Err(Setback::Displaced(message)) => (Fault::Error, message),
                 Err(Setback::Fault(fault, message)) => (fault, message),
                 done => return done,
             };

@@ -26,6 +26,7 @@ use crate::{answered, patiently};
 const LOG_PATIENCE: Duration = Duration::from_secs(30);
 const INQUIRY_PERIOD: Duration = Duration::from_secs(10);
 const SUBMISSION_PAUSE: Duration = Duration::from_secs(2);
+const RESUBMISSION_PAUSE: Duration = Duration::from_secs(1);
 
 impl Work<'_> {
     pub(super) async fn run_pod(
@@ -207,8 +208,11 @@ impl Work<'_> {
                 fetched = self.fetch(&self.pod_name()).await?;
                 is_gone = fetched.is_none();
             }
+            // The watch may still be telling of a Pod that this one replaces.
+            let own = self.pod.as_ref().and_then(|pod| pod.uid.as_ref());
+            let watched_pod = seen.pod.filter(|pod| pod.metadata.uid.as_ref() == own);
             // Either may be the newer, and an end is final.
-            for pod in [fetched.clone(), seen.pod].into_iter().flatten() {
+            for pod in [fetched.clone(), watched_pod.clone()].into_iter().flatten() {
                 match ending::standing(&pod, &step.container) {
                     Standing::Succeeded => return Ok(Some((pod, Ok(())))),
                     Standing::Ended(setback) => return Ok(Some((pod, Err(self.explain(setback))))),
@@ -220,7 +224,7 @@ impl Work<'_> {
                 }
             }
             if is_gone {
-                return Err(ending::deleted());
+                return Err(ending::deleted(watched_pod.as_deref()));
             }
             tokio::select! {
                 biased;
@@ -252,6 +256,24 @@ impl Work<'_> {
                 Setback::Fault(fault, format!("{message}; {remark}"))
             }
             (setback, _) => setback,
+        }
+    }
+
+    /// Clears a displaced Pod away, so that the same attempt can begin again.
+    pub(super) async fn withdraw_pod(&mut self, why: &str) -> Result<(), Setback> {
+        self.progress
+            .note(TaskPhase::Pending, &format!("submitting it again: {why}"));
+        self.progress.write().await;
+        if let Some(pod) = self.pod.take() {
+            delete_pod(self.scope, &pod).await;
+        }
+        loop {
+            unless_stopped(self.scope, self.task, sleep(RESUBMISSION_PAUSE)).await?;
+            if self.fetch(&self.pod_name()).await?.is_none() {
+                // As after a restart, what the attempt has written so far is removed.
+                self.progress.is_adopted = true;
+                return Ok(());
+            }
         }
     }
 

@@ -43,3 +43,26 @@ impl Plugin for PrioritySort {
         QueueKey([-i64::from(pod.priority), 0, 0])
     }
 }
+
+/// Higher priority first. Among equals, the Experiment, run or other tenant that holds the smallest
+/// share of the cluster goes next, and its own Pods go by arrival.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct FairShare;
+
+impl Plugin for FairShare {
+    fn name(&self) -> &'static str {
+        "FairShare"
+    }
+
+    fn extension_points(&self) -> &[ExtensionPoint] {
+        &[ExtensionPoint::QueueSort]
+    }
+
+    fn queue_sort(&self, pod: &PodInfo, arrival: Arrival) -> QueueKey {
+        PrioritySort.queue_sort(pod, arrival)
+    }
+
+    fn takes_turns(&self) -> bool {
+        true
+    }
+}

@@ -4,7 +4,9 @@ use std::borrow::Cow;
 
 use super::scale_to_highest;
 use crate::ExtensionPoint::{self, Filter, PreScore, Score};
-use crate::{AttemptState, Code, Effect, MAX_SCORE, NodeInfo, Plugin, PodInfo, Reasons, Taint};
+use crate::{
+    AttemptState, Cluster, Code, Effect, MAX_SCORE, NodeInfo, Plugin, PodInfo, Reasons, Taint,
+};
 
 static CORDON: Taint = Taint {
     key: Cow::Borrowed("node.kubernetes.io/unschedulable"),
@@ -38,9 +40,25 @@ impl Plugin for NodeUnschedulable {
         Code::Success
     }
 
+    fn heeds_events(&self) -> bool {
+        false
+    }
+
     fn rules_out(&self, pod: &PodInfo, node: &NodeInfo) -> bool {
         node.is_cordoned() && !pod.tolerates(&CORDON)
     }
+
+    fn remedy(&self, _: &AttemptState, _: &PodInfo, node: &NodeInfo) -> Option<String> {
+        Some(format!("run `kubectl uncordon {}`", node.name()))
+    }
+}
+
+/// The first taint that bars the Pod from the node.
+#[inline]
+pub(super) fn keeps_out<'a>(node: &'a NodeInfo, pod: &PodInfo) -> Option<&'a Taint> {
+    node.taints()
+        .iter()
+        .find(|taint| taint.effect != Effect::PreferNoSchedule && !pod.tolerates(taint))
 }
 
 /// Rejects nodes with a taint that the Pod does not tolerate, and avoids those whose taint is only a preference.
@@ -69,13 +87,29 @@ impl Plugin for TaintToleration {
         Code::Success
     }
 
-    fn rules_out(&self, pod: &PodInfo, node: &NodeInfo) -> bool {
-        node.taints()
-            .iter()
-            .any(|taint| taint.effect != Effect::PreferNoSchedule && !pod.tolerates(taint))
+    fn heeds_events(&self) -> bool {
+        false
     }
 
-    fn score(&self, _: &AttemptState, pod: &PodInfo, node: &NodeInfo) -> Result<i64, String> {
+    fn rules_out(&self, pod: &PodInfo, node: &NodeInfo) -> bool {
+        keeps_out(node, pod).is_some()
+    }
+
+    fn remedy(&self, _: &AttemptState, pod: &PodInfo, node: &NodeInfo) -> Option<String> {
+        let Taint { key, value, effect } = keeps_out(node, pod)?;
+        Some(format!(
+            "tolerate the taint {key}{}{value}:{effect:?}",
+            if value.is_empty() { "" } else { "=" }
+        ))
+    }
+
+    fn score(
+        &self,
+        _: &AttemptState,
+        pod: &PodInfo,
+        node: &NodeInfo,
+        _: &Cluster,
+    ) -> Result<i64, String> {
         let counts =
             |taint: &&Taint| taint.effect == Effect::PreferNoSchedule && !pod.tolerates(taint);
         Ok(node.taints().iter().filter(counts).count() as i64)

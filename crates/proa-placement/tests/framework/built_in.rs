@@ -26,14 +26,15 @@ fn term(key: &str, operator: &str, values: &[&str]) -> Value {
 }
 
 fn scores(plugin: impl Plugin, bench: &Bench, spec: Value) -> Vec<i64> {
-    let (state, pod, nodes) = (
+    let (mut state, pod, nodes) = (
         AttemptState::default(),
         pod("uid", spec),
         Vec::from_iter(bench.cluster.nodes()),
     );
+    plugin.pre_score(&mut state, &pod, &nodes, &bench.cluster);
     let mut scores: Vec<i64> = nodes
         .iter()
-        .map(|node| plugin.score(&state, &pod, node).unwrap())
+        .map(|node| plugin.score(&state, &pod, node, &bench.cluster).unwrap())
         .collect();
     plugin.normalize_scores(&state, &nodes, &mut scores);
     scores
@@ -41,37 +42,44 @@ fn scores(plugin: impl Plugin, bench: &Bench, spec: Value) -> Vec<i64> {
 
 #[test]
 fn evaluations_start_at_zero_and_leave_out_plugins_that_skip() {
+    let mut bench = Bench::with_defaults([plain_nodes(2), vec![cordoned("c")]].concat());
+    let before = bench.evaluations();
+    assert!(
+        before.contains(&"Filter NodeAffinity 0".into())
+            && before.iter().all(|series| series.ends_with(" 0"))
+    );
+    bench.outcome(asking(json!({"cpu": "1"})));
+    let mut after = bench.evaluations();
+    assert_eq!(after.len(), before.len());
+    after.retain(|series| !series.ends_with(" 0"));
     let expected = [
-        "Filter NodeAffinity 0",
         "Filter NodeName 2",
         "Filter NodeResourcesFit 2",
         "Filter NodeUnschedulable 3",
         "Filter TaintToleration 2",
-        "PreFilter NodeAffinity 0",
         "PreFilter NodeResourcesFit 1",
-        "PreScore NodeAffinity 0",
+        "PreScore NodeResourcesBalancedAllocation 1",
         "PreScore NodeResourcesFit 1",
         "PreScore TaintToleration 1",
-        "Score NodeAffinity 0",
+        "Score ImageLocality 2",
+        "Score NodeResourcesBalancedAllocation 2",
         "Score NodeResourcesFit 2",
         "Score TaintToleration 2",
     ];
-    let mut bench = Bench::with_defaults([plain_nodes(2), vec![cordoned("c")]].concat());
-    assert_eq!(
-        bench.evaluations(),
-        expected.map(|series| format!("{}0", &series[..series.len() - 1]))
-    );
-    bench.outcome(asking(json!({"cpu": "1"})));
-    assert_eq!(bench.evaluations(), expected);
+    assert_eq!(after, expected);
 }
 
 #[test]
 fn one_machine_never_scores() {
     let mut bench = Bench::with_defaults(vec![node("n", json!({"labels": {"a": "b"}}))]);
     assert_eq!(bench.outcome(json!({"nodeSelector": {"a": "b"}})), "n");
-    for series in bench.evaluations() {
-        assert_eq!(series.ends_with(" 0"), series.contains("Score"), "{series}");
-    }
+    let all = bench.evaluations();
+    assert!(all.contains(&"Filter NodeAffinity 1".into()));
+    assert!(
+        all.iter()
+            .all(|series| series.ends_with(" 0") || !series.contains("Score")),
+        "{all:?}"
+    );
 }
 
 #[test]
@@ -188,7 +196,7 @@ fn fit_tells_a_full_node_from_a_small_one() {
     )]);
     let code = |bench: &Bench, cpu| {
         let pod = pod("uid", asking(json!({"cpu": cpu, "memory": "0"})));
-        NodeResourcesFit.filter(
+        NodeResourcesFit::default().filter(
             &AttemptState::default(),
             &pod,
             &bench.cluster.nodes()[0],
@@ -242,26 +250,26 @@ fn scores_follow_kubernetes_formulas() {
     let preferred = [("x", 10), ("y", 20)]
         .map(|(key, weight)| json!({"weight": weight, "preference": term(key, "Exists", &[])}));
     let spec = json!({"affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}}});
-    assert_eq!(scores(NodeAffinity, &bench, spec), [100, 33, 0]);
+    assert_eq!(scores(NodeAffinity::default(), &bench, spec), [100, 33, 0]);
 
     bench
         .cluster
         .add_pod("b", pod("placed", asking(json!({"cpu": "2"}))));
     assert_eq!(
         scores(
-            NodeResourcesFit,
+            NodeResourcesFit::default(),
             &bench,
             asking(json!({"cpu": "1", "memory": "4Gi"}))
         ),
         [62, 36, 0]
     );
     assert_eq!(
-        scores(NodeResourcesFit, &bench, asking(json!({}))),
+        scores(NodeResourcesFit::default(), &bench, asking(json!({}))),
         [97, 71, 90]
     );
     assert_eq!(
         scores(
-            NodeResourcesFit,
+            NodeResourcesFit::default(),
             &bench,
             asking(json!({"cpu": "0", "memory": "0"}))
         ),

@@ -10,7 +10,7 @@ use proa_placement::Code::{
 };
 use proa_placement::ExtensionPoint::*;
 use proa_placement::plugins::PrioritySort;
-use proa_placement::{Attempt, EvaluationMetrics, Profile, ProfileError, Status};
+use proa_placement::{Attempt, PluginMetrics, Profile, ProfileError, Status};
 use serde_json::json;
 
 use crate::support::*;
@@ -174,20 +174,20 @@ fn post_filters_run_until_one_is_final() {
                 format!("0/1 nodes are available: 1 a says no.{remark}")
             )
         );
-        assert_eq!(unplaced.nominated_node.as_deref(), nominated);
+        assert_eq!(unplaced.room.as_ref().map(|room| &*room.node), nominated);
     }
 }
 
 #[test]
 fn a_nominated_node_is_tried_first_and_alone() {
-    let mut nominated = Arc::unwrap_or_clone(pod("uid", json!({})));
-    nominated.nominated_node = Some("n2".into());
-    let nominated = Arc::new(nominated);
+    let nominated = pod("uid", json!({}));
     let mut bench = Bench::with_probes([Log::default().probe("a", &[(Filter, Success)])], 3);
+    bench.cluster.nominate(&nominated, Some("n2"));
     assert_eq!(&*bench.decide(&nominated).unwrap().node, "n2");
     assert_eq!(bench.evaluations(), ["Filter a 1"]);
 
     let mut bench = Bench::with_probes([Log::default().probe("a", &[(Filter, Unschedulable)])], 3);
+    bench.cluster.nominate(&nominated, Some("n2"));
     assert_eq!(
         bench.decide(&nominated).unwrap_err().status.message(),
         "0/3 nodes are available: 3 a says no."
@@ -380,7 +380,7 @@ fn an_unusable_profile_is_refused() {
     };
     for (builder, error) in [
         (empty(), ProfileError::QueueSort(0)),
-        (empty().default_plugins(), ProfileError::NoBinder),
+        (defaults(), ProfileError::NoBinder),
         (
             usable().plugin(PrioritySort),
             ProfileError::Repeated("PrioritySort", QueueSort),
@@ -394,9 +394,6 @@ fn an_unusable_profile_is_refused() {
             ProfileError::Percentage(101),
         ),
     ] {
-        assert_eq!(
-            builder.build(&EvaluationMetrics::default()).err(),
-            Some(error)
-        );
+        assert_eq!(builder.build(&PluginMetrics::default()).err(), Some(error));
     }
 }

@@ -2,7 +2,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use proa_placement::ExtensionPoint::*;
-use proa_placement::plugins::PrioritySort;
+use proa_placement::plugins::{Binder, PrioritySort, VolumeChoice};
 use proa_placement::*;
 use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
@@ -31,6 +31,40 @@ pub fn asking(requests: Value) -> Value {
     json!({"containers": [{"name": "main", "resources": {"requests": requests}}]})
 }
 
+struct Unbound;
+
+impl Binder for Unbound {
+    fn bind<'a>(&'a self, _: &'a Attempt) -> StatusFuture<'a> {
+        unreachable!("these tests bind through probes")
+    }
+
+    fn bind_volumes<'a>(
+        &'a self,
+        _: &'a Attempt,
+        _: &'a [VolumeChoice],
+        _: Duration,
+    ) -> StatusFuture<'a> {
+        unreachable!("these tests have no volumes")
+    }
+}
+
+/// kube-scheduler's plugins, but for those that act at PostFilter and Bind.
+pub fn defaults() -> ProfileBuilder {
+    let catalog = Catalog::default().with_built_in(Arc::new(Unbound));
+    let mut builder = Profile::builder("test");
+    for (name, weight) in Catalog::DEFAULTS {
+        let plugin = catalog.make(name, &json!({})).unwrap().unwrap();
+        for point in plugin
+            .extension_points()
+            .iter()
+            .filter(|point| !matches!(point, PostFilter | Bind))
+        {
+            builder = builder.plugin_at(*point, Arc::clone(&plugin), *weight);
+        }
+    }
+    builder
+}
+
 /// A profile with a cluster to decide on.
 pub struct Bench {
     pub profile: Profile,
@@ -42,7 +76,7 @@ pub struct Bench {
 
 impl Bench {
     pub fn with_defaults(nodes: Vec<Value>) -> Self {
-        Self::new(Profile::builder("test").default_plugins(), nodes)
+        Self::new(defaults(), nodes)
     }
 
     pub fn with_probes(probes: impl IntoIterator<Item = Probe>, nodes: usize) -> Self {
@@ -59,7 +93,7 @@ impl Bench {
         let last_binder = Log::default().probe("LastBinder", &[(Bind, Code::Skip)]);
         let profile = builder
             .plugin(last_binder)
-            .build(&EvaluationMetrics::register(&mut registry))
+            .build(&PluginMetrics::register(&mut registry))
             .unwrap();
         let mut cluster = Cluster::default();
         for node in nodes {
@@ -208,27 +242,30 @@ impl Plugin for Probe {
 
     fn post_filter(
         &self,
-        _: &mut AttemptState,
         _: &PodInfo,
-        cluster: &Cluster,
-        rejections: &[NodeRejection],
+        impasse: &mut Impasse<'_, '_>,
         _: &mut Waiters,
     ) -> PostFiltered {
-        let status = self.answer(PostFilter);
-        let helped = rejections
-            .iter()
-            .find(|rejection| status.is_success() && rejection.code == Code::Unschedulable);
-        PostFiltered {
-            nominated_node: helped.map(|rejection| cluster.nodes()[rejection.node].name().clone()),
-            status,
-        }
+        let mut answer = PostFiltered::from(self.answer(PostFilter));
+        let helped = impasse
+            .hopeful_nodes()
+            .into_iter()
+            .find(|_| answer.status.is_success());
+        answer.room = helped.map(|node| Room::on(node.name()));
+        answer
     }
 
-    fn pre_score(&self, _: &mut AttemptState, _: &PodInfo, _: &[&NodeInfo]) -> Status {
+    fn pre_score(&self, _: &mut AttemptState, _: &PodInfo, _: &[&NodeInfo], _: &Cluster) -> Status {
         self.answer(PreScore)
     }
 
-    fn score(&self, _: &AttemptState, _: &PodInfo, node: &NodeInfo) -> Result<i64, String> {
+    fn score(
+        &self,
+        _: &AttemptState,
+        _: &PodInfo,
+        node: &NodeInfo,
+        _: &Cluster,
+    ) -> Result<i64, String> {
         let status = self.answer(Score);
         let score = self
             .scores

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Reporting, State};
-use crate::report::{Notice, Report};
+use crate::writes::{Notice, PodEvent, Report};
 
 /// Most waits are shorter, and then cost no write.
 const PATIENCE: Duration = Duration::from_millis(200);
@@ -20,7 +20,15 @@ impl State {
                 .get_mut(&uid)
                 .expect("a Pod's report is cancelled when it is forgotten");
             pod.reporting = Reporting::Idle;
-            let is_news = |notice: &Notice| pod.published.as_ref() != Some(notice);
+            // Kubernetes' API server has its own words for a gate.
+            let is_known = |notice: &Notice, known: &Notice| {
+                known == notice || (known.is_gate() && notice.is_gate())
+            };
+            let is_news = |notice: &Notice| {
+                !pod.published
+                    .as_ref()
+                    .is_some_and(|known| is_known(notice, known))
+            };
             if let Some(notice) = pod.notice.clone().filter(is_news) {
                 pod.reporting = Reporting::Sending;
                 return Some(Report {
@@ -47,10 +55,16 @@ impl State {
             };
             self.report_at(&report.pod.uid, Instant::now() + pause);
         }
+        if written && !report.notice.is_gate() {
+            let profile = Arc::clone(&self.profiles[self.pods[&report.pod.uid].profile]);
+            self.record(&report.pod, &profile, PodEvent::FAILED, || {
+                report.notice.message
+            });
+        }
     }
 
     /// Records why a Pod waits, or with `None` that it no longer does.
-    pub(super) fn set_notice(&mut self, uid: &str, notice: Option<Notice>, now: Instant) {
+    pub(super) fn set_notice(&mut self, uid: &str, notice: Option<Notice>) {
         let Some(pod) = self.pods.get_mut(uid) else {
             return;
         };
@@ -61,7 +75,7 @@ impl State {
             self.reports_due.remove(&(due, Arc::clone(&pod.info.uid)));
             pod.reporting = Reporting::Idle;
         }
-        self.report_at(uid, now + PATIENCE);
+        self.report_at(uid, Instant::now() + PATIENCE);
     }
 
     fn report_at(&mut self, uid: &str, due: Instant) {

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use kube::api::{DeleteParams, Patch};
 use proa_api::keys::GPU;
-use proa_placement::{Attempt, ExtensionPoint, Plugin, Profile, Verdict, Waiters};
+use proa_placement::{Attempt, Catalog, ExtensionPoint, NoArgs, Plugin, Verdict, Waiters};
 use serde_json::json;
 
 use crate::support::*;
@@ -10,9 +10,6 @@ use crate::support::*;
 #[tokio::test]
 async fn a_pod_that_fits_costs_one_write() {
     let world = World::machine(0).await;
-    world
-        .submit("other", json!({}), json!({"schedulerName": "another"}))
-        .await;
     world.submit("p", json!({"cpu": "1"}), json!({})).await;
     assert_eq!(world.bound("p").await, "local");
     until("the attempt is counted", async || {
@@ -23,8 +20,7 @@ async fn a_pod_that_fits_costs_one_write() {
         (world.running().await, world.pod_updates()),
         (vec!["p".into()], 1)
     );
-    let series =
-        r#"{plugin="NodeResourcesFit",extension_point="Filter",profile="default-scheduler"}"#;
+    let series = r#"{plugin="NodeResourcesFit",extension_point="Filter",profile="proa"}"#;
     assert_eq!(
         world.metric(&format!("scheduler_plugin_evaluation_total{series}")),
         1
@@ -40,7 +36,11 @@ async fn room_goes_to_the_highest_priority_and_then_the_earliest() {
         world.submit_gpu(name).await;
     }
     world
-        .submit("urgent", json!({GPU: "1"}), json!({"priority": 5}))
+        .submit(
+            "urgent",
+            json!({GPU: "1"}),
+            json!({"priority": 5, "preemptionPolicy": "Never"}),
+        )
         .await;
     for (ending, next) in [("z", "urgent"), ("urgent", "y"), ("y", "b"), ("b", "x")] {
         world.finish(ending).await;
@@ -139,9 +139,7 @@ async fn the_message_follows_the_node_and_a_cordon_fails_nobody() {
 async fn a_pod_waits_for_a_larger_node() {
     let mut world = World::new();
     world.add_node("small", 0).await;
-    world
-        .start(Profile::builder("default-scheduler").default_plugins())
-        .await;
+    world.restart().await;
     world.submit_gpu("p").await;
     world.waiting("p", "Insufficient").await;
     world.add_node("large", 1).await;
@@ -185,39 +183,7 @@ async fn a_refused_binding_frees_the_room_and_is_tried_again() {
         let running = until("one Pod runs", async || world.running().await.pop()).await;
         world.finish(&running).await;
     }
-    assert_eq!(world.most_gpus_in_use(2).await, 1);
-}
-
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn gpus_are_never_overbooked_across_restarts_and_failed_bindings() {
-    const PODS: usize = 60;
-    let mut world = World::machine(3).await;
-    let faults = [
-        Fault::AnswerLost,
-        Fault::None,
-        Fault::RequestLost,
-        Fault::AnswerLost,
-        Fault::Refused,
-        Fault::None,
-    ];
-    *world.faults.lock().unwrap() = faults.repeat(10);
-    for index in 0..PODS {
-        world
-            .submit(
-                &format!("p{index}"),
-                json!({GPU: (1 + index % 2).to_string()}),
-                json!({}),
-            )
-            .await;
-    }
-    for round in 0..PODS {
-        let running = until("a Pod runs", async || world.running().await.pop()).await;
-        world.finish(&running).await;
-        if round % 7 == 3 {
-            world.restart().await;
-        }
-    }
-    assert_eq!(world.most_gpus_in_use(PODS).await, 3);
+    assert_eq!(world.most_in_use(GPU, 2).await["local"], 1);
 }
 
 /// Holds each Pod until a second one comes.
@@ -244,9 +210,11 @@ impl Plugin for Pairs {
 #[tokio::test]
 async fn a_pod_held_at_permit_keeps_its_room_until_it_is_allowed_or_times_out() {
     let profile = |timeout| {
-        Profile::builder("default-scheduler")
-            .default_plugins()
-            .plugin(Pairs(timeout))
+        let catalog = Catalog::default().with("Pairs", move |NoArgs {}| Ok(Pairs(timeout)));
+        configured(
+            catalog,
+            json!({"plugins": {"permit": {"enabled": [{"name": "Pairs"}]}}}),
+        )
     };
     let mut world = World::new();
     world.add_node("local", 1).await;

@@ -1,4 +1,4 @@
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -8,13 +8,13 @@ use axum::middleware::{Next, from_fn};
 use axum::response::IntoResponse;
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::{Node, Pod, PodCondition};
-use kube::api::{Patch, WatchEvent};
+use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, WatchEvent};
 use kube::{Api, Client, ResourceExt};
-use proa_api::keys::GPU;
+use proa_api::keys::{GPU, POD_GROUP_LABEL};
 use proa_apiserver::{ApiServer, Hooks};
 use proa_control::Watches;
-use proa_placement::{Profile, ProfileBuilder};
-use proa_scheduler::Scheduler;
+use proa_placement::Catalog;
+use proa_scheduler::{Configuration, Explainer, Scheduler, Site, Why};
 use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
@@ -36,6 +36,7 @@ pub struct World {
     pub faults: Arc<Mutex<Vec<Fault>>>,
     faulty_client: Client,
     scheduler: JoinSet<()>,
+    explainer: Option<Explainer>,
     server_metrics: Registry,
     scheduler_metrics: Registry,
     _folder: tempfile::TempDir,
@@ -70,6 +71,7 @@ impl World {
             faults,
             faulty_client: proa_apiserver::client(router.layer(from_fn(interfere))),
             scheduler: JoinSet::new(),
+            explainer: None,
             server_metrics,
             scheduler_metrics: Registry::default(),
             _folder: folder,
@@ -85,11 +87,11 @@ impl World {
     }
 
     pub async fn restart(&mut self) {
-        self.start(Profile::builder("default-scheduler").default_plugins())
+        self.start(Configuration::built_in(Site::Machine, Catalog::default()).unwrap())
             .await;
     }
 
-    pub async fn start(&mut self, profile: ProfileBuilder) {
+    pub async fn start(&mut self, configuration: Configuration) {
         self.scheduler.shutdown().await;
         // Writes keep their order, so this outlasts the old scheduler's, as a dead process would.
         self.pods
@@ -99,15 +101,35 @@ impl World {
         let client = self.faulty_client.clone();
         let mut watches = Watches::new(client.clone());
         self.scheduler_metrics = Registry::default();
-        let scheduler =
-            Scheduler::with_profile(client, &mut watches, &mut self.scheduler_metrics, profile);
-        self.scheduler.spawn(scheduler.unwrap().run());
+        let scheduler = Scheduler::new(
+            client,
+            &configuration,
+            &mut watches,
+            &mut self.scheduler_metrics,
+        );
+        self.explainer = Some(scheduler.explainer());
+        self.scheduler.spawn(scheduler.run());
         self.scheduler.spawn(watches.run());
     }
 
+    /// Nodes called `n0` and so on, each with these cores and GPUs, and the profile `proa`.
+    pub async fn of(nodes: &[(u32, u32)]) -> Self {
+        let mut world = Self::new();
+        for (index, (cores, gpus)) in nodes.iter().enumerate() {
+            world
+                .add_sized_node(&format!("n{index}"), *cores, *gpus)
+                .await;
+        }
+        world.restart().await;
+        world
+    }
+
     pub async fn add_node(&self, name: &str, gpus: u32) {
-        let allocatable =
-            json!({"cpu": "4", "memory": "8Gi", "pods": "100", GPU: gpus.to_string()});
+        self.add_sized_node(name, 4, gpus).await;
+    }
+
+    async fn add_sized_node(&self, name: &str, cores: u32, gpus: u32) {
+        let allocatable = json!({"cpu": cores.to_string(), "memory": "8Gi", "pods": "100", GPU: gpus.to_string()});
         let node = json!({"metadata": {"name": name, "labels": {"os": "linux"}}, "status": {"allocatable": allocatable}});
         self.nodes
             .create(&Default::default(), &serde_json::from_value(node).unwrap())
@@ -123,11 +145,69 @@ impl World {
             .unwrap();
     }
 
-    pub async fn submit(&self, name: &str, limits: Value, mut spec: Value) {
+    pub async fn submit(&self, name: &str, limits: Value, spec: Value) {
+        self.submit_labelled(name, json!({}), limits, spec).await;
+    }
+
+    pub async fn submit_labelled(&self, name: &str, labels: Value, limits: Value, mut spec: Value) {
         spec["containers"] = json!([{"name": "main", "resources": {"limits": limits}}]);
-        let pod =
-            serde_json::from_value(json!({"metadata": {"name": name}, "spec": spec})).unwrap();
+        spec["restartPolicy"] = "Never".into();
+        let pod = serde_json::from_value(
+            json!({"metadata": {"name": name, "labels": labels}, "spec": spec}),
+        )
+        .unwrap();
         self.pods.create(&Default::default(), &pod).await.unwrap();
+    }
+
+    /// The Pod `GROUP-INDEX`.
+    pub async fn submit_member(&self, group: &str, index: usize, limits: Value, spec: Value) {
+        self.submit_labelled(
+            &format!("{group}-{index}"),
+            json!({POD_GROUP_LABEL: group}),
+            limits,
+            spec,
+        )
+        .await;
+    }
+
+    pub async fn add_group(&self, name: &str, least: usize) {
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(
+            "scheduling.x-k8s.io",
+            "v1alpha1",
+            "PodGroup",
+        ));
+        let group = DynamicObject::new(name, &resource).data(json!({"spec": {"minMember": least}}));
+        let api = Api::default_namespaced_with(self.faulty_client.clone(), &resource);
+        api.create(&Default::default(), &group).await.unwrap();
+    }
+
+    /// The names of the Pods that are being deleted.
+    pub async fn evicted(&self) -> Vec<String> {
+        let pods = self.pods.list(&Default::default()).await.unwrap();
+        pods.iter()
+            .filter(|pod| proa_api::scheduling::was_preempted(pod))
+            .map(ResourceExt::name_any)
+            .collect()
+    }
+
+    /// Waits for `count` evictions, and then does a kubelet's part.
+    pub async fn let_go(&self, count: usize) -> Vec<String> {
+        let victims = until("Pods are evicted", async || {
+            Some(self.evicted().await).filter(|all| all.len() >= count)
+        })
+        .await;
+        for victim in &victims {
+            self.pods
+                .delete(victim, &DeleteParams::default().grace_period(0))
+                .await
+                .unwrap();
+        }
+        victims
+    }
+
+    pub async fn why(&self, name: &str) -> Why {
+        let uid = self.pods.get(name).await.unwrap().uid().unwrap();
+        self.explainer.as_ref().unwrap().why(uid).await.unwrap()
     }
 
     pub async fn submit_gpu(&self, name: &str) {
@@ -181,30 +261,42 @@ impl World {
             .collect()
     }
 
-    /// Replays every write since the start, until `pods` have finished, for the most GPUs in use at once.
-    pub async fn most_gpus_in_use(&self, pods: usize) -> i64 {
+    /// Replays every write since the start, until `pods` have ended, for the most of `resource` that
+    /// was in use at once on each node.
+    pub async fn most_in_use(&self, resource: &str, pods: usize) -> BTreeMap<String, i64> {
         let mut events = self
             .pods
             .watch(&Default::default(), "1")
             .await
             .unwrap()
             .boxed();
-        let (mut held, mut most, mut finished) = (HashMap::new(), 0, 0);
-        while finished < pods {
-            let Some(WatchEvent::Added(pod) | WatchEvent::Modified(pod)) =
-                events.try_next().await.unwrap()
-            else {
-                panic!("the history is incomplete");
-            };
-            if holds_resources(&pod) {
-                held.insert(
-                    pod.name_any(),
-                    proa_api::resources::pod_requests(pod.spec.as_ref().unwrap())[GPU],
-                );
-            } else if held.remove(&pod.name_any()).is_some() {
-                finished += 1;
+        let (mut held, mut most, mut ended) = (HashMap::new(), BTreeMap::new(), 0);
+        while ended < pods {
+            match events.try_next().await.unwrap() {
+                Some(WatchEvent::Added(pod) | WatchEvent::Modified(pod))
+                    if holds_resources(&pod) =>
+                {
+                    let (node, requests) = (
+                        node_of(&pod).unwrap(),
+                        proa_api::resources::pod_requests(pod.spec.as_ref().unwrap()),
+                    );
+                    held.insert(
+                        pod.name_any(),
+                        (node.clone(), requests.get(resource).copied().unwrap_or(0)),
+                    );
+                    let now = held
+                        .values()
+                        .filter(|(other, _)| *other == node)
+                        .map(|(_, amount)| amount)
+                        .sum();
+                    let most = most.entry(node).or_insert(0);
+                    *most = i64::max(*most, now);
+                }
+                Some(
+                    WatchEvent::Added(pod) | WatchEvent::Modified(pod) | WatchEvent::Deleted(pod),
+                ) => ended += usize::from(held.remove(&pod.name_any()).is_some()),
+                _ => panic!("the history is incomplete"),
             }
-            most = most.max(held.values().sum());
         }
         most
     }
@@ -224,7 +316,7 @@ impl World {
 
     pub fn attempts(&self, result: &str) -> u64 {
         self.metric(&format!(
-            r#"scheduler_schedule_attempts_total{{result="{result}",profile="default-scheduler"}}"#
+            r#"scheduler_schedule_attempts_total{{result="{result}",profile="proa"}}"#
         ))
     }
 
@@ -257,4 +349,15 @@ pub async fn until<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> 
     tokio::time::timeout(Duration::from_secs(60), poll)
         .await
         .unwrap_or_else(|_| panic!("timed out until {what}"))
+}
+
+pub fn gpus(count: u32) -> Value {
+    json!({GPU: count.to_string()})
+}
+
+/// One profile, called `proa`, of kube-scheduler's defaults and these fields.
+pub fn configured(catalog: Catalog, mut profile: Value) -> Configuration {
+    profile["schedulerName"] = "proa".into();
+    let file = json!({"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration", "profiles": [profile]});
+    Configuration::parse("test", &file.to_string(), Site::Machine, catalog).unwrap()
 }

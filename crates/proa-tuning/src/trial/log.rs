@@ -18,12 +18,7 @@ const MOST_PODS: usize = 10;
 
 /// The Pods that a trial's metrics come from, oldest first.
 pub async fn primary_pods(client: &Client, trial: &Trial) -> kube::Result<Vec<Pod>> {
-    let params =
-        ListParams::default().labels(&format!("{}={}", keys::TRIAL_LABEL, trial.name_any()));
-    let mut pods = Api::<Pod>::namespaced(client.clone(), &trial.namespace().unwrap_or_default())
-        .list(&params)
-        .await?
-        .items;
+    let mut pods = pods(client, trial).await?;
     pods.retain(|pod| {
         trial
             .spec
@@ -33,6 +28,13 @@ pub async fn primary_pods(client: &Client, trial: &Trial) -> kube::Result<Vec<Po
     });
     pods.sort_by_key(Pod::creation_timestamp);
     Ok(pods)
+}
+
+pub async fn pods(client: &Client, trial: &Trial) -> kube::Result<Vec<Pod>> {
+    let params =
+        ListParams::default().labels(&format!("{}={}", keys::TRIAL_LABEL, trial.name_any()));
+    let api = Api::<Pod>::namespaced(client.clone(), &trial.namespace().unwrap_or_default());
+    Ok(api.list(&params).await?.items)
 }
 
 /// The containers whose logs say what happened: `primary`, then any other that failed.

@@ -13,6 +13,7 @@ use kube::{Api, ResourceExt};
 use proa_api::katib::{Phase, Trial};
 use proa_api::keys;
 use proa_api::metadata::is_on;
+use proa_api::scheduling::{MOST_RESUBMISSIONS, was_rejected};
 use proa_control::{
     Created, controller_uid, create_child, error_text, is_refusal, now, retrying, set_status,
 };
@@ -116,11 +117,14 @@ impl<'a> Job<'a> {
         // What the Trial's last condition says, and what holds the trial back.
         let (mut shown, mut standing) = (String::new(), Standing::Clear);
         let mut settled_doubts = None;
+        // The UIDs of the jobs that were made again.
+        let mut withdrawn = Vec::new();
         loop {
             let (mut trial, mut job, doubts) = {
                 let view = view.borrow_and_update();
                 (view.trial.clone(), view.job.clone(), view.doubts)
             };
+            job.take_if(|job| withdrawn.contains(&job.metadata.uid));
             let mut end = job.as_deref().and_then(|job| self.judge(job));
             if end.is_none()
                 && (settled_doubts != Some(doubts) || is_on(&trial.metadata, keys::CANCEL))
@@ -164,6 +168,34 @@ impl<'a> Job<'a> {
                     message: String::new(),
                 });
             }
+            if let (
+                Some(JobEnd {
+                    succeeded: false, ..
+                }),
+                Some(job),
+            ) = (&end, &job)
+                && !is_cancelled
+                && withdrawn.len() < MOST_RESUBMISSIONS as usize
+                && self.lost_its_place(job).await?
+            {
+                proa_control::delete(
+                    &self.cx.client,
+                    self.api.resource_url(),
+                    &job.metadata,
+                    DeleteParams::foreground(),
+                )
+                .await?;
+                while self
+                    .read()
+                    .await?
+                    .is_some_and(|found| found.metadata.uid == job.metadata.uid)
+                {
+                    view.changed().await?;
+                }
+                withdrawn.push(job.metadata.uid.clone());
+                settled_doubts = Some(u64::MAX);
+                continue;
+            }
             match (end, job.as_deref()) {
                 // A job that is being stopped may fail for that very reason.
                 (Some(end), job) if end.succeeded || !is_cancelled => {
@@ -186,6 +218,20 @@ impl<'a> Job<'a> {
                 }
             }
         }
+    }
+
+    /// Whether a kubelet's rejection is among the failures of a job that has failed.
+    async fn lost_its_place(&self, job: &DynamicObject) -> kube::Result<bool> {
+        if self.cx.kubelets.is_none() {
+            return Ok(false);
+        }
+        // An earlier worker found that, and its Pods may have gone since.
+        let is_withdrawn = job.metadata.deletion_timestamp.is_some();
+        Ok(is_withdrawn
+            || log::pods(&self.cx.client, self.trial)
+                .await?
+                .iter()
+                .any(was_rejected))
     }
 
     async fn change(&self, known: &Standing) -> Standing {

@@ -53,6 +53,14 @@ pub async fn run(place: &Place, files: &[PathBuf]) -> anyhow::Result<()> {
             }
         }
     }
+    for (file, document) in std::mem::take(&mut manifests.schedulers) {
+        let problems = proa_scheduler::Configuration::check(&document);
+        show_problems(&file, &document, &problems);
+        match problems.has_errors() {
+            true => verdict = Err(Exit::Refused),
+            false => outln!("{file}: the scheduler's configuration is valid")?,
+        }
+    }
     verdict = manifests.report().and(verdict);
     for manifest in manifests
         .all

@@ -132,6 +132,7 @@ impl Reviewers {
         if kind == "Pod" && old.is_none() && !problems.has_errors() {
             problems.extend(self.tuning.admit_pod(&mut object).await);
             self.node.admit_pod(&mut object);
+            super::priority::resolve(&self.client, &mut object).await;
         }
         Admitted { object, problems }
     }

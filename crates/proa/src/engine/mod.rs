@@ -10,6 +10,7 @@ mod admission;
 mod guard;
 mod listeners;
 mod models;
+mod priority;
 mod routes;
 mod serving;
 mod site;
@@ -27,9 +28,10 @@ use proa_apiserver::{ApiServer, Hooks};
 use proa_control::Watches;
 use proa_node::{Caller, Node};
 use proa_pipelines::Pipelines;
+use proa_placement::Catalog;
 use proa_records::Records;
 use proa_records::history::History;
-use proa_scheduler::Scheduler;
+use proa_scheduler::{Configuration, Explainer, Scheduler, Site};
 use proa_serving::Serving;
 use proa_tuning::Tuning;
 use prometheus_client::registry::Registry;
@@ -65,6 +67,7 @@ struct Parts {
     tuning: Tuning,
     pipelines: Pipelines,
     models: proa_registry::Registry,
+    explainer: Explainer,
     registry: Registry,
     entrance: Entrance,
     clients: Clients,
@@ -104,6 +107,7 @@ pub async fn run(home: Home, mode: Mode) -> anyhow::Result<()> {
         } => {
             models::policy(&home, environments.as_deref())
                 .map_err(|message| bad_input(message, ""))?;
+            scheduling(&home)?;
             (Some(take_over(&home).await?), *listen)
         }
         Mode::Detached { .. } => (home.try_lock()?, None),
@@ -174,7 +178,12 @@ async fn start(
     let pods = futures::stream::poll_fn(move |cx| pods.poll_recv(cx)).boxed();
     let (pipelines, runs) =
         Pipelines::new(client.clone(), history, files.clone(), &mut watches, pods);
-    let scheduler = Scheduler::new(client.clone(), &mut watches, &mut registry);
+    let scheduler = Scheduler::new(
+        client.clone(),
+        &scheduling(&home)?,
+        &mut watches,
+        &mut registry,
+    );
     let network = Arc::new(serving::Machine::new(&home)?);
     let (serving, services) = Serving::new(client.clone(), client.clone(), network.clone());
     let environments = match &mode {
@@ -216,6 +225,7 @@ async fn start(
         tuning,
         pipelines,
         models,
+        explainer: scheduler.explainer(),
         registry,
         entrance,
         clients,
@@ -258,6 +268,12 @@ async fn start(
             .map(|()| "metrics service")?)
     });
     Ok(parts)
+}
+
+fn scheduling(home: &Home) -> anyhow::Result<Configuration> {
+    let file = Some(home.path().join("scheduler.yaml")).filter(|file| file.exists());
+    Configuration::load(file.as_deref(), Site::Machine, Catalog::default())
+        .map_err(crate::commands::scheduler::failure)
 }
 
 async fn named(name: &'static str, part: impl Future<Output = ()>) -> anyhow::Result<&'static str> {

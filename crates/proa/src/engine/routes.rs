@@ -32,6 +32,10 @@ pub(super) fn private(parts: Arc<Parts>) -> Router {
         )
         .route(protocol::CALLERS, post(stage_caller))
         .route(protocol::OPEN, post(open))
+        .route(
+            protocol::WHY,
+            post(async |State(parts): Shared, Json(uid)| Json(parts.explainer.why(uid).await)),
+        )
         .with_state(parts)
 }
 

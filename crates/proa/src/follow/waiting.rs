@@ -7,11 +7,14 @@ use kube::{Api, ResourceExt};
 use proa_api::katib::Trial;
 use proa_api::keys;
 use proa_control::is_status;
+use proa_scheduler::Why;
 
 use super::pod_selector;
 use crate::client::{Engine, again_if_cut};
 use crate::objects::Object;
-use crate::output;
+use crate::{output, protocol};
+
+const MOST_HOLDERS: usize = 3;
 
 /// Why the work does not run. Of an Experiment, its newest active trial is asked.
 pub async fn waiting_reason(engine: &Engine, object: &Object) -> kube::Result<Option<String>> {
@@ -64,30 +67,65 @@ async fn ask_why(engine: &Engine, object: &Object) -> kube::Result<Option<String
     };
     let api = Api::<Pod>::namespaced(engine.kube.clone(), &namespace);
     let pods = again_if_cut(|| api.list(&selector)).await?.items;
-    match pods.iter().cloned().find_map(why_pending) {
-        None => why_retrying(engine, &api, &pods).await,
-        reason => Ok(reason),
-    }
+    let Some((pod, reason)) = pods.iter().find_map(|pod| Some((pod, why_pending(pod)?))) else {
+        return why_retrying(engine, &api, &pods).await;
+    };
+    Ok(Some(match remedy(engine, pod).await {
+        Some(remedy) => format!("{reason} {remedy}"),
+        None => reason.into(),
+    }))
 }
 
-fn why_pending(pod: Pod) -> Option<String> {
+fn why_pending(pod: &Pod) -> Option<&str> {
     let status = pod
         .status
+        .as_ref()
         .filter(|status| status.phase.as_deref() == Some("Pending"))?;
-    let unscheduled = status
-        .conditions
-        .into_iter()
-        .flatten()
-        .find(|found| found.type_ == "PodScheduled" && found.status == "False");
     let containers = status
         .init_container_statuses
-        .into_iter()
-        .chain(status.container_statuses)
-        .flatten();
-    let mut waits = containers.filter_map(|container| container.state?.waiting?.message);
-    unscheduled
-        .and_then(|condition| condition.message)
-        .or_else(|| waits.next())
+        .iter()
+        .chain(&status.container_statuses);
+    let mut waits = containers.flatten().filter_map(|container| {
+        container
+            .state
+            .as_ref()?
+            .waiting
+            .as_ref()?
+            .message
+            .as_deref()
+    });
+    unplaced_reason(pod).or_else(|| waits.next())
+}
+
+/// What its scheduler has written.
+pub fn unplaced_reason(pod: &Pod) -> Option<&str> {
+    let mut conditions = pod.status.as_ref()?.conditions.iter().flatten();
+    conditions
+        .find(|found| found.type_ == "PodScheduled" && found.status == "False")?
+        .message
+        .as_deref()
+}
+
+/// The local engine's.
+pub async fn ask_scheduler(engine: &Engine, pod: &Pod) -> kube::Result<Option<Why>> {
+    again_if_cut(|| engine.post(protocol::WHY, &pod.metadata.uid)).await
+}
+
+/// `proa why` in a sentence. On a cluster that would take a listing of everything, so there is none.
+pub async fn remedy(engine: &Engine, pod: &Pod) -> Option<String> {
+    unplaced_reason(pod).filter(|_| engine.is_local())?;
+    let found = ask_scheduler(engine, pod).await.ok()??.explanation;
+    let mut holders = Vec::new();
+    for held in &found.holdings {
+        if holders.len() < MOST_HOLDERS && !holders.contains(&&*held.holder) {
+            holders.push(&*held.holder);
+        }
+    }
+    let changes = Some(found.changes.join("; ")).filter(|changes| !changes.is_empty())?;
+    Some(match holders.is_empty() {
+        true => format!("To fit: {changes}."),
+        false => format!("Held by {}. To fit: {changes}.", holders.join(", ")),
+    })
 }
 
 /// Six retries with their pauses take a minute, which would look like a hang.

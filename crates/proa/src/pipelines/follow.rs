@@ -1,6 +1,6 @@
 //! Follows a Run: a live tree on a terminal, and a line for each finished step in a pipe.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::pin::pin;
 use std::time::Duration;
 
@@ -8,6 +8,8 @@ use console::{Alignment, Term, measure_text_width, pad_str, truncate_str};
 use futures::StreamExt;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, ResourceExt};
 use proa_api::pipelines::{Run, RunPhase, RunStatus, TaskPhase};
 use proa_control::is_status;
 use proa_records::history::Summary;
@@ -20,6 +22,8 @@ use crate::follow::{ending, require_watch, versions};
 use crate::objects::Object;
 use crate::output::{self, plain};
 
+const INQUIRY_PERIOD: Duration = Duration::from_secs(2);
+
 /// Gives the final object with all its outputs, and whether it succeeded.
 pub async fn follow(engine: &Engine, run: &Object, prints: bool) -> anyhow::Result<(Object, bool)> {
     require_watch(engine, &run.api(engine)).await?;
@@ -28,6 +32,11 @@ pub async fn follow(engine: &Engine, run: &Object, prints: bool) -> anyhow::Resu
     pulse.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (mut versions, mut reader) = (pin!(versions(engine, run)), Reader::new(engine, run));
     let mut screen = Screen::new();
+    let pods = Api::namespaced(
+        engine.kube.clone(),
+        &run.stored.namespace().unwrap_or_default(),
+    );
+    let mut inquiry = tokio::time::interval(INQUIRY_PERIOD);
     let mut last = loop {
         tokio::select! {
             Some(version) = versions.next() => {
@@ -38,6 +47,7 @@ pub async fn follow(engine: &Engine, run: &Object, prints: bool) -> anyhow::Resu
                 }
             }
             _ = pulse.tick() => screen.refresh(engine, &mut reader).await?,
+            _ = inquiry.tick(), if engine.is_local() => screen.tell_remedy(engine, &pods, &reader.steps).await,
         }
     };
     screen.refresh(engine, &mut reader).await?;
@@ -92,6 +102,8 @@ struct Screen {
     notices: usize,
     /// What a pipe was last told about each step that waits.
     said: HashMap<usize, String>,
+    /// The remedies that were told.
+    remedies: HashSet<String>,
     trouble: Option<String>,
 }
 
@@ -103,6 +115,7 @@ impl Screen {
             bar: bar.with_finish(ProgressFinish::AndClear),
             notices: 0,
             said: HashMap::new(),
+            remedies: HashSet::new(),
             trouble: None,
         }
     }
@@ -116,6 +129,25 @@ impl Screen {
         for notice in notices.skip(self.notices) {
             self.say(&format!("note: {}", plain(notice)));
             self.notices += 1;
+        }
+    }
+
+    /// For the first step that waits for room.
+    async fn tell_remedy(&mut self, engine: &Engine, pods: &Api<Pod>, steps: &[Summary]) {
+        let waits = |step: &&Summary| {
+            step.status.phase == TaskPhase::Pending
+                && step.status.message.contains("nodes are available")
+        };
+        if let Some(step) = steps.iter().find(waits)
+            && let Some(name) = &step.status.pod
+            && let Ok(pod) = pods.get(name).await
+            && let Some(remedy) = crate::follow::remedy(engine, &pod).await
+            && self.remedies.insert(remedy.clone())
+        {
+            self.say(&plain(&format!(
+                "note: `{}` waits for room. {remedy}",
+                step.path
+            )));
         }
     }
 

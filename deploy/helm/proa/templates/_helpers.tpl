@@ -40,6 +40,18 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- end }}
 {{- end }}
 
+{{/* The name of the scheduler's first profile. */}}
+{{- define "proa.schedulerName" -}}
+{{- with .Values.scheduler.configuration }}
+{{- range .profiles | default (list dict) }}
+{{- if eq (.schedulerName | default "default-scheduler") "default-scheduler" }}
+{{- fail "scheduler.configuration needs profiles, each with a schedulerName other than default-scheduler" }}
+{{- end }}
+{{- end }}
+{{- (first .profiles).schedulerName }}
+{{- else }}proa{{ end }}
+{{- end }}
+
 {{/* proa fills in the caBundle. */}}
 {{- define "proa.webhook" -}}
 admissionReviewVersions: [v1]

@@ -4,4 +4,8 @@
 ---
 {{ .Files.Get "files/serving-crds.yaml" }}
 {{- end }}
+{{- if and .Values.scheduler.enabled .Values.scheduler.podGroupCrd }}
+---
+{{ .Files.Get "files/scheduling-crds.yaml" }}
+{{- end }}
 {{- end }}

@@ -12,6 +12,9 @@ rules:
   {{- if .Values.serving.enabled }}
   - {apiGroups: [serving.kserve.io], resources: [inferenceservices], verbs: [get, list, watch]}
   {{- end }}
+  {{- if .Values.scheduler.enabled }}
+  - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [get, list, watch]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -30,6 +33,9 @@ rules:
   - {apiGroups: [proa.dev], resources: [runs, schedules, modelendpoints, predictionjobs], verbs: [create, update, patch, delete, deletecollection]}
   {{- if .Values.serving.enabled }}
   - {apiGroups: [serving.kserve.io], resources: [inferenceservices], verbs: [create, update, patch, delete, deletecollection]}
+  {{- end }}
+  {{- if .Values.scheduler.enabled }}
+  - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [get, list, watch, create, update, patch, delete, deletecollection]}
   {{- end }}
 {{- if or .Values.api.enabled .Values.metrics.enabled }}
 ---

@@ -90,4 +90,22 @@ webhooks:
       - name: has-an-owner
         expression: has(object.metadata.ownerReferences)
   {{- end }}
+
+  {{- if and .Values.scheduler.enabled .Values.scheduler.ownPods }}
+  {{- $scheduler := dict "namespace" .Release.Namespace "path" (printf "/admit/scheduler/%s" (include "proa.schedulerName" .)) }}
+  # It comes last, since a trial's Pod may have got its label above. In an outage the cluster's scheduler stands in.
+  - name: scheduler.proa.dev
+    {{- include "proa.webhook" $scheduler | nindent 4 }}
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    matchConditions:
+      - name: names-no-scheduler
+        expression: object.spec.?schedulerName.orValue("") == "default-scheduler"
+      - name: is-proas
+        expression: >-
+          ["katib.kubeflow.org/trial", "proa.dev/run", "proa.dev/serving-uid"]
+          .exists(key, key in object.metadata.?labels.orValue({}))
+  {{- end }}
 {{- end }}

@@ -14,18 +14,24 @@ use kube::{Api, Client};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::NAME;
-
-/// How long a Lease must stand unchanged before another may take it.
-const DURATION: Duration = Duration::from_secs(15);
-/// How long its holder relies on a renewal.
-const TRUST: Duration = Duration::from_secs(10);
-const RENEWAL: Duration = Duration::from_secs(3);
 const RETRY: Duration = Duration::from_millis(500);
+
+#[derive(Clone)]
+pub struct LeaseTerms {
+    pub namespace: String,
+    pub name: String,
+    /// How long the Lease must stand unchanged before another may take it.
+    pub duration: Duration,
+    /// How long its holder relies on a renewal.
+    pub trust: Duration,
+    /// How often it is renewed.
+    pub renewal: Duration,
+}
 
 pub struct Leadership {
     client: Client,
     identity: String,
+    terms: LeaseTerms,
     held_until: watch::Sender<Option<Instant>>,
 }
 
@@ -33,10 +39,11 @@ pub struct Leadership {
 type Sighting = (Option<String>, Instant);
 
 impl Leadership {
-    pub fn new(client: Client, identity: String) -> Self {
+    pub fn new(client: Client, identity: String, terms: LeaseTerms) -> Self {
         Self {
             client,
             identity,
+            terms,
             held_until: watch::Sender::new(None),
         }
     }
@@ -46,10 +53,10 @@ impl Leadership {
         let mut sighting = (None, Instant::now());
         loop {
             let began = Instant::now();
-            let pause = match timeout(RENEWAL, self.claim(&mut sighting)).await {
+            let pause = match timeout(self.terms.renewal, self.claim(&mut sighting)).await {
                 Ok(Ok(None)) => {
-                    self.held_until.send_replace(Some(began + TRUST));
-                    RENEWAL
+                    self.held_until.send_replace(Some(began + self.terms.trust));
+                    self.terms.renewal
                 }
                 Ok(Ok(Some(holder))) if self.held_until.borrow().is_some() => return holder,
                 Ok(Ok(Some(_))) => RETRY,
@@ -65,8 +72,9 @@ impl Leadership {
 
     /// Gives the holder, if that is another.
     async fn claim(&self, sighting: &mut Sighting) -> kube::Result<Option<String>> {
-        let leases = Api::<Lease>::default_namespaced(self.client.clone());
-        let mut lease = leases.get_opt(NAME).await?.unwrap_or_default();
+        let leases = Api::<Lease>::namespaced(self.client.clone(), &self.terms.namespace);
+        let name = &self.terms.name;
+        let mut lease = leases.get_opt(name).await?.unwrap_or_default();
         if sighting.0 != lease.metadata.resource_version {
             *sighting = (lease.metadata.resource_version.clone(), Instant::now());
         }
@@ -83,9 +91,9 @@ impl Leadership {
             );
         }
         spec.renew_time = Some(now);
-        spec.lease_duration_seconds = Some(DURATION.as_secs() as i32);
-        match lease.metadata.name.replace(NAME.into()) {
-            Some(_) => leases.replace(NAME, &PostParams::default(), &lease).await?,
+        spec.lease_duration_seconds = Some(self.terms.duration.as_secs_f64().ceil() as i32);
+        match lease.metadata.name.replace(name.clone()) {
+            Some(_) => leases.replace(name, &PostParams::default(), &lease).await?,
             None => leases.create(&PostParams::default(), &lease).await?,
         };
         Ok(None)
@@ -111,9 +119,10 @@ impl Leadership {
     /// Lets the next Pod start at once. If that fails, it waits for the Lease to expire.
     pub async fn release(&self) {
         self.held_until.send_replace(None);
-        let leases = Api::<Lease>::default_namespaced(self.client.clone());
+        let leases = Api::<Lease>::namespaced(self.client.clone(), &self.terms.namespace);
+        let name = &self.terms.name;
         let release = async {
-            let mut lease = leases.get(NAME).await?;
+            let mut lease = leases.get(name).await?;
             if lease
                 .spec
                 .get_or_insert_default()
@@ -122,14 +131,14 @@ impl Leadership {
                 .as_ref()
                 == Some(&self.identity)
             {
-                leases.replace(NAME, &PostParams::default(), &lease).await?;
+                leases.replace(name, &PostParams::default(), &lease).await?;
             }
             Ok::<_, kube::Error>(())
         };
-        if !matches!(timeout(RENEWAL, release).await, Ok(Ok(()))) {
+        if !matches!(timeout(self.terms.renewal, release).await, Ok(Ok(()))) {
             tracing::warn!(
                 "could not release the Lease; it expires in {} s",
-                DURATION.as_secs()
+                self.terms.duration.as_secs()
             );
         }
     }
@@ -145,7 +154,8 @@ async fn held(mut held_until: watch::Receiver<Option<Instant>>) {
 /// Another's claim that still stands.
 fn rival<'a>(lease: &'a LeaseSpec, identity: &str, unchanged_for: Duration) -> Option<&'a str> {
     let holder = lease.holder_identity.as_deref()?;
-    (!["", identity].contains(&holder) && unchanged_for < DURATION).then_some(holder)
+    let duration = Duration::from_secs(lease.lease_duration_seconds?.try_into().ok()?);
+    (!["", identity].contains(&holder) && unchanged_for < duration).then_some(holder)
 }
 
 #[cfg(test)]
@@ -162,6 +172,7 @@ mod tests {
         ] {
             let lease = LeaseSpec {
                 holder_identity: holder.map(String::from),
+                lease_duration_seconds: Some(15),
                 ..LeaseSpec::default()
             };
             assert_eq!(

@@ -3,20 +3,19 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::Patch;
-use kube::core::Request;
-use kube::{Client, Resource};
+use kube::Client;
 use proa_control::is_status;
 use proa_placement::{Code, PodInfo, Status};
 use serde_json::json;
 
 const SCHEDULED: &str = "PodScheduled";
+const GATED: &str = "SchedulingGated";
 
 /// The content of the condition `PodScheduled=False`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Notice {
     reason: String,
-    message: String,
+    pub message: String,
     pub nominated_node: Option<Box<str>>,
 }
 
@@ -36,9 +35,13 @@ impl Notice {
 
     pub fn gated(status: &Status) -> Self {
         Self {
-            reason: "SchedulingGated".into(),
+            reason: GATED.into(),
             ..Self::new(status, None)
         }
+    }
+
+    pub fn is_gate(&self) -> bool {
+        self.reason == GATED
     }
 
     /// What the Pod says now.
@@ -99,12 +102,8 @@ impl Report {
             condition["lastTransitionTime"] = json!(proa_control::now());
         }
         let status = json!({"conditions": [condition], "nominatedNodeName": nominated_node});
-        let patch = Patch::Strategic(
-            json!({"metadata": {"resourceVersion": self.resource_version}, "status": status}),
-        );
-        let request = Request::new(Pod::url_path(&(), Some(&self.pod.namespace)))
-            .patch_subresource("status", &self.pod.name, &Default::default(), &patch)
-            .map_err(kube::Error::BuildRequest)?;
-        client.request_text(request).await.map(drop)
+        let patch =
+            json!({"metadata": {"resourceVersion": self.resource_version}, "status": status});
+        super::patch_status(client, &self.pod, patch).await
     }
 }

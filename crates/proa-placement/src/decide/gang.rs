@@ -1,0 +1,166 @@
+//! Plans a gang whole: each member is charged to its node while the next is placed, and all of that
+//! is undone before anyone else looks.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use super::{Decider, Unplaced};
+use crate::{Attempt, Cluster, Code, PodInfo, Profile, Room, Waiters};
+
+/// Why a gang cannot start now. It holds nothing, unless room is being made for all of it.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct GangUnplaced {
+    /// Why the first member that found no node did not. Its `room` is empty.
+    pub cause: Unplaced,
+    /// For each member that is needed, where it will fit; or nothing.
+    pub rooms: Vec<(Arc<PodInfo>, Room)>,
+}
+
+/// Changes to a cluster, which dropping this undoes.
+pub(super) struct Draft<'a> {
+    pub cluster: &'a mut Cluster,
+    /// Each with whether the Pod was added.
+    steps: Vec<(Arc<str>, Arc<PodInfo>, bool)>,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(cluster: &'a mut Cluster) -> Self {
+        Self {
+            cluster,
+            steps: Vec::new(),
+        }
+    }
+
+    pub fn place(&mut self, node: &Arc<str>, pod: &Arc<PodInfo>) {
+        self.cluster.add_pod(node, Arc::clone(pod));
+        self.steps.push((Arc::clone(node), Arc::clone(pod), true));
+    }
+
+    fn remove(&mut self, node: &Arc<str>, pod: &Arc<PodInfo>) {
+        self.cluster.remove_pod(node, &pod.uid);
+        self.steps.push((Arc::clone(node), Arc::clone(pod), false));
+    }
+}
+
+impl Drop for Draft<'_> {
+    fn drop(&mut self) {
+        for (node, pod, was_added) in self.steps.drain(..).rev() {
+            match was_added {
+                true => self.cluster.remove_pod(&node, &pod.uid),
+                false => self.cluster.add_pod(&node, pod),
+            }
+        }
+    }
+}
+
+/// Small members could otherwise take the only nodes that the large ones fit.
+pub(super) fn largest_first(members: &[Arc<PodInfo>]) -> Vec<&Arc<PodInfo>> {
+    let mut sorted: Vec<_> = members.iter().collect();
+    sorted.sort_by_key(|pod| Reverse(pod.requests.bulk()));
+    sorted
+}
+
+impl Decider {
+    /// Chooses nodes for `needed` of a gang's waiting `members`, or for none. The cluster is left as
+    /// it was.
+    pub fn decide_gang(
+        &mut self,
+        profile: &Profile,
+        cluster: &mut Cluster,
+        members: &[Arc<PodInfo>],
+        needed: usize,
+        waiters: &mut Waiters,
+    ) -> Result<Vec<Attempt>, Box<GangUnplaced>> {
+        let members = largest_first(members);
+        let mut cause =
+            match self.place_members(profile, &mut Draft::new(cluster), &members, needed) {
+                Ok(attempts) => return Ok(attempts),
+                Err((_, _, cause)) => cause,
+            };
+        let rooms = match cause.status.code() {
+            Code::Error => None,
+            _ => self.seek_rooms(
+                profile,
+                &mut Draft::new(cluster),
+                &members,
+                needed,
+                waiters,
+                &mut cause,
+            ),
+        };
+        let mut rooms = rooms.unwrap_or_default();
+        // Nobody is evicted for a gang that must wait for others to end anyway.
+        let mut awaited = rooms.iter().flat_map(|(_, room)| &room.awaited);
+        if awaited.any(|pod| !cluster.is_leaving(pod)) {
+            rooms.iter_mut().for_each(|(_, room)| room.victims.clear());
+        }
+        Err(Box::new(GangUnplaced { cause, rooms }))
+    }
+
+    /// A failure gives the member that was one too many, and how many had been placed.
+    pub(super) fn place_members(
+        &mut self,
+        profile: &Profile,
+        draft: &mut Draft<'_>,
+        members: &[&Arc<PodInfo>],
+        needed: usize,
+    ) -> Result<Vec<Attempt>, (Arc<PodInfo>, usize, Unplaced)> {
+        let (mut attempts, mut spare) = (Vec::new(), members.len().saturating_sub(needed));
+        for pod in members {
+            if attempts.len() == needed {
+                break;
+            }
+            match self.attempt(profile, draft.cluster, pod, true, None) {
+                Ok(attempt) => {
+                    draft.place(&attempt.node, pod);
+                    attempts.push(attempt);
+                }
+                Err(cause) if spare == 0 => return Err((Arc::clone(pod), attempts.len(), cause)),
+                Err(_) => spare -= 1,
+            }
+        }
+        Ok(attempts)
+    }
+
+    /// One plan for all, of room that is free and room that can be made.
+    fn seek_rooms(
+        &mut self,
+        profile: &Profile,
+        draft: &mut Draft<'_>,
+        members: &[&Arc<PodInfo>],
+        needed: usize,
+        waiters: &mut Waiters,
+        cause: &mut Unplaced,
+    ) -> Option<Vec<(Arc<PodInfo>, Room)>> {
+        let (mut rooms, mut spare) = (Vec::new(), members.len().saturating_sub(needed));
+        for pod in members {
+            if rooms.len() == needed {
+                break;
+            }
+            let room = match self.attempt(profile, draft.cluster, pod, true, Some(waiters)) {
+                Ok(attempt) => Some(Room::on(&attempt.node)),
+                Err(unplaced) => {
+                    cause.sought_room |= unplaced.sought_room;
+                    cause.retry_after = unplaced
+                        .retry_after
+                        .into_iter()
+                        .chain(cause.retry_after)
+                        .min();
+                    unplaced.room.map(|room| *room)
+                }
+            };
+            let Some(room) = room else {
+                spare = spare.checked_sub(1)?;
+                continue;
+            };
+            room.victims
+                .iter()
+                .chain(&room.awaited)
+                .for_each(|gone| draft.remove(&room.node, gone));
+            draft.place(&room.node, pod);
+            rooms.push((Arc::clone(pod), room));
+        }
+        Some(rooms)
+    }
+}

@@ -1,0 +1,42 @@
+//! The plugins that a Pod's claims and disks concern. Each skips Pods that have none.
+
+mod binding;
+mod limits;
+mod restrictions;
+mod zone;
+
+use std::sync::Arc;
+
+pub use binding::{VolumeBinding, VolumeChoice};
+pub use limits::NodeVolumeLimits;
+pub use restrictions::VolumeRestrictions;
+pub use zone::VolumeZone;
+
+use crate::attachments::ClaimUse;
+use crate::storage::Claim;
+use crate::{Cluster, Event, PodInfo};
+
+fn uses<'a>(pod: &'a PodInfo, cluster: &Cluster) -> &'a [ClaimUse] {
+    if cluster.objects.has_storage {
+        &pod.claims
+    } else {
+        &[]
+    }
+}
+
+/// The error is Kubernetes' message.
+fn claim<'a>(
+    pod: &PodInfo,
+    used: &ClaimUse,
+    cluster: &'a Cluster,
+) -> Result<&'a Arc<Claim>, String> {
+    let name = &used.name;
+    cluster.objects.claims.get(&pod.namespace, name).ok_or_else(|| match used.is_ephemeral {
+        true => format!("waiting for ephemeral volume controller to create the persistentvolumeclaim \"{name}\""),
+        false => format!("persistentvolumeclaim \"{name}\" not found"),
+    })
+}
+
+fn is_about_storage(event: &Event<'_>) -> bool {
+    matches!(event, Event::Changed(kind) if kind.is_storage())
+}

@@ -1,0 +1,21 @@
+//! `proa scheduler`.
+
+use proa_placement::Catalog;
+use proa_scheduler::{Error, Options};
+
+use crate::engine;
+use crate::exit::bad_input;
+
+pub async fn run(options: &Options) -> anyhow::Result<()> {
+    engine::log_to_stderr();
+    proa_scheduler::run(options, Catalog::default())
+        .await
+        .map_err(failure)
+}
+
+pub fn failure(error: Error) -> anyhow::Error {
+    match error {
+        Error::Configuration(problems) => bad_input(problems, ""),
+        error => error.into(),
+    }
+}
