@@ -109,12 +109,9 @@ class Bare:
         for process in self.processes:
             process.kill()
             process.wait()
-        for path in [PODS, *self.made]:
+        # Claims were made after their volumes, and must go before them.
+        for path in [PODS, *reversed(self.made)]:
             chosen = f"{path}?labelSelector=test"
-            for one in self("GET", chosen)["items"]:
-                if one["metadata"].get("finalizers"):
-                    freed = {"metadata": {"finalizers": None}}
-                    self("PATCH", f"{path}/{one['metadata']['name']}", freed)
             self("DELETE", chosen, {"gracePeriodSeconds": 0})
             eventually(lambda chosen=chosen: not self("GET", chosen)["items"])
 

@@ -62,12 +62,13 @@ class Seeded(random.Random):
             return {"required": {"nodeSelectorTerms": [self.term(key, "In", values)]}}
 
         self.claims, self.prebound = ["missing"], ["zonal", "pinned"]
+        # Early, since a claim that the controller sees before its volume waits 15 s.
+        volume("zonal", "1Gi", {ZONE: "a"}, storageClassName="fixed")
+        volume("pinned", "1Gi", nodeAffinity=on(ZONE, ["b"]), storageClassName="fixed")
         for index in range(5):
             where = on(HOST, self.sample(self.nodes, 4))
             volume(f"v{index}", self.choice(["1Gi", "5Gi"]), nodeAffinity=where)
             claim(f"c{index}", self.choice(["1Gi", "2Gi", "9Gi"]))
-        volume("zonal", "1Gi", {ZONE: "a"}, storageClassName="fixed")
-        volume("pinned", "1Gi", nodeAffinity=on(ZONE, ["b"]), storageClassName="fixed")
         for name in self.prebound:
             claim(name, "1Gi", volumeName=name, storageClassName="fixed")
         claim("immediate", "1Gi", storageClassName="")

@@ -72,7 +72,8 @@ def start_both(bare, profile):
     command += ["--tls-cert-file", pki / "server.crt", "--tls-private-key-file", pki / "server.key"]
     command += ["--authorization-always-allow-paths=/metrics,/readyz"]
     command += ["--feature-gates=SchedulerPopFromBackoffQ=false"]
-    subprocess.run([*command, "--write-config-to", bare.scratch / "whole.yaml"], check=True)
+    dump = [*command, "--write-config-to", bare.scratch / "whole.yaml"]
+    subprocess.run(dump, check=True, capture_output=True)
     theirs = bare.once_ready(bare.start(*command), f"https://127.0.0.1:{port}")
     whole = yaml.safe_load((bare.scratch / "whole.yaml").read_text())
     whole["profiles"][0]["schedulerName"] = "proa"
@@ -98,9 +99,11 @@ class Verdict:
         self.scores = scores or dict.fromkeys(
             self.find(r'(?:bind pod to node|AssumePodVolumes)".* node="(.*?)"'), 0
         )
-        self.message = json.loads(re.search(r'err=(".*")', ended[0])[1])
+        self.message = json.loads(re.search(r'err=(".*?[^\\]")', ended[0])[1])
         self.fits = ended[1].startswith("Error")
-        self.preempts = not self.fits and "preemption:" not in self.message
+        # DynamicResources fails at PostFilter where an earlier PreFilter has stopped the attempt.
+        self.is_cut_short = self.message.endswith(". not found")
+        self.preempts = not (self.fits or self.is_cut_short or "preemption:" in self.message)
         if self.preempts:
             started = re.compile(rf'Start the preemption.*{about} node="(.*?)" numVictims=(\d+)')
             found = eventually(lambda: has_ended() and started.search(self.text))
@@ -165,7 +168,8 @@ def compare(bare, schedulers, log, index, labels, spec):
     elif verdict.preempts:
         assert (outcome, before + 1 - count_pods(bare)) == verdict.room, case
     else:
-        # The clause is of a plugin that proa does not have in full.
+        if verdict.is_cut_short:
+            outcome = outcome.partition("preemption:")[0] + "not found"
         assert outcome == verdict.message.replace("no new claims to deallocate, ", ""), case
         bare("DELETE", f"{PODS}/{name}")
         return "refused"

@@ -23,7 +23,7 @@ def test_a_pod_waits_with_an_event_until_the_cluster_changes(bare):
     bare.add_pod("gated", schedulingGates=[{"name": "example.com/gate"}])
     bare.add_pod("claims", resourceClaims=[{"name": "gpu", "resourceClaimName": "gpu"}])
     pod = bare.add_pod("p")
-    assert "resource claim" in bare.waiting("claims")
+    assert "`resourceClaims`" in bare.waiting("claims")
     assert "untolerated taint" in eventually(lambda: reasons(bare, pod))["FailedScheduling"]
     assert 'scheduler_pending_pods{queue="gated"} 1' in scheduler.metrics()
 
@@ -126,7 +126,7 @@ def test_why_explains_a_pod_of_any_scheduler(bare, proa):
     bare.add_pod("holder", cpu="3", nodeName="busy")
     bare.add_pod("p", cpu="2", schedulerName="default-scheduler")
     proa.env["KUBECONFIG"] = str(bare.kubeconfig)
-    told = " ".join(proa("--context", "test", "why", "pod/p").stdout.split())
+    told = " ".join(proa("--context", "test", "why", "p").stdout.split())
     assert "NodeResourcesFit Insufficient cpu busy, small" in told
     assert "TaintToleration node(s) had untolerated taint(s) tainted" in told
     assert "cpu 3 pod/holder" in told

@@ -66,9 +66,13 @@ impl Cluster {
         &self.config.default_namespace
     }
 
+    pub fn client(&self) -> kube::Result<Client> {
+        Client::try_from(self.config.clone())
+    }
+
     /// A client, once the cluster has been seen to serve Experiments.
     pub async fn connect(&self) -> anyhow::Result<Client> {
-        let client = Client::try_from(self.config.clone())?;
+        let client = self.client()?;
         match client.list_api_group_resources(katib::API_VERSION).await {
             Ok(_) => Ok(client),
             Err(error) if is_status(&error, 404) => Err(bad_input(

@@ -13,14 +13,18 @@ use crate::cli::Target;
 use crate::client::{Engine, again_if_cut};
 use crate::follow::{ask_scheduler, pod_selector, unplaced_reason, waiting_reason};
 use crate::output::{self, plain};
-use crate::place::Place;
+use crate::place::{Host, Place};
 
 /// On a cluster, each takes a listing of all Pods and Nodes.
 const MOST_EXPLAINED: usize = 3;
 const MOST_HOLDERS: usize = 10;
 
 pub async fn run(place: &Place, target: &Target) -> anyhow::Result<()> {
-    let engine = Engine::start(place).await?;
+    let engine = match &place.host {
+        // A scheduler may be all that a cluster has of proa, or it may have nothing.
+        Host::Cluster(cluster) => Engine { kube: cluster.client()?, host: place.host.clone() },
+        Host::Machine(_) => Engine::start(place).await?,
+    };
     let object = target.find_work(&engine, place).await?;
     let of_run = || {
         ListParams::default().labels(&format!(
