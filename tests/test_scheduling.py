@@ -120,3 +120,12 @@ def test_the_engine_and_check_read_a_configuration(proa):
     assert "is valid" in proa("check", proa.home / "scheduler.yaml").stdout
     proa.run(named(job("true"), "j"))
     assert proa.metric("scheduler_schedule_attempts_total")["scheduled", "mine"] == 1
+
+
+def test_a_server_takes_the_configuration_that_it_is_given(proa):
+    assert "absent.yaml" in proa("server", "--scheduler-config", "absent.yaml", code=2).stderr
+    named_profile = proa.write(HEAD | {"profiles": [{"schedulerName": "given"}]})
+    server = proa.start("server", "--scheduler-config", named_profile)
+    assert "listens on" in server.stderr.readline()
+    proa.run(named(job("true"), "j"))
+    assert proa.metric("scheduler_schedule_attempts_total")["scheduled", "given"] == 1

@@ -12,7 +12,8 @@ SPOT = Path(os.environ.get("CARGO_TARGET_DIR", PROJECT / "target")) / "debug/exa
 
 
 def reasons(bare, pod):
-    about = f"/api/v1/namespaces/default/events?fieldSelector=involvedObject.uid={pod['metadata']['uid']}"
+    uid = pod["metadata"]["uid"]
+    about = f"/api/v1/namespaces/default/events?fieldSelector=involvedObject.uid={uid}"
     return {event["reason"]: event["message"] for event in bare("GET", about)["items"]}
 
 

@@ -217,7 +217,7 @@ impl Node {
         self.0.callers.forget(uid);
     }
 
-    /// Fills in the default CPU request, applies [`keys::FIT`], and drops another scheduler's name.
+    /// Fills in the default CPU request, and applies [`keys::FIT`].
     pub fn admit_pod(&self, pod: &mut Value) {
         let fit = admit::asks_to_fit(&pod["metadata"]);
         if let Some(spec) = pod.get_mut("spec") {

@@ -104,6 +104,9 @@ enum Command {
         /// Merlin's environments file [default: `environments` under `[serving]` in proa.toml]
         #[arg(long, value_name = "FILE")]
         environments: Option<PathBuf>,
+        /// A KubeSchedulerConfiguration [default: scheduler.yaml in the state directory, if any]
+        #[arg(long, value_name = "FILE")]
+        scheduler_config: Option<PathBuf>,
     },
     /// Place a cluster's Pods, beside kube-scheduler or in its stead
     Scheduler(proa_scheduler::Options),
@@ -251,12 +254,14 @@ impl Command {
             Self::Server {
                 listen,
                 environments,
+                scheduler_config,
             } => {
                 engine::run(
                     place.home("server")?,
                     Mode::Foreground {
                         listen,
                         environments,
+                        scheduler_config,
                     },
                 )
                 .await

@@ -22,7 +22,10 @@ const MOST_HOLDERS: usize = 10;
 pub async fn run(place: &Place, target: &Target) -> anyhow::Result<()> {
     let engine = match &place.host {
         // A scheduler may be all that a cluster has of proa, or it may have nothing.
-        Host::Cluster(cluster) => Engine { kube: cluster.client()?, host: place.host.clone() },
+        Host::Cluster(cluster) => Engine {
+            kube: cluster.client()?,
+            host: place.host.clone(),
+        },
         Host::Machine(_) => Engine::start(place).await?,
     };
     let object = target.find_work(&engine, place).await?;

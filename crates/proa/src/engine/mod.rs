@@ -53,6 +53,7 @@ pub enum Mode {
     Foreground {
         listen: Option<SocketAddr>,
         environments: Option<PathBuf>,
+        scheduler_config: Option<PathBuf>,
     },
     /// Exits after `idle` without work or clients.
     Detached { idle: Duration },
@@ -104,10 +105,11 @@ pub async fn run(home: Home, mode: Mode) -> anyhow::Result<()> {
         Mode::Foreground {
             listen,
             environments,
+            ..
         } => {
             models::policy(&home, environments.as_deref())
                 .map_err(|message| bad_input(message, ""))?;
-            scheduling(&home)?;
+            scheduling(&home, &mode)?;
             (Some(take_over(&home).await?), *listen)
         }
         Mode::Detached { .. } => (home.try_lock()?, None),
@@ -180,7 +182,7 @@ async fn start(
         Pipelines::new(client.clone(), history, files.clone(), &mut watches, pods);
     let scheduler = Scheduler::new(
         client.clone(),
-        &scheduling(&home)?,
+        &scheduling(&home, &mode)?,
         &mut watches,
         &mut registry,
     );
@@ -270,8 +272,14 @@ async fn start(
     Ok(parts)
 }
 
-fn scheduling(home: &Home) -> anyhow::Result<Configuration> {
-    let file = Some(home.path().join("scheduler.yaml")).filter(|file| file.exists());
+fn scheduling(home: &Home, mode: &Mode) -> anyhow::Result<Configuration> {
+    let file = match mode {
+        Mode::Foreground {
+            scheduler_config: Some(named),
+            ..
+        } => Some(named.clone()),
+        _ => Some(home.path().join("scheduler.yaml")).filter(|file| file.exists()),
+    };
     Configuration::load(file.as_deref(), Site::Machine, Catalog::default())
         .map_err(crate::commands::scheduler::failure)
 }
