@@ -78,7 +78,14 @@ impl Leadership {
         if sighting.0 != lease.metadata.resource_version {
             *sighting = (lease.metadata.resource_version.clone(), Instant::now());
         }
+        let had_it = self.held_until.borrow().is_some() && lease.metadata.name.is_some();
         let spec = lease.spec.get_or_insert_default();
+        // Another has led meanwhile, even if it has gone since, and what this one knows is stale.
+        if had_it && spec.holder_identity.as_ref() != Some(&self.identity) {
+            return Ok(Some(
+                spec.holder_identity.take().unwrap_or("another".into()),
+            ));
+        }
         if let Some(holder) = rival(spec, &self.identity, sighting.1.elapsed()) {
             return Ok(Some(holder.into()));
         }

@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use crate::node::Offer;
 use crate::objects::Objects;
+use crate::plugins::VolumeChoice;
 use crate::{NodeInfo, ObjectKind, PodInfo, Resources};
 
 /// What a decision is made against.
@@ -33,8 +34,10 @@ pub struct Cluster {
     allocatable: Resources,
     /// What each tenant's Pods hold, and how many they are.
     usage: HashMap<Arc<str>, (Resources, usize)>,
-    /// By namespace and PodGroup, how many members have a node.
+    /// By namespace and PodGroup, how many members have a node and are not being deleted.
     members: HashMap<(Box<str>, Box<str>), usize>,
+    /// While a gang is planned, the node and the volumes of each member that is placed so far.
+    pub(crate) drafted: Vec<(Arc<str>, Vec<VolumeChoice>)>,
     now: i64,
 }
 
@@ -145,7 +148,7 @@ impl Cluster {
         let (held, count) = self.usage.entry(Arc::clone(&pod.tenant)).or_default();
         held.add(&pod.requests);
         *count += 1;
-        if let Some(group) = pod.group() {
+        if let Some(group) = pod.group().filter(|_| !pod.is_terminating) {
             *self
                 .members
                 .entry((pod.namespace.clone(), group.into()))
@@ -194,6 +197,7 @@ impl Cluster {
         }
         if let Some(key) = pod
             .group()
+            .filter(|_| !pod.is_terminating)
             .map(|group| (pod.namespace.clone(), group.into()))
         {
             match self.members.get_mut(&key) {
@@ -275,6 +279,18 @@ impl Cluster {
             *self.objects.groups.get(&pod.namespace, group)?,
             placed.copied().unwrap_or(0),
         ))
+    }
+
+    /// Whether the room that is kept for `nominee` is closed to `pod`.
+    pub(crate) fn comes_first(&self, nominee: &PodInfo, pod: &PodInfo) -> bool {
+        // The nominee may be waiting for the end of the very gang that lacks this member.
+        let is_missed = || {
+            self.gang_size(pod).is_some_and(|(least, placed)| {
+                (1..least).contains(&placed.saturating_sub(self.drafted.len()))
+            })
+        };
+        nominee.uid != pod.uid
+            && (nominee.priority > pod.priority || nominee.priority == pod.priority && !is_missed())
     }
 
     pub(crate) fn pods_with_affinity(&self) -> impl Iterator<Item = (&NodeInfo, &PodInfo)> {

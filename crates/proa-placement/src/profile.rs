@@ -219,7 +219,7 @@ impl Profile {
     }
 
     /// False if an attempt is sure neither to choose `node` nor to make room there.
-    pub fn may_fit(&self, pod: &PodInfo, node: &NodeInfo) -> bool {
+    pub fn may_fit(&self, pod: &PodInfo, node: &NodeInfo, cluster: &Cluster) -> bool {
         let mut at_best = Cow::Borrowed(node);
         for lesser in node
             .pods()
@@ -227,9 +227,8 @@ impl Profile {
         {
             at_best.to_mut().suppose_gone(lesser);
         }
-        let comes_first = |other: &&Arc<PodInfo>| {
-            other.priority >= pod.priority && other.uid != pod.uid && !other.is_in_gang_of(pod)
-        };
+        let comes_first =
+            |other: &&Arc<PodInfo>| cluster.comes_first(other, pod) && !other.is_in_gang_of(pod);
         for nominee in node.nominees().iter().filter(comes_first) {
             at_best.to_mut().suppose_placed(nominee);
         }

@@ -199,8 +199,7 @@ impl<'a> Search<'a> {
     }
 
     pub fn yields_to(&self, nominee: &PodInfo) -> bool {
-        nominee.priority >= self.pod.priority
-            && nominee.uid != self.pod.uid
+        self.cluster.comes_first(nominee, self.pod)
             && !(self.manner.is_in_gang && nominee.is_in_gang_of(self.pod))
     }
 

@@ -3,9 +3,14 @@
 
 use std::cmp::Reverse;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Decider, Unplaced};
+use crate::plugins::{VolumeBinding, VolumeChoice};
 use crate::{Attempt, Cluster, Code, PodInfo, Profile, Room, Waiters};
+
+/// Packing is hard in general, so only a few orders of the members are tried.
+const MOST_ORDERS: usize = 4;
 
 /// Why a gang cannot start now. It holds nothing, unless room is being made for all of it.
 #[derive(Debug)]
@@ -32,7 +37,8 @@ impl<'a> Draft<'a> {
         }
     }
 
-    pub fn place(&mut self, node: &Arc<str>, pod: &Arc<PodInfo>) {
+    fn place(&mut self, node: &Arc<str>, pod: &Arc<PodInfo>, volumes: Vec<VolumeChoice>) {
+        self.cluster.drafted.push((Arc::clone(node), volumes));
         self.cluster.add_pod(node, Arc::clone(pod));
         self.steps.push((Arc::clone(node), Arc::clone(pod), true));
     }
@@ -45,6 +51,7 @@ impl<'a> Draft<'a> {
 
 impl Drop for Draft<'_> {
     fn drop(&mut self) {
+        self.cluster.drafted.clear();
         for (node, pod, was_added) in self.steps.drain(..).rev() {
             match was_added {
                 true => self.cluster.remove_pod(&node, &pod.uid),
@@ -73,11 +80,10 @@ impl Decider {
         waiters: &mut Waiters,
     ) -> Result<Vec<Attempt>, Box<GangUnplaced>> {
         let members = largest_first(members);
-        let mut cause =
-            match self.place_members(profile, &mut Draft::new(cluster), &members, needed) {
-                Ok(attempts) => return Ok(attempts),
-                Err((_, _, cause)) => cause,
-            };
+        let mut cause = match self.place_in_some_order(profile, cluster, &members, needed) {
+            Ok(attempts) => return Ok(attempts),
+            Err(cause) => cause,
+        };
         let rooms = match cause.status.code() {
             Code::Error => None,
             _ => self.seek_rooms(
@@ -95,7 +101,43 @@ impl Decider {
         if awaited.any(|pod| !cluster.is_leaving(pod)) {
             rooms.iter_mut().for_each(|(_, room)| room.victims.clear());
         }
+        // Ties fell otherwise this time, and all the room is free: no event will say so.
+        let is_free = |(_, room): &(_, Room)| room.victims.is_empty() && room.awaited.is_empty();
+        if !rooms.is_empty() && rooms.iter().all(is_free) {
+            cause.retry_after = Some(Duration::from_millis(100));
+        }
         Err(Box::new(GangUnplaced { cause, rooms }))
+    }
+
+    /// A failure gives the cause that the given order met.
+    fn place_in_some_order(
+        &mut self,
+        profile: &Profile,
+        cluster: &mut Cluster,
+        members: &[&Arc<PodInfo>],
+        needed: usize,
+    ) -> Result<Vec<Attempt>, Unplaced> {
+        let (mut order, mut first_cause, mut dead_ends) = (members.to_vec(), None, Vec::new());
+        while dead_ends.len() < MOST_ORDERS {
+            let (pod, placed, cause) =
+                match self.place_members(profile, &mut Draft::new(cluster), &order, needed) {
+                    Ok(attempts) => return Ok(attempts),
+                    Err(failure) => failure,
+                };
+            first_cause.get_or_insert(cause);
+            // Members that are all alike fail alike in any order.
+            let dead_end = (placed, pod.requests.bulk());
+            if dead_ends.contains(&dead_end) {
+                break;
+            }
+            dead_ends.push(dead_end);
+            match placed {
+                // It may need another member beside it.
+                0 => order.reverse(),
+                _ => order.sort_by_key(|other| other.uid != pod.uid),
+            }
+        }
+        Err(first_cause.expect("an order was tried"))
     }
 
     /// A failure gives the member that was one too many, and how many had been placed.
@@ -113,7 +155,7 @@ impl Decider {
             }
             match self.attempt(profile, draft.cluster, pod, true, None) {
                 Ok(attempt) => {
-                    draft.place(&attempt.node, pod);
+                    draft.place(&attempt.node, pod, VolumeBinding::choices(&attempt));
                     attempts.push(attempt);
                 }
                 Err(cause) if spare == 0 => return Err((Arc::clone(pod), attempts.len(), cause)),
@@ -138,8 +180,12 @@ impl Decider {
             if rooms.len() == needed {
                 break;
             }
+            let mut volumes = Vec::new();
             let room = match self.attempt(profile, draft.cluster, pod, true, Some(waiters)) {
-                Ok(attempt) => Some(Room::on(&attempt.node)),
+                Ok(attempt) => {
+                    volumes = VolumeBinding::choices(&attempt);
+                    Some(Room::on(&attempt.node))
+                }
                 Err(unplaced) => {
                     cause.sought_room |= unplaced.sought_room;
                     cause.retry_after = unplaced
@@ -158,7 +204,7 @@ impl Decider {
                 .iter()
                 .chain(&room.awaited)
                 .for_each(|gone| draft.remove(&room.node, gone));
-            draft.place(&room.node, pod);
+            draft.place(&room.node, pod, volumes);
             rooms.push((Arc::clone(pod), room));
         }
         Some(rooms)

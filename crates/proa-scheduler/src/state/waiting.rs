@@ -120,7 +120,7 @@ impl State {
             }];
             self.cluster
                 .node(node)
-                .is_some_and(|node| profile.may_fit(pod, node))
+                .is_some_and(|node| profile.may_fit(pod, node, &self.cluster))
                 && !self.gangs.has_failed(pod)
         };
         let (pod, lane) = self.queue.next(may_fit)?;

@@ -36,20 +36,12 @@ impl Default for ApiBinder {
 
 impl Binder for ApiBinder {
     fn bind<'a>(&'a self, attempt: &'a Attempt) -> StatusFuture<'a> {
-        Box::pin(async move {
+        Box::pin(retrying("bind a Pod", move || async move {
+            // For one request only, so that bindings which keep failing hold up no others.
             let _turn = self.requests.acquire().await;
             // Boxed here, so that the many that wait their turn stay small.
-            Box::pin(retrying("bind a Pod", move || async move {
-                match self.post(attempt).await {
-                    Ok(()) => Ok(Status::SUCCESS),
-                    Err(error) if !is_refusal(&error) && !is_status(&error, 409) => Err(error),
-                    // An earlier request may have succeeded unheard.
-                    Err(_) if self.is_bound(attempt).await? => Ok(Status::SUCCESS),
-                    Err(refusal) => Ok(Status::new(Code::Error, error_text(&refusal))),
-                }
-            }))
-            .await
-        })
+            Box::pin(self.bind_once(attempt)).await
+        }))
     }
 
     fn bind_volumes<'a>(
@@ -97,6 +89,16 @@ impl ApiBinder {
             .get()
             .expect("the scheduler connects its binder before it places a Pod")
             .clone()
+    }
+
+    async fn bind_once(&self, attempt: &Attempt) -> kube::Result<Status> {
+        match self.post(attempt).await {
+            Ok(()) => Ok(Status::SUCCESS),
+            Err(error) if !is_refusal(&error) && !is_status(&error, 409) => Err(error),
+            // An earlier request may have succeeded unheard.
+            Err(_) if self.is_bound(attempt).await? => Ok(Status::SUCCESS),
+            Err(refusal) => Ok(Status::new(Code::Error, error_text(&refusal))),
+        }
     }
 
     async fn post(&self, Attempt { pod, node, .. }: &Attempt) -> kube::Result<()> {

@@ -151,7 +151,7 @@ impl World {
 
     pub async fn submit_labelled(&self, name: &str, labels: Value, limits: Value, mut spec: Value) {
         spec["containers"] = json!([{"name": "main", "resources": {"limits": limits}}]);
-        spec["restartPolicy"] = "Never".into();
+        spec["restartPolicy"] = spec["restartPolicy"].as_str().unwrap_or("Never").into();
         let pod = serde_json::from_value(
             json!({"metadata": {"name": name, "labels": labels}, "spec": spec}),
         )

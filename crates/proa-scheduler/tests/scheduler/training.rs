@@ -2,12 +2,23 @@
 
 use proa_api::keys::{EXPERIMENT_LABEL, GPU};
 use proa_placement::Catalog;
+use proa_scheduler::Configuration;
 use serde_json::{Value, json};
 
 use crate::support::*;
 
 fn cores(count: u32) -> Value {
     json!({"cpu": count.to_string()})
+}
+
+/// Keeps room after a second.
+fn impatient() -> Configuration {
+    let plugins = json!({"multiPoint": {"enabled": [{"name": "Coscheduling"}, {"name": "Reservation"}]}, "queueSort": {"disabled": [{"name": "Coscheduling"}]}});
+    let args = json!([{"name": "Reservation", "args": {"afterSeconds": 1}}]);
+    configured(
+        Catalog::default(),
+        json!({"plugins": plugins, "pluginConfig": args}),
+    )
 }
 
 #[tokio::test]
@@ -78,14 +89,7 @@ async fn a_member_waits_for_its_pod_group() {
 #[tokio::test]
 async fn room_is_kept_for_a_large_pod_that_has_waited_long() {
     let mut world = World::of(&[(8, 8)]).await;
-    let plugins = json!({"postFilter": {"enabled": [{"name": "Reservation"}]}});
-    let profile = || {
-        configured(
-            Catalog::default(),
-            json!({"plugins": plugins, "pluginConfig": [{"name": "Reservation", "args": {"afterSeconds": 1}}]}),
-        )
-    };
-    world.start(profile()).await;
+    world.start(impatient()).await;
     for index in 0..8 {
         world.submit_gpu(&format!("trial-{index}")).await;
     }
@@ -100,13 +104,77 @@ async fn room_is_kept_for_a_large_pod_that_has_waited_long() {
             .await;
         world.finish(&format!("trial-{index}")).await;
         if index == 3 {
-            world.start(profile()).await;
+            world.start(impatient()).await;
         }
     }
     world.bound("large").await;
     assert_eq!(world.running().await, ["large"]);
     world.finish("large").await;
     world.bound("next-7").await;
+}
+
+#[tokio::test]
+async fn kept_room_is_open_to_the_missing_member_of_a_gang_that_runs() {
+    let mut world = World::of(&[(8, 8)]).await;
+    world.start(impatient()).await;
+    world.add_group("gang", 2).await;
+    for index in 0..2 {
+        world.submit_member("gang", index, gpus(1), json!({})).await;
+    }
+    world.bound("gang-1").await;
+    world.submit("large", gpus(8), json!({})).await;
+    world.waiting("large", "room is being kept").await;
+    world.finish("gang-1").await;
+    world.submit_member("gang", 2, gpus(1), json!({})).await;
+    world.bound("gang-2").await;
+}
+
+#[tokio::test]
+async fn room_is_kept_where_a_wait_and_an_eviction_are_both_needed() {
+    let mut world = World::of(&[(8, 2)]).await;
+    world.start(impatient()).await;
+    world
+        .submit("server", gpus(1), json!({"restartPolicy": "Always"}))
+        .await;
+    world.submit("trial", gpus(1), json!({"priority": 5})).await;
+    world.submit("large", gpus(2), json!({"priority": 5})).await;
+    world.waiting("large", "room is being kept").await;
+    world.finish("trial").await;
+    assert_eq!(world.let_go(1).await, ["server"]);
+    world.bound("large").await;
+}
+
+#[tokio::test]
+async fn members_that_are_being_deleted_do_not_let_others_start_alone() {
+    let world = World::of(&[(3, 0)]).await;
+    world.add_group("gang", 2).await;
+    for index in 0..2 {
+        world
+            .submit_member("gang", index, cores(1), json!({}))
+            .await;
+    }
+    for name in ["gang-0", "gang-1"] {
+        world.bound(name).await;
+        world.pods.delete(name, &Default::default()).await.unwrap();
+    }
+    for index in 2..4 {
+        world
+            .submit_member("gang", index, cores(1), json!({}))
+            .await;
+    }
+    world.waiting("gang-2", "does not fit whole").await;
+}
+
+#[tokio::test]
+async fn a_gang_is_planned_again_in_another_order() {
+    let world = World::of(&[(6, 0), (4, 0)]).await;
+    world.add_group("gang", 3).await;
+    for (index, count) in [4, 3, 3].into_iter().enumerate() {
+        world
+            .submit_member("gang", index, cores(count), json!({}))
+            .await;
+    }
+    assert_eq!(world.bound("gang-0").await, "n1");
 }
 
 #[tokio::test]

@@ -118,6 +118,23 @@ impl VolumeBinding {
         Self { timeout, ..self }
     }
 
+    /// What becomes of the waiting claims on the attempt's node.
+    pub(crate) fn choices(attempt: &Attempt) -> Vec<VolumeChoice> {
+        let Some(prepared) = attempt.state.get::<Prepared>() else {
+            return Vec::new();
+        };
+        let found = prepared.found.lock().expect("no holder panics");
+        let choice = |(waiting, volume): (&Waiting, &Option<Arc<Volume>>)| VolumeChoice {
+            claim: waiting.claim.name.clone(),
+            claim_uid: waiting.claim.uid.clone(),
+            volume: volume
+                .as_ref()
+                .map(|volume| (volume.name.clone(), volume.resource_version.clone())),
+        };
+        let volumes = found.get(&attempt.node).into_iter().flatten();
+        prepared.waiting.iter().zip(volumes).map(choice).collect()
+    }
+
     fn assumed(&self) -> MutexGuard<'_, Assumed> {
         self.assumed.lock().expect("no holder panics")
     }
@@ -127,6 +144,7 @@ impl VolumeBinding {
         let choices = || {
             assumed
                 .values()
+                .chain(&cluster.drafted)
                 .flat_map(|(node, choices)| choices.iter().map(move |choice| (node, choice)))
         };
         let own = choices().find(|(_, choice)| choice.claim_uid == claim.uid);
@@ -297,25 +315,7 @@ impl Plugin for VolumeBinding {
     }
 
     fn reserve(&self, attempt: &mut Attempt) -> Status {
-        let Some(prepared) = attempt.state.get::<Prepared>() else {
-            return Status::SUCCESS;
-        };
-        let volumes = prepared
-            .found
-            .lock()
-            .expect("no holder panics")
-            .remove(&attempt.node);
-        let choice = |(waiting, volume): (&Waiting, Option<Arc<Volume>>)| VolumeChoice {
-            claim: waiting.claim.name.clone(),
-            claim_uid: waiting.claim.uid.clone(),
-            volume: volume.map(|volume| (volume.name.clone(), volume.resource_version.clone())),
-        };
-        let choices: Vec<_> = prepared
-            .waiting
-            .iter()
-            .zip(volumes.unwrap_or_default())
-            .map(choice)
-            .collect();
+        let choices = Self::choices(attempt);
         if !choices.is_empty() {
             self.assumed().insert(
                 Arc::clone(&attempt.pod.uid),
