@@ -18,8 +18,8 @@ const FIRST_LAPSE: i64 = 480;
 
 /// Once a large Pod has waited `afterSeconds`, keeps for it the room that comes free on one node.
 ///
-/// It counts only on Pods that end by themselves or may be evicted, so a server never blocks a node for good. A node
-/// is kept for one Pod or gang at a time.
+/// It counts only on Pods that end by themselves or may be evicted, so a server never blocks a
+/// node for good. A node is kept for one Pod or gang at a time.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Reservation {
