@@ -142,7 +142,7 @@ class Load:
         """Waits until so many new answers in a row are this model's."""
         start = len(self.authors)
         eventually(lambda: self.failures or self.authors[start:][-count:] == [author] * count)
-        assert not self.failures
+        assert not self.failures, self.failures
 
     def __enter__(self):
         for thread in self.threads:
@@ -153,7 +153,7 @@ class Load:
         self.done.set()
         for thread in self.threads:
             thread.join()
-        assert not self.failures
+        assert not self.failures, self.failures
 
 
 def environment(name="here", is_default=True, **keys):
