@@ -7,9 +7,9 @@ import sqlite3
 import subprocess
 
 import pytest
-from harness import choices, observed, pod_of, value_of
+from harness import choices, eventually, observed, pod_of, value_of
 from images import TEST_CLUSTER
-from serving_harness import Load
+from serving_harness import Load, tally
 from testbed import RECORDS, until
 
 LINES = 50_000
@@ -84,6 +84,12 @@ def test_no_prediction_fails_while_proas_pod_restarts(cluster, kubectl, remote, 
     url = remote("model", "traffic", "progress", "1=100").stdout.strip() + "/v1/predict"
     pods = running(kubectl)
 
+    def is_routed():
+        # kube-proxy refuses connections until it has seen a new Service's endpoints.
+        with contextlib.suppress(ConnectionRefusedError):
+            return tally(url, 1, trained.request, trained.author)
+
+    eventually(is_routed, seconds=10)
     with Load(url, trained.request, trained.author) as load:
         try:
             cluster.scale(0)
