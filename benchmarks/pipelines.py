@@ -96,7 +96,7 @@ def loop(args: argparse.Namespace, count: int) -> Row:
         run = partial(run_proa, engine, file, f"--parameter-file=items={items}")
         elapsed = seconds(run, list(range(1, count + 1)))
         # Before the lists, which take memory of their own.
-        peak = engine.resident_mib(peak=True)
+        peak = engine.resident_mib("VmHWM")
         lists = [
             json.loads(engine.output("get", kind, "-o", "json")) for kind in ("runs", "taskruns")
         ]

@@ -47,10 +47,9 @@ class Engine:
             raise RuntimeError(err)
         return out
 
-    def resident_mib(self, peak: bool = False) -> float:
+    def resident_mib(self, field: str = "VmRSS") -> float:
         pid = (self.home / "engine.lock").read_text().strip()
         status = Path(f"/proc/{pid}/status").read_text()
-        field = "VmHWM" if peak else "VmRSS"
         return int(re.findall(rf"{field}:\s*(\d+)", status)[0]) / 1024
 
 
@@ -140,7 +139,7 @@ def growth(args: argparse.Namespace, algorithm: str) -> dict[str, str | float]:
         require_all(process.stdout.read(), trials)
         process.wait()
         time.sleep(15)
-        idle = engine.resident_mib()
+        idle, own = engine.resident_mib(), engine.resident_mib("RssAnon")
     first, last = moments[tenth] - moments[0], moments[trials] - moments[trials - tenth]
     return {
         "algorithm": algorithm,
@@ -149,6 +148,7 @@ def growth(args: argparse.Namespace, algorithm: str) -> dict[str, str | float]:
         "ratio": last / first,
         "idle before, MiB": empty,
         "idle after, MiB": idle,
+        "not from files, MiB": own,
     }
 
 

@@ -9,6 +9,7 @@ mod access;
 mod admission;
 mod guard;
 mod listeners;
+mod memory;
 mod models;
 mod priority;
 mod routes;
@@ -253,7 +254,7 @@ async fn start(
     tasks.spawn(named("registry", deployments));
     tasks.spawn(named("scheduler", scheduler.run()));
     tasks.spawn(named("caller sweep", callers));
-    tasks.spawn(named("memory release", release_memory(parts.clone())));
+    tasks.spawn(named("memory release", memory::release(parts.clone())));
     tasks.spawn(named("API server", async move { server.run().await }));
     tasks.spawn(named(
         "socket",
@@ -331,25 +332,6 @@ async fn idle(parts: &Parts) {
             || parts.home.keep_up_marker().exists()
         {
             since = Instant::now();
-        }
-    }
-}
-
-/// The allocator gives memory back only while it is being used, which an idle engine does not do.
-async fn release_memory(parts: Arc<Parts>) {
-    const PERIOD: Duration = Duration::from_secs(4);
-    loop {
-        if parts.is_busy() {
-            sleep(PERIOD).await;
-        } else {
-            parts.server.rest(PERIOD).await;
-            // SAFETY: it has no preconditions, and frees only pages that hold nothing.
-            unsafe { mimalloc::sys::mi_collect(true) };
-            // SAFETY: likewise. SQLite allocates from the C library.
-            #[cfg(all(target_os = "linux", target_env = "gnu"))]
-            unsafe {
-                libc::malloc_trim(0)
-            };
         }
     }
 }
