@@ -7,7 +7,7 @@ import sqlite3
 import subprocess
 
 import pytest
-from harness import choices, eventually, observed, pod_of, value_of
+from harness import choices, observed, pod_of, value_of
 from images import TEST_CLUSTER
 from serving_harness import Load, tally
 from testbed import RECORDS, until
@@ -89,7 +89,7 @@ def test_no_prediction_fails_while_proas_pod_restarts(cluster, kubectl, remote, 
         with contextlib.suppress(ConnectionRefusedError):
             return tally(url, 1, trained.request, trained.author)
 
-    eventually(is_routed, seconds=10)
+    until(is_routed, seconds=10)
     with Load(url, trained.request, trained.author) as load:
         try:
             cluster.scale(0)
