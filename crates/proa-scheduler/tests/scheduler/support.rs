@@ -8,6 +8,7 @@ use axum::middleware::{Next, from_fn};
 use axum::response::IntoResponse;
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::{Node, Pod, PodCondition};
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, WatchEvent};
 use kube::{Api, Client, ResourceExt};
 use proa_api::keys::{GPU, POD_GROUP_LABEL};
@@ -179,6 +180,19 @@ impl World {
         let group = DynamicObject::new(name, &resource).data(json!({"spec": {"minMember": least}}));
         let api = Api::default_namespaced_with(self.faulty_client.clone(), &resource);
         api.create(&Default::default(), &group).await.unwrap();
+    }
+
+    /// A budget that allows no eviction of the Pods with these labels.
+    pub async fn protect(&self, labels: Value) {
+        let spec = json!({"maxUnavailable": 0, "selector": {"matchLabels": labels}});
+        let budget = json!({"metadata": {"name": "none"}, "spec": spec});
+        Api::<PodDisruptionBudget>::default_namespaced(self.faulty_client.clone())
+            .create(
+                &Default::default(),
+                &serde_json::from_value(budget).unwrap(),
+            )
+            .await
+            .unwrap();
     }
 
     /// The names of the Pods that are being deleted.

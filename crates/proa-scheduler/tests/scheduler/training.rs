@@ -2,7 +2,7 @@
 
 use proa_api::keys::{EXPERIMENT_LABEL, GPU};
 use proa_placement::Catalog;
-use proa_scheduler::Configuration;
+use proa_scheduler::{Configuration, Site};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -259,6 +259,31 @@ async fn a_lone_pod_is_evicted_before_a_gang_is_broken() {
         .submit("urgent", cores(1), json!({"priority": 1}))
         .await;
     assert_eq!(world.let_go(1).await, ["alone"]);
+}
+
+#[tokio::test]
+async fn a_disruption_budget_is_kept_where_another_victim_will_do() {
+    let own = || Configuration::built_in(Site::Machine, Catalog::default()).unwrap();
+    let plain = || configured(Catalog::default(), json!({}));
+    for (protected, victim) in [("neither", "low"), ("low", "high")] {
+        for configuration in [own(), plain()] {
+            let mut world = World::of(&[(2, 0)]).await;
+            for (name, priority) in [("low", 1), ("high", 2)] {
+                let spec = json!({"priority": priority});
+                world
+                    .submit_labelled(name, json!({"app": name}), cores(1), spec)
+                    .await;
+                world.bound(name).await;
+            }
+            world.protect(json!({"app": protected})).await;
+            world.start(configuration).await;
+            world
+                .submit("urgent", cores(1), json!({"priority": 100}))
+                .await;
+            assert_eq!(world.let_go(1).await, [victim]);
+            world.bound("urgent").await;
+        }
+    }
 }
 
 #[tokio::test]
