@@ -7,7 +7,7 @@ import signal
 import pandas
 import pytest
 from harness import eventually, is_alive
-from serving_harness import SOURCES, ask, numbers, stored
+from serving_harness import SOURCES, ask, environment, numbers, stored
 
 
 @pytest.mark.slow
@@ -73,3 +73,13 @@ def test_a_manifest_is_followed_to_its_end(proa, serving, trained):
 
     assert "absent" in proa("run", job("bad", [*list(table)[1:], "absent"]), code=1).stderr
     assert not (proa.work / "bad.csv").exists()
+
+
+def test_an_environment_without_jobs_refuses_them(proa, serving, trained):
+    serving.configure(environment(), environment("online", is_default=False))
+    serving.model("register", trained["small"], "--name", "progress")
+    files = "--from", trained.table(proa.work / "rows.csv"), "--to", "out.csv"
+
+    refused = serving.model("batch", "progress", *files, "--env", "online", code=2)
+    assert "is_prediction_job_enabled" in refused.stderr
+    assert not proa.get("predictionjobs")

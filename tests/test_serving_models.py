@@ -255,3 +255,50 @@ def test_a_budget_is_made_only_where_it_allows_an_eviction(proa, serving, traine
     deploy(one, "least", 1)
     serving.model("undeploy", two, "--env", "most")
     eventually(lambda: budgets() == {})
+
+
+def test_an_environment_sizes_the_transformer_and_the_gateway(serving):
+    here = environment(queue_resource_percentage="20")
+    here["default_transformer_config"] |= {"cpu_request": "30m", "memory_request": "128Mi"}
+    serving.configure(here)
+    serving.register_predictor("sized")
+    transformer = {"enabled": True, "transformer_type": "custom", "image": "python:3.11"}
+    transformer |= {"command": "python3", "args": str(SOURCES / "predictor.py")}
+    asked = {"cpu_request": "400m", "memory_request": "500Mi"}
+    body = {"transformer": transformer, "resource_request": asked}
+    serving.api(serving.version_path("sized") + "/endpoint", body, status=201)
+
+    def requests(component):
+        pod = serving.only_pod("sized-1", component)
+        return pod["spec"]["containers"][0]["resources"]["requests"]
+
+    assert requests("transformer") == {"cpu": "30m", "memory": "128Mi"}
+    assert requests("gateway") == {"cpu": "80m", "memory": "100Mi"}
+
+
+def test_a_namespace_that_is_going_is_awaited_until_the_timeout(kubectl, proa, serving, trained):
+    serving.configure(environment(namespace_timeout="1s"))
+    version = serving.model("register", trained["small"], "--name", "late", "-n", "going").stdout
+    metadata = {"name": "going", "finalizers": ["example.com/held"]}
+    proa("apply", proa.write({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}))
+    kubectl("delete", "namespace", "going", "--wait=false")
+
+    failed = serving.model("deploy", version.strip(), "-n", "going", code=1)
+    assert "namespace_timeout" in failed.stderr
+    assert not proa.get("inferenceservices", "-A")
+
+
+def test_listings_say_where_a_model_is_and_filter_by_region(serving, trained):
+    place = {"cluster": "second", "region": "south", "gcp_project": "models"}
+    serving.configure(environment(), environment("other", is_default=False, **place))
+    for name, where in ("near", "here"), ("distant", "other"):
+        serving.deploy(register(serving, trained["small"], name), "--env", where)
+        serving.traffic(name, "1=100", "--env", where)
+
+    (project,) = serving.api("/projects?name=default")
+    endpoints = f"/projects/{project['id']}/model_endpoints"
+    assert len(serving.api(endpoints)) == 2
+    (found,) = serving.api(f"{endpoints}?region=south")
+    assert found["environment"].items() >= place.items()
+    listed = serving.model("list", "--region", "south").stdout
+    assert "distant" in listed and "near" not in listed
