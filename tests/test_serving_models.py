@@ -266,7 +266,9 @@ def test_an_environment_sizes_the_transformer_and_the_gateway(serving):
     transformer |= {"command": "python3", "args": str(SOURCES / "predictor.py")}
     asked = {"cpu_request": "400m", "memory_request": "500Mi"}
     body = {"transformer": transformer, "resource_request": asked}
-    serving.api(serving.version_path("sized") + "/endpoint", body, status=201)
+    path = serving.version_path("sized") + "/endpoint"
+    serving.api(path, body, status=201)
+    eventually(lambda: serving.api(path)[0]["status"] == "running")
 
     def requests(component):
         pod = serving.only_pod("sized-1", component)
