@@ -27,13 +27,35 @@ record!(
         nas_config: Option<NasConfig>,
         metrics_collector_spec: MetricsCollectorSpec,
         trial_template: Option<TrialTemplate>,
+        // Katib has none of the rest.
+        /// Such as `2h`, from the Experiment's start.
+        max_duration: String,
+        /// Values by parameter, to try first. The algorithm chooses those that are left out.
+        initial_points: Vec<BTreeMap<String, String>>,
+        warm_start: Option<WarmStart>,
     }
 );
 
 record!(Algorithm {
     algorithm_name: String,
     algorithm_settings: Vec<NameValue>,
+    service: Option<AlgorithmService>,
 });
+
+record!(
+    /// A Service in the Experiment's namespace, which speaks Katib's gRPC `Suggestion`.
+    AlgorithmService {
+        name: String,
+        port: Option<i32>,
+    }
+);
+
+record!(
+    /// An earlier Experiment of the same namespace, whose results the algorithm starts from.
+    WarmStart {
+        experiment_name: String
+    }
+);
 
 /// An algorithm's setting, or a parameter's assignment.
 #[derive(
@@ -55,7 +77,16 @@ record!(Parameter {
     name: String,
     parameter_type: Option<ParameterType>,
     feasible_space: FeasibleSpace,
+    when: Option<ParameterCondition>,
 });
+
+record!(
+    /// A parameter is searched only where an earlier one has one of these values.
+    ParameterCondition {
+        parameter: String,
+        values: Vec<String>,
+    }
+);
 
 words!(
     #[serde(rename_all = "camelCase")]
@@ -147,6 +178,10 @@ record!(ExperimentStatus {
     killed_trial_list: Vec<String>,
     early_stopped_trial_list: Vec<String>,
     metrics_unavailable_trial_list: Vec<String>,
+    /// With several objectives, the trials that no other beats in all of them.
+    pareto_trial_list: Vec<String>,
+    /// What `auto` chose, and why.
+    algorithm_choice: String,
 });
 
 /// `observation` is always written: Katib's SDK crashes without it.

@@ -13,6 +13,12 @@ record!(Objective {
     objective_metric_name: String,
     additional_metric_names: Vec<String>,
     metric_strategies: Vec<MetricStrategy>,
+    additional_objectives: Vec<AdditionalObjective>,
+});
+
+record!(AdditionalObjective {
+    r#type: Option<Direction>,
+    objective_metric_name: String,
 });
 
 words!(
@@ -91,7 +97,33 @@ impl Objective {
 
     /// The objective's name, then the additional ones.
     pub fn metric_names(&self) -> impl Iterator<Item = &String> {
-        std::iter::once(&self.objective_metric_name).chain(&self.additional_metric_names)
+        let others = self
+            .additional_objectives
+            .iter()
+            .map(|one| &one.objective_metric_name);
+        std::iter::once(&self.objective_metric_name)
+            .chain(others)
+            .chain(&self.additional_metric_names)
+    }
+
+    /// Each objective's metric, and whether it is maximised.
+    pub fn objectives(&self) -> impl Iterator<Item = (&str, bool)> {
+        let others = self.additional_objectives.iter().map(|one| {
+            (
+                &*one.objective_metric_name,
+                one.r#type == Some(Direction::Maximize),
+            )
+        });
+        std::iter::once((&*self.objective_metric_name, self.maximizes())).chain(others)
+    }
+
+    /// Every objective as a number to minimise, if all are finite.
+    pub fn losses(&self, observation: &Observation) -> Option<Vec<f64>> {
+        let loss = |(name, maximizes)| {
+            finite(self.value(observation, name)?)
+                .map(|value| if maximizes { -value } else { value })
+        };
+        self.objectives().map(loss).collect()
     }
 
     pub fn strategy(&self, metric: &str) -> Strategy {
@@ -99,7 +131,8 @@ impl Objective {
             .metric_strategies
             .iter()
             .find(|strategy| strategy.name == metric);
-        let default = if self.maximizes() {
+        let own = self.objectives().find(|(name, _)| *name == metric);
+        let default = if own.map_or(self.maximizes(), |(_, maximizes)| maximizes) {
             Strategy::Max
         } else {
             Strategy::Min
