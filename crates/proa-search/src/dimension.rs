@@ -4,11 +4,12 @@
 //! else its position among the steps or choices. Models work in *unit* space, where the
 //! range is 0 to 1 on the parameter's own scale.
 
+use proa_api::choices;
 use rand::RngExt;
 use rust_decimal::Decimal;
 
 use crate::Rng;
-use crate::parzen::Bell;
+use crate::bell::Bell;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Dimension {
@@ -51,7 +52,7 @@ impl Dimension {
         match self {
             Self::Range(Range {
                 steps: None, min, ..
-            }) => *min,
+            }) => *min + 0.0,
             _ => position as f64,
         }
     }
@@ -64,6 +65,26 @@ impl Dimension {
                 Some(bell) => bell.draw(rng),
                 None => rng.random(),
             }),
+        }
+    }
+
+    /// The coordinate below which `share` of the declared distribution lies.
+    pub fn quantile(&self, share: f64) -> f64 {
+        match self {
+            Self::Choice(choices) => {
+                ((share * choices.len() as f64) as usize).min(choices.len() - 1) as f64
+            }
+            Self::Range(range) => {
+                range.coordinate(range.prior.map_or(share, |bell| bell.quantile(share)))
+            }
+        }
+    }
+
+    /// The range, if it has more than one value.
+    pub fn movable(&self) -> Option<&Range> {
+        match self {
+            Self::Range(range) if self.count() != Some(1) => Some(range),
+            _ => None,
         }
     }
 
@@ -83,7 +104,25 @@ impl Dimension {
         }
     }
 
-    /// The coordinate that [`Self::format`] spells as `text`.
+    /// The coordinate of exactly this value, or else help for whoever wrote it.
+    pub fn find(&self, text: &str) -> Result<f64, String> {
+        let found = self.parse(text);
+        match self {
+            Self::Choice(list) => found.ok_or_else(|| choices(text, list.iter().map(|one| &**one))),
+            Self::Range(Range {
+                steps, min, max, ..
+            }) => match found {
+                Some(at) if steps.is_none() || decimal(&self.format(at)) == decimal(text) => Ok(at),
+                Some(at) => Err(format!(
+                    "use a value on a step, such as {}",
+                    self.format(at)
+                )),
+                None => Err(format!("use a number from {min} to {max}")),
+            },
+        }
+    }
+
+    /// The coordinate of `text`, or of the nearest step.
     pub fn parse(&self, text: &str) -> Option<f64> {
         match self {
             Self::Choice(choices) => choices
@@ -104,7 +143,8 @@ impl Dimension {
             Self::Range(range) => text
                 .parse()
                 .ok()
-                .filter(|value| (range.min..=range.max).contains(value)),
+                .filter(|value| (range.min..=range.max).contains(value))
+                .map(|value: f64| value + 0.0),
         }
     }
 }
@@ -149,12 +189,17 @@ impl Range {
 
     /// The allowed value nearest to a place in unit space.
     pub fn coordinate(&self, unit: f64) -> f64 {
-        let scaled = self.ends.0 + unit * (self.ends.1 - self.ends.0);
+        let scaled = self.ends.0 + unit * self.width();
         let value = if self.is_log {
             libm::exp(scaled)
         } else {
             scaled
         };
+        self.nearest(value)
+    }
+
+    /// The coordinate of the allowed value nearest to `value`.
+    pub fn nearest(&self, value: f64) -> f64 {
         let coordinate = match self.steps {
             Some(steps) => ((value - self.min) / steps.step.as_f64())
                 .round()
@@ -170,7 +215,12 @@ impl Range {
         self.steps.map_or(0.0, |steps| 1.0 / steps.count as f64)
     }
 
-    fn value(&self, coordinate: f64) -> f64 {
+    /// The length of unit space on the parameter's own scale.
+    pub fn width(&self) -> f64 {
+        self.ends.1 - self.ends.0
+    }
+
+    pub fn value(&self, coordinate: f64) -> f64 {
         self.steps.map_or(coordinate, |steps| {
             self.min + coordinate * steps.step.as_f64()
         })
@@ -181,7 +231,7 @@ impl Range {
     }
 
     fn unit_of_value(&self, value: f64) -> f64 {
-        let width = self.ends.1 - self.ends.0;
+        let width = self.width();
         if width > 0.0 {
             (self.scale(value) - self.ends.0) / width
         } else {

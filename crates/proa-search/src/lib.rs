@@ -6,17 +6,39 @@
 //! - No point is repeated while untried ones remain, running trials included.
 //! - The cost of a suggestion is bounded, however long the history.
 
+mod auto;
+mod bayes;
+mod bell;
+mod cmaes;
+mod condition;
 mod dimension;
+mod evidence;
+mod gp;
 mod history;
+mod hyperband;
+mod importance;
+mod initial;
 mod method;
+mod nas;
+mod numbering;
+mod parameter;
+mod pareto;
 mod parzen;
+mod pbt;
+mod sampler;
 mod search;
+mod settings;
 mod shuffle;
+mod sobol;
 mod space;
 mod tpe;
+mod turn;
+mod weighted;
 
-pub use method::{ALGORITHMS, Method};
-pub use search::Search;
+pub use importance::importance;
+pub use method::{ALGORITHMS, assigned_names};
+pub use pareto::ParetoFront;
+pub use search::{Asked, Outcome, Proposal, Search};
 pub use space::Space;
 
 type Rng = rand_chacha::ChaCha8Rng;

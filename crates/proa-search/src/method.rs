@@ -1,186 +1,200 @@
-//! The algorithms by name, and their settings.
+//! The algorithms by name, and which Experiments each of them suits.
 
-use std::collections::HashSet;
-use std::str::FromStr;
-
-use proa_api::katib::{Algorithm, NameValue};
+use proa_api::katib::ExperimentSpec;
 use proa_api::{FieldPath, Problems, choices};
 
 use crate::Space;
+use crate::bayes::Bayes;
+use crate::cmaes::Cmaes;
+use crate::hyperband::Hyperband;
+use crate::nas::{Darts, Enas};
+use crate::pbt::Pbt;
+use crate::sampler::Sampler;
+use crate::settings::Settings;
 use crate::tpe::Tpe;
 
-pub const ALGORITHMS: [&str; 4] = ["random", "grid", "tpe", "multivariate-tpe"];
-
-/// Katib has these and proa does not.
-const UNSUPPORTED: [&str; 7] = [
+pub const ALGORITHMS: [&str; 12] = [
+    "auto",
+    "random",
+    "grid",
+    "sobol",
+    "tpe",
+    "multivariate-tpe",
     "bayesianoptimization",
     "cmaes",
-    "sobol",
     "hyperband",
     "pbt",
-    "enas",
     "darts",
+    "enas",
 ];
 
-/// An algorithm whose settings are sound.
-#[derive(Clone, Debug)]
-pub struct Method {
-    pub(crate) sampler: Sampler,
-    pub(crate) seed: Option<u64>,
+const FOR_SEVERAL_OBJECTIVES: &[&str] = ALGORITHMS.split_at(7).0;
+const FOR_PARAMETERS: &[&str] = ALGORITHMS.split_at(10).0;
+const FOR_ARCHITECTURES: &[&str] = ALGORITHMS.split_at(10).1;
+const FOR_CONDITIONS: &[&str] = &[
+    "auto",
+    "random",
+    "grid",
+    "sobol",
+    "tpe",
+    "multivariate-tpe",
+    "bayesianoptimization",
+    "hyperband",
+];
+
+/// The names that trials are assigned. Nothing is validated.
+pub fn assigned_names(spec: &ExperimentSpec) -> Vec<String> {
+    match &*spec.algorithm.algorithm_name.to_ascii_lowercase() {
+        "darts" => Darts::NAMES.map(String::from).into(),
+        "enas" => Enas::NAMES.map(String::from).into(),
+        _ => spec.parameters.iter().map(|one| one.name.clone()).collect(),
+    }
 }
 
-#[derive(Clone, Debug)]
-pub(crate) enum Sampler {
-    Random,
-    Grid,
-    Tpe(Tpe),
+/// An algorithm and the space that it searches. They are sound if no error was reported.
+pub(crate) struct Method {
+    pub sampler: Sampler,
+    pub space: Space,
+    pub seed: Option<u64>,
 }
 
 impl Method {
-    /// `at` is the place of the algorithm.
-    pub fn new(algorithm: &Algorithm, at: &FieldPath, problems: &mut Problems) -> Option<Self> {
-        let mut settings = Settings {
-            given: &algorithm.algorithm_settings,
-            known: Vec::new(),
-            at: at.child("algorithmSettings"),
-            problems: Problems::new(),
+    pub fn read(spec: &ExperimentSpec, problems: &mut Problems) -> Option<Self> {
+        let name = &*spec.algorithm.algorithm_name.to_ascii_lowercase();
+        let space = match spec.nas_config.is_some() || FOR_ARCHITECTURES.contains(&name) {
+            true => None,
+            false => Space::new(
+                &spec.parameters,
+                &FieldPath::of("spec.parameters"),
+                problems,
+            ),
         };
-        let name = algorithm.algorithm_name.to_ascii_lowercase();
-        let sampler = match name.as_str() {
-            "random" => Sampler::Random,
-            "grid" => Sampler::Grid,
-            "tpe" => Sampler::Tpe(Tpe {
-                is_joint: false,
-                startup_trials: 10,
-                good_share: settings
-                    .read("gamma", "a number between 0 and 1", |x: &f64| {
-                        0.0 < *x && *x < 1.0
-                    })
-                    .unwrap_or(0.25),
-                prior_weight: settings
-                    .read("prior_weight", "a number above 0", |x: &f64| {
-                        x.is_finite() && *x > 0.0
-                    })
-                    .unwrap_or(1.0),
-                candidates: settings.candidates("n_EI_candidates"),
-            }),
-            "multivariate-tpe" => Sampler::Tpe(Tpe {
-                is_joint: true,
-                startup_trials: settings
-                    .read("n_startup_trials", "a whole number from 0", |_| true)
-                    .unwrap_or(10),
-                good_share: 0.1,
-                prior_weight: 1.0,
-                candidates: settings.candidates("n_ei_candidates"),
-            }),
-            name => {
-                let (message, typed) = match name {
-                    "" => ("no algorithm is named".into(), ""),
-                    _ if UNSUPPORTED.contains(&name) => {
-                        (format!("the algorithm `{name}` is not supported"), "")
-                    }
-                    _ => (format!("`{name}` is not an algorithm"), name),
-                };
-                problems.error(
-                    at.child("algorithmName"),
-                    message,
-                    choices(typed, ALGORITHMS),
-                );
-                return None;
-            }
+        if !ALGORITHMS.contains(&name) {
+            let message = match name {
+                "" => "no algorithm is named".into(),
+                _ => format!("`{name}` is not an algorithm"),
+            };
+            problems.error(
+                FieldPath::of("spec.algorithm.algorithmName"),
+                message,
+                choices(name, ALGORITHMS),
+            );
+            return None;
+        }
+        check_fit(name, spec, problems);
+        let at = FieldPath::of("spec.algorithm.algorithmSettings");
+        let mut settings = Settings::new(name, at, &spec.algorithm.algorithm_settings, problems);
+        let found = sampler(name, spec, space, &mut settings);
+        let seed = match name {
+            "darts" => None,
+            _ => settings.read("random_state", "a whole number from 0", |_| true),
         };
-        let seed = settings.read("random_state", "a whole number from 0", |_| true);
-        let found = settings.finish(&name);
-        let is_sound = !found.has_errors();
-        problems.extend(found);
-        is_sound.then_some(Self { sampler, seed })
-    }
-
-    /// Reports what this algorithm cannot search. `at` is the place of the parameters.
-    pub fn check_space(&self, space: &Space, at: &FieldPath, problems: &mut Problems) {
-        if !matches!(self.sampler, Sampler::Grid) || space.size().is_some() {
-            return;
-        }
-        let mut continuous = space
-            .dimensions
-            .iter()
-            .enumerate()
-            .filter(|(_, found)| found.count().is_none())
-            .peekable();
-        if continuous.peek().is_none() {
-            problems.error(
-                at.clone(),
-                "the grid has more than 2^64 points",
-                "use larger steps, or `random`",
-            );
-        }
-        for (index, _) in continuous {
-            let at = at.index(index).join("feasibleSpace.step");
-            problems.error(
-                at,
-                "`grid` needs a step for a `double`",
-                "add `step`, or use another algorithm",
-            );
-        }
-    }
-}
-
-struct Settings<'a> {
-    given: &'a [NameValue],
-    known: Vec<&'static str>,
-    at: FieldPath,
-    problems: Problems,
-}
-
-impl Settings<'_> {
-    fn read<T: FromStr>(
-        &mut self,
-        name: &'static str,
-        expected: &str,
-        is_valid: fn(&T) -> bool,
-    ) -> Option<T> {
-        self.known.push(name);
-        let index = self
-            .given
-            .iter()
-            .position(|setting| setting.name.eq_ignore_ascii_case(name))?;
-        let text = &self.given[index].value;
-        let value = text.trim().parse().ok().filter(is_valid);
-        if value.is_none() {
-            let at = self.at.index(index).child("value");
-            self.problems.error(
-                at,
-                format!("`{text}` is not a valid `{name}`"),
-                format!("give {expected}"),
-            );
-        }
-        value
-    }
-
-    fn candidates(&mut self, name: &'static str) -> usize {
-        self.read(name, "a whole number from 1 to 10000", |count| {
-            (1..=10_000).contains(count)
+        settings.finish();
+        found.map(|(sampler, space)| Self {
+            sampler,
+            space,
+            seed,
         })
-        .unwrap_or(24)
     }
+}
 
-    fn finish(mut self, algorithm: &str) -> Problems {
-        let mut seen = HashSet::new();
-        for (index, NameValue { name, .. }) in self.given.iter().enumerate() {
-            let at = self.at.index(index).child("name");
-            if !self
-                .known
-                .iter()
-                .any(|known| known.eq_ignore_ascii_case(name))
-            {
-                let help = choices(name, self.known.iter().copied());
-                self.problems
-                    .error(at, format!("`{algorithm}` has no setting `{name}`"), help);
-            } else if !seen.insert(name.to_ascii_lowercase()) {
-                self.problems
-                    .error(at, format!("`{name}` is set twice"), "keep one");
-            }
+/// Reads the settings even where there is no space, so that all mistakes show at once.
+fn sampler(
+    name: &str,
+    spec: &ExperimentSpec,
+    space: Option<Space>,
+    settings: &mut Settings<'_>,
+) -> Option<(Sampler, Space)> {
+    let sampler = match name {
+        "auto" => Sampler::Auto,
+        "random" => Sampler::Random,
+        "sobol" => Sampler::Sobol,
+        "grid" => {
+            check_grid(space.as_ref()?, settings.problems);
+            Sampler::Grid
         }
-        self.problems
+        "tpe" => Sampler::Tpe(Tpe::read_independent(settings)),
+        "multivariate-tpe" => Sampler::Tpe(Tpe::read_joint(settings)),
+        "bayesianoptimization" => Sampler::Bayes(Bayes::read(settings, space.as_ref())),
+        "cmaes" => Sampler::Cmaes(Cmaes::read(settings, space.as_ref())),
+        "pbt" => Sampler::Pbt(Pbt::read(settings)?),
+        "hyperband" => {
+            let (hyperband, space) = Hyperband::read(settings, spec, space.is_some())?;
+            return Some((Sampler::Hyperband(hyperband), space));
+        }
+        "darts" => {
+            let darts = Darts::read(settings, spec.nas_config.as_ref())?;
+            return Some((Sampler::Darts(darts), Space::of_choices([1])));
+        }
+        "enas" => {
+            let enas = Enas::read(settings, spec.nas_config.as_ref())?;
+            let space = enas.space();
+            return Some((Sampler::Enas(enas), space));
+        }
+        _ => unreachable!("the name is one of ALGORITHMS"),
+    };
+    Some((sampler, space?))
+}
+
+fn check_fit(name: &str, spec: &ExperimentSpec, problems: &mut Problems) {
+    let at = FieldPath::of("spec");
+    let mut need = |suited: &[&str], at: FieldPath, what: &str| {
+        if !suited.contains(&name) {
+            let help = format!("remove it, or use one of `{}`", suited.join("`, `"));
+            problems.error(at, format!("`{name}` does not take {what}"), help);
+        }
+    };
+    if spec.nas_config.is_some() {
+        need(FOR_ARCHITECTURES, at.child("nasConfig"), "a `nasConfig`");
+    }
+    if !spec.parameters.is_empty() {
+        need(FOR_PARAMETERS, at.child("parameters"), "`parameters`");
+    }
+    if !spec.initial_points.is_empty() {
+        need(FOR_PARAMETERS, at.child("initialPoints"), "initial points");
+    }
+    if !spec.objective.additional_objectives.is_empty() {
+        need(
+            FOR_SEVERAL_OBJECTIVES,
+            at.join("objective.additionalObjectives"),
+            "several objectives",
+        );
+    }
+    if let Some(axis) = spec.parameters.iter().position(|one| one.when.is_some()) {
+        need(
+            FOR_CONDITIONS,
+            at.child("parameters").index(axis).child("when"),
+            "conditional parameters",
+        );
+    }
+    if FOR_ARCHITECTURES.contains(&name) && spec.nas_config.is_none() {
+        let message = format!("`{name}` needs a `nasConfig`");
+        problems.error(
+            at.child("nasConfig"),
+            message,
+            "add one, with `graphConfig` and `operations`",
+        );
+    }
+}
+
+fn check_grid(space: &Space, problems: &mut Problems) {
+    let at = FieldPath::of("spec.parameters");
+    let axes = 0..space.dimensions.len();
+    let continuous: Vec<_> = axes
+        .filter(|axis| space.dimensions[*axis].count().is_none())
+        .collect();
+    if continuous.is_empty() && space.size().is_none() {
+        problems.error(
+            at.clone(),
+            "the grid has more than 2^64 points",
+            "use larger steps, or `random`",
+        );
+    }
+    for axis in continuous {
+        problems.error(
+            at.index(axis).join("feasibleSpace.step"),
+            "`grid` needs a step for a `double`",
+            "add `step`, or use another algorithm",
+        );
     }
 }

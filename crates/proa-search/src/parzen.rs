@@ -1,50 +1,19 @@
 //! A smooth estimate of where a set of points lies: one kernel for each, and the prior.
+//!
+//! On an axis where a point is inactive, its kernel is the prior.
 
-use std::f64::consts::{SQRT_2, TAU};
+use std::ops::Range as Axes;
 
 use rand::RngExt;
 
-use crate::Rng;
+use crate::bell::Bell;
 use crate::dimension::{Dimension, Range};
+use crate::{Rng, Space, weighted};
 
-/// A normal distribution, cut to the range from 0 to 1.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Bell {
-    centre: f64,
-    width: f64,
-    log_height: f64,
-}
+/// Kernels this far below the nearest, as a logarithm, add nothing to a density.
+const NEGLIGIBLE: f64 = -20.0;
 
-impl Bell {
-    /// The centre lies in the range and the width is at most 1, so most draws land inside.
-    pub fn new(centre: f64, width: f64) -> Self {
-        let width = width.clamp(1e-9, 1.0);
-        let below = |edge: f64| libm::erf((edge - centre) / (width * SQRT_2)) / 2.0;
-        let log_height = -libm::log(width * TAU.sqrt() * (below(1.0) - below(0.0)));
-        Self {
-            centre,
-            width,
-            log_height,
-        }
-    }
-
-    pub fn draw(&self, rng: &mut Rng) -> f64 {
-        loop {
-            let radius = (-2.0 * libm::log(1.0 - rng.random::<f64>())).sqrt();
-            let value = self.centre + self.width * radius * libm::cos(TAU * rng.random::<f64>());
-            if (0.0..=1.0).contains(&value) {
-                return value;
-            }
-        }
-    }
-
-    fn log_density(&self, at: f64) -> f64 {
-        let distance = (at - self.centre) / self.width;
-        self.log_height - distance * distance / 2.0
-    }
-}
-
-/// The kernels of all points along one dimension.
+/// The kernels along one axis: one for each point, then the prior's.
 enum Column<'a> {
     Range {
         range: &'a Range,
@@ -52,137 +21,136 @@ enum Column<'a> {
     },
     /// A kernel keeps its own choice, or with chance `stray` picks any.
     Choice {
-        count: f64,
+        count: usize,
         picks: Vec<f64>,
         stray: f64,
     },
 }
 
 pub(crate) struct Parzen<'a> {
-    dimensions: &'a [Dimension],
+    axes: Axes<usize>,
     columns: Vec<Column<'a>>,
-    /// One for each point, then the prior's. They add up to 1.
+    /// One for each kernel. They add up to 1.
     weights: Vec<f64>,
 }
 
 impl<'a> Parzen<'a> {
-    /// Each point has a weight, and a coordinate for each of `dimensions`.
-    pub fn new(dimensions: &'a [Dimension], points: &[(&[f64], f64)], prior_weight: f64) -> Self {
-        let column = |(axis, dimension): (usize, &'a Dimension)| {
-            let coordinates = points.iter().map(|(point, _)| point[axis]);
-            match dimension {
-                Dimension::Range(range) => {
-                    let centres: Vec<f64> = coordinates.map(|at| range.unit(at)).collect();
-                    Column::Range {
-                        range,
-                        bells: bells(&centres, range.grain()),
-                    }
-                }
-                Dimension::Choice(choices) => {
-                    let count = choices.len() as f64;
-                    let stray = count / (count + points.len() as f64 + 1.0);
-                    Column::Choice {
-                        count,
-                        picks: coordinates.collect(),
-                        stray,
-                    }
-                }
-            }
-        };
-        let mut weights: Vec<f64> = points
-            .iter()
-            .map(|(_, weight)| *weight)
-            .chain([prior_weight])
-            .collect();
+    /// An estimate on `axes` alone, from points and their weights.
+    pub fn new(
+        space: &'a Space,
+        axes: Axes<usize>,
+        points: impl Iterator<Item = (&'a [f64], f64)>,
+        prior_weight: f64,
+    ) -> Self {
+        let is_present = |point: &[f64]| point[axes.clone()].iter().any(|at| !at.is_nan());
+        let (points, mut weights): (Vec<_>, Vec<_>) =
+            points.filter(|(point, _)| is_present(point)).unzip();
+        weights.push(prior_weight);
         let total: f64 = weights.iter().sum();
         weights.iter_mut().for_each(|weight| *weight /= total);
+        let column = |axis: usize| {
+            let coordinates = points.iter().map(|point| point[axis]).chain([f64::NAN]);
+            match &space.dimensions[axis] {
+                Dimension::Range(range) => Column::Range {
+                    range,
+                    bells: bells(range, coordinates),
+                },
+                Dimension::Choice(choices) => Column::Choice {
+                    count: choices.len(),
+                    picks: coordinates.collect(),
+                    stray: choices.len() as f64 / (choices.len() + points.len() + 1) as f64,
+                },
+            }
+        };
         Self {
-            dimensions,
-            columns: dimensions.iter().enumerate().map(column).collect(),
+            columns: axes.clone().map(column).collect(),
+            axes,
             weights,
         }
     }
 
-    pub fn draw(&self, rng: &mut Rng) -> Vec<f64> {
-        let mut left: f64 = rng.random();
-        let kernel = self.weights[..self.weights.len() - 1]
-            .iter()
-            .position(|weight| {
-                left -= weight;
-                left < 0.0
-            });
-        let coordinate = |(column, dimension): (&Column<'_>, &Dimension)| match (kernel, column) {
-            (Some(kernel), Column::Range { range, bells }) => {
-                range.coordinate(bells[kernel].draw(rng))
-            }
-            (Some(kernel), Column::Choice { picks, stray, .. }) if !rng.random_bool(*stray) => {
-                picks[kernel]
-            }
-            _ => dimension.draw(rng),
-        };
-        self.columns
-            .iter()
-            .zip(self.dimensions)
-            .map(coordinate)
-            .collect()
+    pub fn draw_kernel(&self, rng: &mut Rng) -> usize {
+        weighted::draw(&self.weights, rng)
     }
 
-    pub fn log_density(&self, point: &[f64]) -> f64 {
+    /// A coordinate on `axis` from one kernel.
+    pub fn draw(&self, kernel: usize, axis: usize, rng: &mut Rng) -> f64 {
+        match &self.columns[axis - self.axes.start] {
+            Column::Range { range, bells } => range.coordinate(bells[kernel].draw(rng)),
+            Column::Choice {
+                count,
+                picks,
+                stray,
+            } => match picks[kernel].is_nan() || rng.random_bool(*stray) {
+                true => rng.random_range(0..*count as u64) as f64,
+                false => picks[kernel],
+            },
+        }
+    }
+
+    /// `coordinates` has one for each of the estimate's axes.
+    pub fn log_density(&self, coordinates: &[f64]) -> f64 {
         let mut logs = vec![0.0; self.weights.len()];
-        let (prior, kernels) = logs.split_last_mut().expect("the prior has a weight");
-        for (column, at) in self.columns.iter().zip(point) {
+        for (column, at) in self
+            .columns
+            .iter()
+            .zip(coordinates)
+            .filter(|(_, at)| !at.is_nan())
+        {
             match column {
                 Column::Range { range, bells } => {
                     let at = range.unit(*at);
-                    *prior += range.prior.map_or(0.0, |bell| bell.log_density(at));
-                    kernels
-                        .iter_mut()
-                        .zip(bells)
-                        .for_each(|(log, bell)| *log += bell.log_density(at));
+                    for (log, bell) in logs.iter_mut().zip(bells) {
+                        *log += bell.log_density(at);
+                    }
                 }
                 Column::Choice {
                     count,
                     picks,
                     stray,
                 } => {
-                    let (same, other) = (
-                        libm::log(1.0 - stray + stray / count),
-                        libm::log(stray / count),
-                    );
-                    *prior -= libm::log(*count);
-                    kernels
-                        .iter_mut()
-                        .zip(picks)
-                        .for_each(|(log, pick)| *log += if pick == at { same } else { other });
+                    let any = 1.0 / *count as f64;
+                    let [same, other, any] =
+                        [1.0 - stray + stray * any, stray * any, any].map(libm::log);
+                    for (log, pick) in logs.iter_mut().zip(picks) {
+                        *log += match pick {
+                            _ if pick == at => same,
+                            _ if pick.is_nan() => any,
+                            _ => other,
+                        };
+                    }
                 }
             }
         }
         let peak = logs.iter().copied().fold(f64::MIN, f64::max);
-        let sum: f64 = logs
+        let near = logs
             .iter()
             .zip(&self.weights)
-            .map(|(log, weight)| weight * libm::exp(log - peak))
-            .sum();
-        peak + libm::log(sum)
+            .filter(|(log, _)| *log - peak > NEGLIGIBLE);
+        peak + libm::log(
+            near.map(|(log, weight)| weight * libm::exp(log - peak))
+                .sum(),
+        )
     }
 }
 
 /// Each bell reaches its farther neighbour, so kernels narrow where points gather. The
 /// floor shrinks with the number of points, which keeps an early search broad.
-fn bells(centres: &[f64], grain: f64) -> Vec<Bell> {
-    let floor = (1.0 / (centres.len() + 2).min(100) as f64).max(grain / 2.0);
-    let mut sorted = centres.to_vec();
-    sorted.sort_by(f64::total_cmp);
-    let bell = |centre: &f64| {
-        let at = sorted.partition_point(|other| other < centre);
-        let neighbours = &sorted[at.saturating_sub(1)..(at + 2).min(sorted.len())];
-        Bell::new(
-            *centre,
-            neighbours
-                .iter()
-                .map(|other| (other - centre).abs())
-                .fold(floor, f64::max),
-        )
-    };
-    centres.iter().map(bell).collect()
+fn bells(range: &Range, coordinates: impl Iterator<Item = f64>) -> Vec<Bell> {
+    let mut bells = Vec::new();
+    let mut sorted = Vec::new();
+    for (kernel, at) in coordinates.enumerate() {
+        bells.push(range.prior.unwrap_or(Bell::FLAT));
+        if !at.is_nan() {
+            sorted.push((range.unit(at), kernel));
+        }
+    }
+    sorted.sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
+    let floor = (1.0 / (sorted.len() + 2).min(100) as f64).max(range.grain() / 2.0);
+    for (place, (centre, kernel)) in sorted.iter().enumerate() {
+        let neighbours = &sorted[place.saturating_sub(1)..(place + 2).min(sorted.len())];
+        let gaps = neighbours.iter().map(|(other, _)| (other - centre).abs());
+        bells[*kernel] = Bell::new(*centre, gaps.fold(floor, f64::max));
+    }
+    bells
 }

@@ -1,22 +1,61 @@
 //! One Experiment's search: ask for a point, tell it the result.
 
-use proa_api::katib::NameValue;
+use std::collections::BTreeMap;
+
+use proa_api::Problems;
+use proa_api::katib::{ExperimentSpec, NameValue};
 use rand::SeedableRng;
 
-use crate::history::History;
-use crate::method::Sampler;
+use crate::history::{History, Id, Stage, Trial};
+use crate::initial::InitialPoints;
+use crate::method::Method;
+use crate::sampler::Sampler;
 use crate::shuffle::shuffled;
-use crate::space::Point;
-use crate::{Method, Rng, Space};
+use crate::space::{Point, key};
+use crate::turn::{Budget, Origin, Turn};
+use crate::{Rng, Space};
 
-/// Random draws before falling back on a walk through the whole space.
-const DRAWS: usize = 64;
+const INITIAL_POINT_LABEL: &str = "proa.dev/initial-point";
+/// Katib's default.
+const PARALLEL: u32 = 3;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Asked {
+    Try(Proposal),
+    /// The next suggestion depends on trials that still run.
+    Later,
+    /// Nothing more will come.
+    Done,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Proposal {
+    /// The parameters whose `when` holds.
+    pub assignments: Vec<NameValue>,
+    /// The others, each with its first value, so that a template can still be filled.
+    pub inactive: Vec<NameValue>,
+    /// To be stored on the Trial and given back to [`Search::tell`].
+    pub labels: BTreeMap<String, String>,
+    /// The trial whose checkpoints this one starts from.
+    pub parent: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    Running,
+    /// It ended without a number for every objective.
+    Failed,
+    /// One finite loss for each objective. Lower is better.
+    Scored(Vec<f64>),
+}
 
 #[derive(Debug)]
 pub struct Search {
     space: Space,
     sampler: Sampler,
     seed: u64,
+    initial: InitialPoints,
+    budget: Budget,
     history: History,
     /// Every point before this place in the shuffled order has been tried.
     walked: u64,
@@ -24,88 +63,221 @@ pub struct Search {
 
 impl Search {
     /// `default_seed` serves where the settings have no `random_state`.
-    pub fn new(space: Space, method: Method, default_seed: u64) -> Self {
-        let seed = method.seed.unwrap_or(default_seed);
-        Self {
-            space,
-            sampler: method.sampler,
-            seed,
-            history: History::default(),
-            walked: 0,
+    pub fn new(spec: &ExperimentSpec, default_seed: u64, problems: &mut Problems) -> Option<Self> {
+        let mut found = Problems::new();
+        let search = Method::read(spec, &mut found).map(|method| {
+            let count = |count: Option<i32>| u32::try_from(count?).ok();
+            Self {
+                initial: match spec.nas_config {
+                    Some(_) => InitialPoints::default(),
+                    None => InitialPoints::read(&spec.initial_points, &method.space, &mut found),
+                },
+                space: method.space,
+                sampler: method.sampler,
+                seed: method.seed.unwrap_or(default_seed),
+                budget: Budget {
+                    max_trials: count(spec.max_trial_count),
+                    parallel: count(spec.parallel_trial_count).unwrap_or(PARALLEL),
+                },
+                history: History::new(spec.objective.objectives().count()),
+                walked: 0,
+            }
+        });
+        let search = search.filter(|_| !found.has_errors());
+        problems.extend(found);
+        search
+    }
+
+    /// A suggestion for trial `index`, which counts as running from now on if there is one.
+    pub fn ask(&mut self, index: u32) -> Asked {
+        if self.is_done() {
+            return Asked::Done;
+        }
+        if self.sampler.fits_a_model() {
+            self.history.refresh();
+        }
+        let mut rng = Rng::seed_from_u64(self.seed);
+        rng.set_stream(index.into());
+        let turn = Turn {
+            space: &self.space,
+            history: &self.history,
+            budget: self.budget,
+            seed: self.seed,
+        };
+        let Some(pick) = self.sampler.pick(turn, index, &mut rng) else {
+            return Asked::Later;
+        };
+        // A continuous range may hold too few floating-point numbers to avoid a repeat.
+        let point = pick.point.or_else(|| self.walk());
+        let point = point.unwrap_or_else(|| self.space.draw(&mut rng));
+        let initial = match pick.origin {
+            Origin::New => self
+                .initial
+                .next(&point, &self.space, &self.history, &mut rng),
+            _ => None,
+        };
+        let (initial, point) =
+            initial.map_or((None, point), |(number, point)| (Some(number), point));
+
+        let (assignments, inactive) = self.sampler.assignments(&self.space, &point, pick.stage);
+        let stage = self
+            .sampler
+            .stage_labels()
+            .iter()
+            .copied()
+            .zip(pick.stage.into_iter().flatten());
+        let labels = stage.chain(initial.map(|number| (INITIAL_POINT_LABEL, number)));
+        let labels = labels
+            .map(|(key, number)| (key.into(), number.to_string()))
+            .collect();
+        self.record(
+            index,
+            Trial {
+                point,
+                outcome: Outcome::Running,
+                stage: pick.stage,
+                initial,
+            },
+        );
+        let parent = match pick.origin {
+            Origin::Child(parent) => Some(parent),
+            _ => None,
+        };
+        Asked::Try(Proposal {
+            assignments,
+            inactive,
+            labels,
+            parent,
+        })
+    }
+
+    /// Records trial `index`, in any order and as often as it changes.
+    pub fn tell(
+        &mut self,
+        index: u32,
+        assignments: &[NameValue],
+        labels: &BTreeMap<String, String>,
+        outcome: Outcome,
+    ) {
+        let Some(point) = self.sampler.point(&self.space, assignments) else {
+            return self.forget(index);
+        };
+        let outcome = match outcome {
+            Outcome::Scored(losses) if !self.are_usable(&losses) => Outcome::Failed,
+            outcome => outcome,
+        };
+        // A label can be edited, and the numbers must leave room to count on from them.
+        let number = |key: &str| {
+            labels
+                .get(key)?
+                .parse()
+                .ok()
+                .filter(|number| *number < 1 << 31)
+        };
+        let stage = |keys: &[&str]| -> Option<Stage> {
+            Some([
+                number(keys.first()?)?,
+                keys.get(1).map_or(Some(0), |key| number(key))?,
+            ])
+        };
+        let (stage, initial) = (
+            stage(self.sampler.stage_labels()),
+            number(INITIAL_POINT_LABEL),
+        );
+        self.record(
+            index,
+            Trial {
+                point,
+                outcome,
+                stage,
+                initial,
+            },
+        );
+    }
+
+    /// Frees the point of a trial that was deleted, or could not be made.
+    pub fn forget(&mut self, index: u32) {
+        if let Some(trial) = self.history.remove(Id::Own(index)) {
+            self.sampler.revise(trial.stage);
+            self.walked = 0;
         }
     }
 
-    /// Whether every point has been tried.
-    pub fn is_exhausted(&self) -> bool {
-        self.space.size() == Some(self.history.distinct_points())
+    /// Adds another Experiment's result to the model, if it fits the space and the objectives.
+    /// Its point does not count as tried. Call this before [`Self::ask`] and [`Self::tell`].
+    pub fn learn(&mut self, assignments: &[NameValue], losses: Vec<f64>) -> bool {
+        match self.sampler.point(&self.space, assignments) {
+            Some(point) if self.are_usable(&losses) => {
+                self.history.learn(point, losses);
+                true
+            }
+            _ => false,
+        }
     }
 
-    /// Whether the algorithm goes on, with repeats, in an exhausted space.
-    pub fn can_repeat(&self) -> bool {
-        !matches!(self.sampler, Sampler::Grid)
+    /// Whether [`Self::learn`] has any effect on this algorithm.
+    pub fn can_learn(&self) -> bool {
+        self.sampler.fits_a_model()
+    }
+
+    pub fn set_budget(&mut self, max_trials: Option<u32>, parallel: u32) {
+        self.budget = Budget {
+            max_trials,
+            parallel,
+        };
+    }
+
+    /// Whether [`Self::ask`] would say [`Asked::Done`].
+    pub fn is_done(&self) -> bool {
+        self.sampler.is_done(self.turn())
     }
 
     /// Whether a suggestion is more than a few random draws.
-    pub fn fits_a_model(&self) -> bool {
-        matches!(self.sampler, Sampler::Tpe(_))
+    pub fn is_slow(&self) -> bool {
+        self.sampler.fits_a_model()
     }
 
-    /// The assignments for trial `index`, which counts as running from now on.
-    pub fn ask(&mut self, index: u32) -> Vec<NameValue> {
-        let mut rng = Rng::seed_from_u64(self.seed);
-        rng.set_stream(index.into());
-        let is_exhausted = self.is_exhausted();
-        let is_wanted = |point: &[f64]| is_exhausted || !self.history.has_tried(point);
-        let point = match &self.sampler {
-            Sampler::Grid => None,
-            Sampler::Random => self.draw(&mut rng, is_wanted),
-            Sampler::Tpe(tpe) => tpe
-                .propose(&self.space, &self.history, &mut rng, is_wanted)
-                .or_else(|| self.draw(&mut rng, is_wanted)),
-        };
-        // A continuous range may hold too few floating-point numbers to avoid a repeat.
-        let point = point
-            .or_else(|| self.walk())
-            .or_else(|| self.draw(&mut rng, |_| true));
-        let point = point.expect("any draw is accepted");
-        let assignments = self.space.assignments(&point);
-        self.history.put(index, point, None);
-        assignments
+    /// One sentence on what `auto` is using now, and why.
+    pub fn choice(&self) -> Option<String> {
+        self.sampler.choice(self.turn())
     }
 
-    /// Records trial `index`. `loss` is lower when better, and absent unless the trial succeeded.
-    pub fn tell(&mut self, index: u32, assignments: &[NameValue], loss: Option<f64>) {
-        if let Some(point) = self.space.point(assignments) {
-            self.history
-                .put(index, point, loss.filter(|loss| loss.is_finite()));
+    /// Where the trials of `pbt` keep their checkpoints.
+    pub fn checkpoint_folder(&self) -> Option<&str> {
+        self.sampler.checkpoint_folder()
+    }
+
+    fn turn(&self) -> Turn<'_> {
+        Turn {
+            space: &self.space,
+            history: &self.history,
+            budget: self.budget,
+            seed: self.seed,
         }
     }
 
-    /// Frees the point of a trial that was deleted.
-    pub fn forget(&mut self, index: u32) {
-        self.history.remove(index);
-        self.walked = 0;
+    fn are_usable(&self, losses: &[f64]) -> bool {
+        losses.len() == self.history.objectives() && losses.iter().all(|loss| loss.is_finite())
     }
 
-    fn draw(&self, rng: &mut Rng, is_wanted: impl Fn(&[f64]) -> bool) -> Option<Point> {
-        let mut draws = (0..DRAWS).map(|_| {
-            self.space
-                .dimensions
-                .iter()
-                .map(|axis| axis.draw(rng))
-                .collect::<Point>()
-        });
-        draws.find(|point| is_wanted(point))
+    fn record(&mut self, index: u32, trial: Trial) {
+        self.sampler.revise(trial.stage);
+        if let Some(replaced) = self.history.put(Id::Own(index), trial) {
+            self.sampler.revise(replaced.stage);
+            if key(&replaced.point) != key(&self.history.own(index).point) {
+                self.walked = 0;
+            }
+        }
     }
 
     fn walk(&mut self) -> Option<Point> {
-        let size = self.space.size()?;
+        let size = self.space.size().filter(|_| !self.turn().is_exhausted())?;
         while self.walked < size {
             let point = self.space.nth(shuffled(self.walked, size, self.seed));
-            self.walked += 1;
             if !self.history.has_tried(&point) {
                 return Some(point);
             }
+            self.walked += 1;
         }
         None
     }

@@ -20,7 +20,8 @@ pub(crate) fn shuffled(position: u64, size: u64, seed: u64) -> u64 {
     }
 }
 
-fn mix(value: u64) -> u64 {
+/// 32 bits that depend on all of `value`.
+pub(crate) fn mix(value: u64) -> u64 {
     const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
     (0..3).fold(value.wrapping_add(ODD), |value, _| {
         (value ^ (value >> 29)).wrapping_mul(ODD)

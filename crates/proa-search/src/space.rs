@@ -1,16 +1,21 @@
-//! Turns an Experiment's parameters into a space that can be searched, or says why not.
+//! An Experiment's parameters as a space that can be searched.
+//!
+//! Invariant: a point is [`INACTIVE`] on exactly the axes whose conditions fail, so equal
+//! trials have equal points.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use proa_api::katib::{Distribution, FeasibleSpace, NameValue, Parameter, ParameterType, finite};
+use proa_api::katib::{NameValue, Parameter};
 use proa_api::{FieldPath, Problems};
-use rust_decimal::Decimal;
 
-use crate::dimension::{Dimension, Range, Steps, decimal};
+use crate::Rng;
+use crate::condition::Condition;
+use crate::dimension::Dimension;
+use crate::numbering::Numbering;
+use crate::parameter::dimension;
 
-const MOST_PARAMETERS: usize = 1000;
-/// Positions are held as `f64`, which counts exactly up to here.
-const MOST_STEPS: u64 = 1 << 53;
+pub(crate) const MOST_PARAMETERS: usize = 1000;
+pub(crate) const INACTIVE: f64 = f64::NAN;
 
 /// One coordinate for each dimension.
 pub(crate) type Point = Box<[f64]>;
@@ -19,6 +24,8 @@ pub(crate) type Point = Box<[f64]>;
 pub struct Space {
     pub(crate) names: Vec<String>,
     pub(crate) dimensions: Vec<Dimension>,
+    pub(crate) conditions: Vec<Option<Condition>>,
+    numbering: Option<Numbering>,
 }
 
 impl Space {
@@ -37,9 +44,9 @@ impl Space {
         }
         let mut found = Problems::new();
         let mut names = HashSet::new();
-        let mut dimensions = Vec::new();
-        for (index, parameter) in parameters.iter().enumerate() {
-            let (at, name) = (at.index(index), &parameter.name);
+        let (mut dimensions, mut conditions) = (Vec::new(), Vec::new());
+        for (axis, parameter) in parameters.iter().enumerate() {
+            let (at, name) = (at.index(axis), &parameter.name);
             if name.is_empty() {
                 found.error(at.child("name"), "the parameter has no name", "give it one");
             } else if !names.insert(name) {
@@ -49,231 +56,127 @@ impl Space {
                     "rename or remove one",
                 );
             }
-            dimensions.extend(dimension(parameter, &at, &mut found));
+            dimensions.push(dimension(parameter, &at, &mut found));
+            conditions.push(Condition::read(
+                parameters,
+                &dimensions,
+                axis,
+                &at.child("when"),
+                &mut found,
+            ));
         }
         let is_sound = !found.has_errors();
         problems.extend(found);
-        let names = parameters
-            .iter()
-            .map(|parameter| parameter.name.clone())
-            .collect();
-        is_sound.then_some(Self { names, dimensions })
+        let dimensions: Vec<_> = dimensions.into_iter().collect::<Option<_>>()?;
+        is_sound.then(|| Self {
+            names: parameters.iter().map(|one| one.name.clone()).collect(),
+            numbering: Numbering::new(&dimensions, &conditions),
+            dimensions,
+            conditions,
+        })
+    }
+
+    /// A space of nameless choices, with this many on each axis.
+    pub(crate) fn of_choices(counts: impl IntoIterator<Item = usize>) -> Self {
+        let choice = |count| Dimension::Choice(vec![String::new(); count]);
+        let dimensions: Vec<_> = counts.into_iter().map(choice).collect();
+        let conditions = vec![None; dimensions.len()];
+        Self {
+            names: vec![String::new(); dimensions.len()],
+            numbering: Numbering::new(&dimensions, &conditions),
+            dimensions,
+            conditions,
+        }
     }
 
     /// How many points there are, unless they are too many to count.
     pub fn size(&self) -> Option<u64> {
-        self.dimensions
-            .iter()
-            .try_fold(1u64, |size, dimension| size.checked_mul(dimension.count()?))
+        self.numbering.as_ref().map(|numbering| numbering.size)
     }
 
-    /// Point number `position` of [`Self::size`].
-    pub(crate) fn nth(&self, mut position: u64) -> Point {
-        let digit = |dimension: &Dimension| {
-            let count = dimension.count().expect("the space has a size");
-            let coordinate = dimension.nth(position % count);
-            position /= count;
-            coordinate
-        };
-        self.dimensions.iter().map(digit).collect()
+    /// The axes that have more than one value.
+    pub(crate) fn free_axes(&self) -> impl Iterator<Item = usize> {
+        (0..self.dimensions.len()).filter(|axis| self.dimensions[*axis].count() != Some(1))
     }
 
-    pub(crate) fn assignments(&self, point: &[f64]) -> Vec<NameValue> {
-        let values = self
-            .dimensions
-            .iter()
-            .zip(point)
-            .map(|(dimension, at)| dimension.format(*at));
-        self.names
-            .iter()
-            .zip(values)
-            .map(|(name, value)| NameValue {
+    /// Point number `number` of [`Self::size`].
+    pub(crate) fn nth(&self, number: u64) -> Point {
+        let numbering = self.numbering.as_ref().expect("the space has a size");
+        numbering.nth(&self.dimensions, number)
+    }
+
+    /// Whether the condition on `axis` holds, given the coordinates before it.
+    pub(crate) fn is_active(&self, axis: usize, point: &[f64]) -> bool {
+        self.conditions[axis].as_ref().is_none_or(|condition| {
+            let coordinate = point[condition.axis];
+            let is_fixed = self.dimensions[condition.axis].count() == Some(1);
+            !coordinate.is_nan() && (is_fixed || condition.positions.contains(&(coordinate as u64)))
+        })
+    }
+
+    /// The point that has `coordinate(axis, dimension)` on every active axis.
+    pub(crate) fn build(&self, mut coordinate: impl FnMut(usize, &Dimension) -> f64) -> Point {
+        let mut point = Vec::with_capacity(self.dimensions.len());
+        for (axis, dimension) in self.dimensions.iter().enumerate() {
+            point.push(match self.is_active(axis, &point) {
+                true => coordinate(axis, dimension),
+                false => INACTIVE,
+            });
+        }
+        point.into()
+    }
+
+    /// A point from the declared distributions.
+    pub(crate) fn draw(&self, rng: &mut Rng) -> Point {
+        self.build(|_, dimension| dimension.draw(rng))
+    }
+
+    /// The point with these coordinates, and draws on the active axes that have none.
+    pub(crate) fn complete(&self, partial: &[f64], rng: &mut Rng) -> Point {
+        self.build(|axis, dimension| match partial[axis] {
+            missing if missing.is_nan() => dimension.draw(rng),
+            coordinate => coordinate,
+        })
+    }
+
+    /// The values on the active axes, and the first value of each other one.
+    pub(crate) fn assignments(&self, point: &[f64]) -> (Vec<NameValue>, Vec<NameValue>) {
+        let (mut active, mut inactive) = (Vec::new(), Vec::new());
+        for ((name, dimension), at) in self.names.iter().zip(&self.dimensions).zip(point) {
+            let (list, at) = match at.is_nan() {
+                true => (&mut inactive, dimension.nth(0)),
+                false => (&mut active, *at),
+            };
+            list.push(NameValue {
                 name: name.clone(),
-                value,
-            })
-            .collect()
+                value: dimension.format(at),
+            });
+        }
+        (active, inactive)
+    }
+
+    /// Like [`Self::point`], with no coordinate where a value is missing or out of range.
+    pub(crate) fn partial_point(&self, assignments: &[NameValue]) -> Point {
+        let values: HashMap<_, _> = assignments
+            .iter()
+            .map(|one| (&one.name, &one.value))
+            .collect();
+        self.build(|axis, dimension| {
+            let text = values.get(&self.names[axis]);
+            text.and_then(|text| dimension.parse(text))
+                .unwrap_or(INACTIVE)
+        })
     }
 
     pub(crate) fn point(&self, assignments: &[NameValue]) -> Option<Point> {
-        let value = |name: &String| assignments.iter().find(|assigned| assigned.name == *name);
-        self.names
-            .iter()
-            .zip(&self.dimensions)
-            .map(|(name, dimension)| dimension.parse(&value(name)?.value))
-            .collect()
+        let point = self.partial_point(assignments);
+        let is_missing = |axis: usize| point[axis].is_nan() && self.is_active(axis, &point);
+        (!(0..point.len()).any(is_missing)).then_some(point)
     }
 }
 
-fn dimension(parameter: &Parameter, at: &FieldPath, problems: &mut Problems) -> Option<Dimension> {
-    let space = &parameter.feasible_space;
-    let mut reader = Reader {
-        space,
-        at: at.child("feasibleSpace"),
-        problems,
-    };
-    match parameter.parameter_type {
-        Some(ParameterType::Double) => reader.range(false).map(Dimension::Range),
-        Some(ParameterType::Int) => reader.range(true).map(Dimension::Range),
-        Some(ParameterType::Categorical | ParameterType::Discrete) => Some(reader.choice()),
-        Some(ParameterType::Unknown) | None => {
-            let help = "use `double`, `int`, `categorical` or `discrete`";
-            problems.error(at.child("parameterType"), "the parameter has no type", help);
-            None
-        }
-    }
-}
-
-struct Reader<'a> {
-    space: &'a FeasibleSpace,
-    at: FieldPath,
-    problems: &'a mut Problems,
-}
-
-impl Reader<'_> {
-    fn refuse<T>(&mut self, field: &str, message: impl Into<String>, help: &str) -> Option<T> {
-        self.problems.error(self.at.child(field), message, help);
-        None
-    }
-
-    fn choice(&mut self) -> Dimension {
-        let space = self.space;
-        let is_shaped = !matches!(
-            space.distribution,
-            None | Some(Distribution::Uniform | Distribution::Unknown)
-        );
-        let ranged = [
-            ("min", &space.min),
-            ("max", &space.max),
-            ("step", &space.step),
-        ];
-        let given = ranged.map(|(field, text)| (field, !text.is_empty()));
-        for (field, _) in given
-            .into_iter()
-            .chain([("distribution", is_shaped)])
-            .filter(|(_, given)| *given)
-        {
-            let help = "remove it, or make the type `double` or `int`";
-            self.refuse::<()>(
-                field,
-                format!("`{field}` does not apply to a list of choices"),
-                help,
-            );
-        }
-        if space.list.is_empty() {
-            self.refuse::<()>(
-                "list",
-                "there is nothing to choose from",
-                "list the values to try",
-            );
-        }
-        let mut seen = HashSet::new();
-        let choices: Vec<String> = space
-            .list
-            .iter()
-            .filter(|choice| seen.insert(*choice))
-            .cloned()
-            .collect();
-        if choices.len() < space.list.len() {
-            self.problems.warn(
-                self.at.child("list"),
-                "a value is listed twice, and counts once",
-                "remove the repeat",
-            );
-        }
-        Dimension::Choice(choices)
-    }
-
-    fn range(&mut self, is_int: bool) -> Option<Range> {
-        use Distribution::{LogNormal, LogUniform, Normal};
-        let space = self.space;
-        if !space.list.is_empty() {
-            self.refuse::<()>(
-                "list",
-                "`list` does not apply to a range",
-                "remove it, or make the type `discrete`",
-            );
-        }
-        let is_log = matches!(space.distribution, Some(LogUniform | LogNormal));
-        let is_normal = matches!(space.distribution, Some(Normal | LogNormal));
-        let step = if is_int && space.step.is_empty() {
-            "1"
-        } else {
-            &space.step
-        };
-        let min = self.number("min", &space.min, is_int);
-        let max = self.number("max", &space.max, is_int);
-        let is_stepped = match step {
-            "" => Some(false),
-            _ => match self.number("step", step, is_int) {
-                Some(number) if number <= 0.0 => {
-                    self.refuse("step", format!("{step} is not above zero"), "raise it")
-                }
-                number => number.map(|_| true),
-            },
-        };
-        if is_log && min.is_some_and(|min| min <= 0.0) {
-            let help = "raise `min` above zero, or use the `uniform` distribution";
-            return self.refuse(
-                "min",
-                format!("a log scale cannot reach {}", space.min),
-                help,
-            );
-        }
-        let (min, max) = (min?, max?);
-        if min > max {
-            return self.refuse(
-                "min",
-                format!("{} is above `max` ({})", space.min, space.max),
-                "swap them, or lower `min`",
-            );
-        }
-        if (max - min).is_infinite() {
-            return self.refuse("max", "the range is too wide", "narrow it");
-        }
-        let steps = match (is_stepped?, steps(&space.min, &space.max, step)) {
-            (false, _) => None,
-            (true, None) => {
-                let help = "use a larger step or a narrower range, within 28 digits";
-                return self.refuse(
-                    "step",
-                    "the range has too many steps to count exactly",
-                    help,
-                );
-            }
-            (true, steps) => steps,
-        };
-        Some(Range::new(min, max, steps, is_log, is_normal))
-    }
-
-    fn number(&mut self, field: &str, text: &str, is_int: bool) -> Option<f64> {
-        match finite(text) {
-            None if text.is_empty() => self.refuse(
-                field,
-                format!("the range has no `{field}`"),
-                "give both `min` and `max`",
-            ),
-            None => self.refuse(
-                field,
-                format!("`{text}` is not a number"),
-                "write one such as `0.01` or `1e-4`",
-            ),
-            Some(number) if is_int && number.fract() != 0.0 => self.refuse(
-                field,
-                format!("{text} is not a whole number"),
-                "round it, or make the type `double`",
-            ),
-            number => number,
-        }
-    }
-}
-
-fn steps(min: &str, max: &str, step: &str) -> Option<Steps> {
-    let (first, step) = (decimal(min)?, decimal(step)?);
-    let last = u64::try_from(decimal(max)?.checked_sub(first)?.checked_div(step)?.floor()).ok()?;
-    first.checked_add(step.checked_mul(Decimal::from(last))?)?;
-    (last < MOST_STEPS).then(|| Steps {
-        first,
-        step,
-        count: last + 1,
-    })
+/// What equal points share, and no others.
+pub(crate) fn key(point: &[f64]) -> Box<[u64]> {
+    let bits = |at: &f64| if at.is_nan() { u64::MAX } else { at.to_bits() };
+    point.iter().map(bits).collect()
 }
