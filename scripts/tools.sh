@@ -74,10 +74,21 @@ kubectl_tool() {
   PATH=$folder/bin:$PATH
 }
 
+# PyTorch, TensorBoard and Prometheus' client. PyPI's build of PyTorch would bring CUDA along.
+torch_tools() {
+  local folder=$TARGET/tools/torch
+  if [[ ! -x $folder/bin/torchrun ]] && command -v micromamba >/dev/null; then
+    micromamba create --quiet --yes --prefix "$folder" --channel conda-forge python=3.12 \
+      pytorch-cpu=2.10 'libblas=*=*openblas' tensorboard=2.20 prometheus_client=0.26
+  fi
+  export PROA_TORCH_PYTHON=$folder/bin/python
+}
+
 test_tools() {
   kfp_tools
   serving_tools
   merlin_tools
   python_tools test tests/requirements.txt
   kubectl_tool
+  torch_tools
 }

@@ -1,6 +1,7 @@
 """Runs proa in isolation, and builds the manifests that tests give it."""
 
 import contextlib
+import csv
 import fcntl
 import json
 import os
@@ -23,6 +24,13 @@ def require(condition, what_is_missing):
     """Leaves a test out, and says why. CI leaves nothing out."""
     if not condition:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(what_is_missing)
+
+
+def torch_python():
+    """A Python that has PyTorch, TensorBoard and Prometheus' client."""
+    path = os.environ.get("PROA_TORCH_PYTHON", "")
+    require(os.path.isfile(path), "PROA_TORCH_PYTHON names no Python; micromamba installs it")
+    return path
 
 
 def eventually(probe, seconds=60):
@@ -55,6 +63,8 @@ def is_alive(pid):
 
 
 class Proa:
+    is_remote = False
+
     def __init__(self, root, binary=BINARY, user=None):
         self.root, self.binary, self.user = root, binary, user
         self.home, self.work = root / "home", root / "work"
@@ -157,6 +167,11 @@ def between(low, high, kind="double", **more):
     return {"parameterType": kind, "feasibleSpace": {"min": str(low), "max": str(high), **more}}
 
 
+def algorithm(name, **settings):
+    pairs = [{"name": key, "value": str(value)} for key, value in settings.items()]
+    return {"algorithmName": name, "algorithmSettings": pairs}
+
+
 def experiment(script, x=None, name="e", algorithm="grid", job_spec=None, **spec):
     """Minimises `loss` over one parameter. `{x}` in the script is its value."""
     script = script.replace("{x}", "${trialParameters.x}") + "\n# ${trialParameters.x}"
@@ -193,3 +208,20 @@ def observed(holder, metric="loss"):
     status = holder["status"]
     metrics = status.get("currentOptimalTrial", status)["observation"]["metrics"]
     return next(found for found in metrics if found["name"] == metric)
+
+
+def values_of(trial):
+    return {one["name"]: one["value"] for one in trial["spec"]["parameterAssignments"]}
+
+
+def curve_of(proa, trial, metric="loss"):
+    rows = csv.reader(proa("metrics", trial["metadata"]["name"]).stdout.splitlines())
+    return [value for _, name, value in rows if name == metric]
+
+
+def add_parameter(manifest, name, space, **more):
+    """One more parameter, for which `{name}` in the script stands."""
+    manifest["spec"]["parameters"].append({"name": name} | space | more)
+    manifest["spec"]["trialTemplate"]["trialParameters"].append({"name": name, "reference": name})
+    command = pod_of(manifest)["containers"][0]["command"]
+    command[-1] = command[-1].replace(f"{{{name}}}", f"${{trialParameters.{name}}}")

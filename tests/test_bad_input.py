@@ -136,7 +136,16 @@ def test_a_file_saved_on_windows_with_bare_numbers_runs(proa):
         ("-p x=1..2 -- echo {y}", "`{y}` is not a parameter"),
         ("-p x=1..2 -- no-such-program {x}", "no-such-program"),
         ("-p x=0.0..1 --algorithm grid -- echo {x}", "`grid` needs a step"),
-        ("-p x=1..2 --algorithm cmaes -- echo {x}", "`cmaes` is not supported"),
+        ("-p x=1..2 --algorithm genetic -- echo {x}", "`multivariate-tpe`"),
+        ("-p x=1..2 --algorithm cmaes -- echo {x}", "-p: `cmaes` needs from 2"),
+        ("-p x=1..2 --algorithm tpe:sigma=1 -- echo {x}", "`tpe` has no setting `sigma`"),
+        ("-p x=1..2 --algorithm tpe:gamma -- echo {x}", "NAME=VALUE"),
+        ("-p x=1..2 --early-stopping patience -- echo {x}", "`medianstop`"),
+        ("-p x=1..2 --early-stopping asha:eta=1 -- echo {x}", "not a valid `eta`"),
+        ("-p x=1..2 --early-stopping asha --maximize b -- echo {x}", "one objective"),
+        ("-p x=1..2 --max-duration 3600 -- echo {x}", "with its unit"),
+        ("-p x=1..2 --initial-point x=3 -- echo {x}", "`3` is not a value of `x`"),
+        ("-p x=1..2 --algorithm grid --warm-start e -- echo {x}", "does not learn"),
         ("-p x=1..2 --gpus 99 -- echo {x}", "--fit"),
         ("-p x -- echo", "there is no `=`"),
     ],
@@ -152,21 +161,13 @@ def test_faulty_settings_are_named(proa):
         assert re.search(r"proa.toml:2.*pips", proa(*command, code=2).stderr)
 
 
-def test_katibs_examples_pass_or_name_what_is_missing(proa, corpus):
-    missing = re.compile(r"the (algorithm|stopping rule|collector) `(\w+)` is not supported")
+def test_katibs_examples_pass(proa, corpus):
     files = sorted(corpus.glob("katib/*.yaml"))
-    refused_for, warnings = set(), {}
-    for file in files:
-        result = proa("check", file, code=None)
-        names = [missing.match(text) for _, _, text in errors(result)]
-        assert all(names) and result.returncode == (2 if names else 0), result.stderr
-        refused_for |= {name[2] for name in names}
-        warnings[file.stem] = "\n".join(re.findall("^warning: .*", result.stderr, re.M))
+    warnings = {file.stem: proa("check", file).stderr for file in files}
 
     assert len(files) > 20
-    algorithms = {"bayesianoptimization", "cmaes", "darts", "enas", "hyperband", "pbt"}
-    assert refused_for == algorithms | {"medianstop", "TensorFlowEvent"}
-    assert "only a cluster can run a `PyTorchJob`" in warnings["pytorchjob-mnist"]
+    assert "only a cluster can run a `TFJob`" in warnings["tfjob-mnist-with-summaries"]
+    assert "only a cluster" not in warnings["pytorchjob-mnist"]
     assert "above `maxTrialCount`" in warnings["simple-pbt"]
 
 

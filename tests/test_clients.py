@@ -1,9 +1,19 @@
 """The real kubectl and Katib's real SDK against the embedded API server."""
 
+import os
 import re
 import zipfile
 
-from harness import EXPERIMENT_LABEL, choices, eventually, experiment, job, named, pod_of
+from harness import (
+    EXPERIMENT_LABEL,
+    choices,
+    eventually,
+    experiment,
+    job,
+    named,
+    pod_of,
+    torch_python,
+)
 
 
 def test_kubectl_applies_watches_reads_and_deletes(proa, kubectl):
@@ -115,3 +125,96 @@ def test_the_sdks_packages_go_into_an_environment_of_their_own(proa):
 
     assert "best score=42" in proa("watch", "sdk").stdout
     assert proa.spawn(["python3", "-c", "import answer"]).wait() == 1
+
+
+def test_katibs_sdk_edits_a_budget_and_reads_logs_and_metrics(proa):
+    from kubeflow import katib
+
+    def objective(parameters):
+        import os
+        import time
+
+        print(f"score={parameters['x']}")
+        while not os.path.exists("go"):
+            time.sleep(0.02)
+        print("done")
+
+    client = katib.KatibClient(config_file=str(proa.kubeconfig()), namespace="default")
+    space = {"x": katib.search.double(min=0.1, max=0.9)}
+    options = dict(objective_metric_name="score", algorithm_name="sobol", retain_trials=True)
+    client.tune(
+        "sdk",
+        objective=objective,
+        parameters=space,
+        max_trial_count=2,
+        parallel_trial_count=1,
+        **options,
+    )
+    eventually(lambda: client.is_experiment_running("sdk"))
+    (first,) = eventually(lambda: [t for t in client.list_trials("sdk") if t.status])
+    name, x = first.metadata.name, first.spec.parameter_assignments[0].value
+    client.edit_experiment_budget("sdk", max_trial_count=3)
+    lines = client.get_job_logs("sdk", name, follow=True)
+    assert next(lines) == f"score={x}"
+    (proa.work / "go").touch()
+    assert list(lines) == ["done"]
+    client.wait_for_experiment_condition("sdk", timeout=120, polling_interval=1)
+
+    assert list(client.get_job_logs("sdk", name)) == [f"score={x}", "done"]
+    address = proa("url", "--db-manager").stdout.strip()
+    (entry,) = client.get_trial_metrics(name, db_manager_address=address)
+    assert (entry.metric.name, entry.metric.value) == ("score", x)
+    assert len(client.get_success_trial_details("sdk")) == 3
+    assert client.get_suggestion("sdk").status.suggestion_count == 3
+
+    copy = experiment("echo loss={x}", choices(1, 2), "made")
+    client.create_experiment(copy)
+    client.wait_for_experiment_condition("made", timeout=120, polling_interval=1)
+    assert [found.metadata.name for found in client.list_experiments()] == ["made", "sdk"]
+
+
+def test_a_tuned_function_reports_at_katibs_own_address(proa):
+    from kubeflow import katib
+
+    def objective(parameters):
+        from kubeflow import katib
+        from kubeflow.katib.constants.constants import DEFAULT_DB_MANAGER_ADDRESS
+
+        # Looked up by hand, so that a fault cannot send the question to a name server.
+        name, port = DEFAULT_DB_MANAGER_ADDRESS.split(":")
+        with open("/etc/hosts") as hosts:
+            (host,) = (line.split()[0] for line in hosts if name in line.split())
+        assert host.startswith("127.")
+        katib.report_metrics({"score": parameters["x"]}, db_manager_address=f"{host}:{port}")
+
+    client = katib.KatibClient(config_file=str(proa.kubeconfig()), namespace="default")
+    client.tune(
+        "sdk",
+        objective=objective,
+        parameters={"x": katib.search.int(min=1, max=2)},
+        objective_metric_name="score",
+        metrics_collector_config={"kind": "Push"},
+        max_trial_count=2,
+    )
+    assert "best score=2" in proa("watch", "sdk").stdout
+
+
+def test_the_sdks_trainer_resources_run_as_a_pytorch_job(proa):
+    from kubeflow import katib
+
+    def objective(parameters):
+        import os
+
+        print(f"score={int(parameters['x']) * int(os.environ['WORLD_SIZE'])}")
+
+    proa.env["PATH"] += os.pathsep + os.path.dirname(torch_python())
+    client = katib.KatibClient(config_file=str(proa.kubeconfig()), namespace="default")
+    client.tune(
+        "sdk",
+        objective=objective,
+        parameters={"x": katib.search.int(min=2, max=3)},
+        objective_metric_name="score",
+        resources_per_trial=katib.TrainerResources(2, 1, {"cpu": "100m"}),
+        max_trial_count=2,
+    )
+    assert "best score=6" in proa("watch", "sdk").stdout

@@ -81,7 +81,7 @@ def test_a_dry_run_prints_an_experiment_that_runs(proa):
     assert not proa.home.exists()
 
     spec = yaml.safe_load(text)["spec"]
-    assert spec["algorithm"]["algorithmName"] == "multivariate-tpe"
+    assert spec["algorithm"]["algorithmName"] == "auto"
     space = {"min": "1e-4", "max": "1e-1", "distribution": "logUniform"}
     assert spec["parameters"][0]["feasibleSpace"] == space
     (proa.work / "tune.yaml").write_text(text)

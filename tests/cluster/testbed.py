@@ -153,6 +153,8 @@ class Cluster:
 class Remote(Proa):
     """`proa --context`, with a kubeconfig whose context names the test's namespace."""
 
+    is_remote = True
+
     def __init__(self, root, kubectl):
         root.mkdir()
         super().__init__(root)

@@ -9,8 +9,14 @@ pub const ADMITTED_KIND: &str = "proa.dev/admitted-kind";
 pub const CALLER: &str = "proa.dev/caller";
 /// Annotation: `"true"` ends an Experiment, a Trial or a Run.
 pub const CANCEL: &str = "proa.dev/cancel";
+/// Annotation on an Experiment: the claim for its trials' checkpoints, in place of a new one.
+pub const CHECKPOINT_CLAIM: &str = "proa.dev/checkpoint-claim";
+/// Annotation on a Trial: where its checkpoints are, and whose it starts from, as JSON.
+pub const CHECKPOINTS: &str = "proa.dev/checkpoints";
 /// Annotation on a Pod: how its metrics are collected, as JSON.
 pub const COLLECT: &str = "proa.dev/collect";
+/// Annotation on a Trial: the rule that may stop it early.
+pub const EARLY_STOPPING: &str = "proa.dev/early-stopping";
 /// Annotation on a step's Pod: which files it takes from the store and leaves there, as JSON.
 pub const FILES: &str = "proa.dev/files";
 /// Annotation on a local claim or snapshot: the folder that holds its data.
@@ -21,6 +27,10 @@ pub const FIT: &str = "proa.dev/fit";
 pub const PIP: &str = "proa.dev/pip";
 /// Annotation: `"true"` joins a trial's command into `sh -c`, as Katib does.
 pub const SHELL: &str = "proa.dev/shell";
+/// Annotation on a Trial: why to stop it, keeping its metrics.
+pub const STOP_EARLY: &str = "proa.dev/stop-early";
+/// Annotation on such a Trial: how many of its reports it was judged by.
+pub const STOP_STEP: &str = "proa.dev/stop-step";
 
 pub const EXPERIMENT_LABEL: &str = "katib.kubeflow.org/experiment";
 pub const TRIAL_LABEL: &str = "katib.kubeflow.org/trial";

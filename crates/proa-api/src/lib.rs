@@ -11,6 +11,7 @@ pub mod labels;
 pub mod metadata;
 pub mod pipelines;
 mod problem;
+pub mod pytorch;
 pub mod quantity;
 pub mod resources;
 pub mod scheduling;

@@ -68,7 +68,12 @@ pub fn check(metadata: &Value, at: &FieldPath) -> Problems {
 
 fn check_annotation(key: &str, value: &str, at: FieldPath, problems: &mut Problems) {
     const SWITCHES: [&str; 4] = [keys::SHELL, keys::FIT, keys::CANCEL, keys::DIRECT];
-    const TEXTS: [&str; 10] = [
+    const TEXTS: [&str; 15] = [
+        keys::CHECKPOINT_CLAIM,
+        keys::CHECKPOINTS,
+        keys::EARLY_STOPPING,
+        keys::STOP_EARLY,
+        keys::STOP_STEP,
         keys::DEPLOYMENT,
         keys::MODEL,
         keys::MODEL_NAME,
@@ -89,7 +94,17 @@ fn check_annotation(key: &str, value: &str, at: FieldPath, problems: &mut Proble
             );
         }
     } else if key.starts_with(keys::PREFIX) && !TEXTS.contains(&key) {
-        let help = choices(key, [keys::PIP, keys::SHELL, keys::FIT, keys::CANCEL]);
+        let help = choices(
+            key,
+            [
+                keys::PIP,
+                keys::SHELL,
+                keys::FIT,
+                keys::CANCEL,
+                keys::STOP_EARLY,
+                keys::CHECKPOINT_CLAIM,
+            ],
+        );
         problems.error(at, "unknown proa annotation", help);
     }
 }

@@ -20,8 +20,8 @@ use serde_json::{Map, Value};
 use crate::document::{Document, bare_value};
 use crate::problem::Segment;
 use crate::{
-    FieldPath, Problems, Severity, choices, katib, pipelines, quantity, scheduling, serving,
-    snapshot,
+    FieldPath, Problems, Severity, choices, katib, pipelines, pytorch, quantity, scheduling,
+    serving, snapshot,
 };
 
 pub struct Schema {
@@ -73,6 +73,9 @@ impl Schema {
                 schema!(Whole<katib::SuggestionSpec, katib::SuggestionStatus>)
             }
             (katib::API_VERSION, "Trial") => schema!(Whole<katib::TrialSpec, katib::TrialStatus>),
+            (pytorch::API_VERSION, "PyTorchJob") => {
+                schema!(Whole<pytorch::PyTorchJobSpec, pytorch::PyTorchJobStatus>)
+            }
             (pipelines::API_VERSION, "Run") => {
                 schema!(Whole<pipelines::RunSpec, pipelines::RunStatus>)
             }

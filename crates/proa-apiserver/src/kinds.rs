@@ -186,6 +186,14 @@ static KINDS: &[&Kind] = &[
         ..KATIB
     },
     &Kind {
+        version: "v1",
+        kind: "PyTorchJob",
+        plural: "pytorchjobs",
+        categories: &["all", "kubeflow"],
+        columns: columns::PYTORCH_JOB,
+        ..KATIB
+    },
+    &Kind {
         kind: "Run",
         plural: "runs",
         columns: columns::RUN,

@@ -105,7 +105,8 @@ fn structural(schema: &Value, definitions: &Value) -> Value {
         .as_str()
         .and_then(|path| path.strip_prefix("#/$defs/"))
     {
-        if name.ends_with(".Quantity") && definitions[name]["type"].is_null() {
+        let is_either = name.ends_with(".Quantity") || name.ends_with(".IntOrString");
+        if is_either && definitions[name]["type"].is_null() {
             return json!({"x-kubernetes-int-or-string": true});
         }
         // Kubernetes' own types change with its version.

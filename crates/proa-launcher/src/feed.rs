@@ -3,7 +3,7 @@
 use std::io;
 
 use jiff::Timestamp;
-use proa_shim::collect::{BatchEnd, Collector, MOST_BATCH_BYTES, Sample};
+use proa_shim::collect::{MOST_BATCH_BYTES, Notes, Sample};
 
 /// JSON spells a byte in up to six, and a batch holds up to two of these.
 const MOST_BYTES: usize = MOST_BATCH_BYTES / 16;
@@ -59,15 +59,7 @@ pub trait Feed: Send {
     fn close(&mut self) {}
 
     /// What was printed besides the wanted metrics. Asked after the last chunk.
-    fn notes(&self) -> BatchEnd;
-}
-
-pub fn notes_of(collector: &Collector) -> BatchEnd {
-    BatchEnd {
-        failed: false,
-        other_names: collector.seen().to_vec(),
-        near_misses: collector.near_misses(),
-    }
+    fn notes(&self) -> Notes;
 }
 
 /// For a workload that reports by itself, of which only the end is sent.
@@ -78,7 +70,7 @@ impl Feed for Nothing {
         Ok(Chunk::at(0))
     }
 
-    fn notes(&self) -> BatchEnd {
-        BatchEnd::default()
+    fn notes(&self) -> Notes {
+        Notes::default()
     }
 }

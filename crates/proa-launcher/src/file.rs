@@ -10,9 +10,9 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 
 use jiff::Timestamp;
-use proa_shim::collect::{BatchEnd, Collector, Grammar, Sample};
+use proa_shim::collect::{Collector, Grammar, Notes, Sample};
 
-use crate::feed::{Chunk, Feed, entry, notes_of};
+use crate::feed::{Chunk, Feed, entry};
 
 const READ_BYTES: u64 = 64 << 10;
 
@@ -124,7 +124,7 @@ impl Feed for MetricsFile {
         self.start_again();
     }
 
-    fn notes(&self) -> BatchEnd {
-        notes_of(&self.reading.collector)
+    fn notes(&self) -> Notes {
+        self.reading.collector.notes()
     }
 }

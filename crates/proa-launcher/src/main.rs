@@ -7,11 +7,13 @@
 //!   metrics or outputs are undelivered.
 //! - It needs no particular user, no library, and no writable place but `PROA_STATE`.
 
+mod events;
 mod feed;
 mod file;
 mod output;
 mod process;
 mod report;
+mod scrapes;
 mod settings;
 mod spool;
 mod step;
@@ -26,14 +28,19 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::mpsc::sync_channel;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
 use proa_shim::collect::{Grammar, Source};
+use proa_shim::events::EventFolder;
+use proa_shim::scrape::Scraper;
 
+use events::Events;
 use feed::{Feed, Nothing};
 use file::MetricsFile;
 use output::Output;
 use report::Reporter;
+use scrapes::Scrapes;
 use settings::Settings;
 use spool::Spool;
 use store::Store;
@@ -107,20 +114,21 @@ fn run(program: &OsString, arguments: &[OsString]) -> Result<u8> {
     let metrics = &settings.plan.metrics;
     let mut command = process::command(program, arguments);
     let mut output = None;
-    let feed: Box<dyn Feed> = match (grammar(&settings)?, &settings.plan.source) {
-        (None, _) => Box::new(Nothing),
-        (Some(grammar), Source::File { path, .. }) => {
-            // A program that appends would report its failed run again. It may have made no file.
-            if restarts > 0 && std::env::var_os("PROA_FILE_IS_SCRATCH").is_some() {
-                let _ = std::fs::remove_file(path);
-            }
-            Box::new(MetricsFile::new(path.into(), grammar, metrics))
-        }
-        (Some(grammar), _) => {
+    // A program that appends would report its failed run again. It may have made no file.
+    if let Source::File { path, .. } = &settings.plan.source
+        && restarts > 0
+        && std::env::var_os("PROA_FILE_IS_SCRATCH").is_some()
+    {
+        let _ = std::fs::remove_file(path);
+    }
+    let feed = match (outside_feed(&settings, restarts)?, grammar(&settings)?) {
+        (Some(feed), _) => feed,
+        (None, Some(grammar)) => {
             let spool = Arc::new(Spool::create(&settings.state)?);
             output = Some(Output::capture(&mut command, &grammar, metrics, &spool)?);
             Box::new(spool)
         }
+        (None, None) => Box::new(Nothing),
     };
 
     let (events, inbox) = sync_channel(MOST_EVENTS);
@@ -147,17 +155,39 @@ fn run(program: &OsString, arguments: &[OsString]) -> Result<u8> {
 fn follow() -> Result<u8> {
     let signals = process::hold_signals()?;
     let settings = Settings::from_environment()?;
-    let (Some(grammar), Source::File { path, .. }) = (grammar(&settings)?, &settings.plan.source)
-    else {
-        bail!("`follow` reads a file, and PROA_COLLECT names none");
+    let Some(feed) = outside_feed(&settings, 0)? else {
+        bail!("`follow` reads a file, a folder or a page, and PROA_COLLECT names none");
     };
-    let feed = MetricsFile::new(path.into(), grammar, &settings.plan.metrics);
 
     let (events, inbox) = sync_channel(MOST_EVENTS);
     // A restarted sidecar reads the same file again, so all its starts are one attempt.
-    let reporter = Reporter::start(&settings, 0, Box::new(feed), events);
+    let reporter = Reporter::start(&settings, 0, feed, events);
     while !process::is_termination(signals.wait()?) {}
     Ok(exit_code(0, reporter.finish(false, false, &inbox)))
+}
+
+/// The feed of a source that can be read from beside the workload.
+fn outside_feed(settings: &Settings, restarts: u32) -> Result<Option<Box<dyn Feed>>> {
+    let (plan, metrics) = (&settings.plan, &settings.plan.metrics);
+    Ok(Some(match (&plan.source, grammar(settings)?) {
+        (Source::File { path, .. }, Some(grammar)) => {
+            Box::new(MetricsFile::new(path.into(), grammar, metrics))
+        }
+        (Source::Events { path }, _) => {
+            let (path, restarted) = (Path::new(path), (restarts > 0).then(SystemTime::now));
+            Box::new(Events::new(EventFolder::new(
+                path, path, metrics, restarted,
+            )))
+        }
+        (Source::Scrape(endpoint), _) => {
+            let (scraper, spool) = (
+                Scraper::new(endpoint.clone(), metrics),
+                Spool::create(&settings.state)?,
+            );
+            Box::new(Scrapes::start(scraper, plan.interval(), spool))
+        }
+        _ => return Ok(None),
+    }))
 }
 
 fn grammar(settings: &Settings) -> Result<Option<Grammar>> {

@@ -17,7 +17,6 @@ use jiff::Timestamp;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use proa_shim::collect::{Collector, Grammar};
 
-use crate::feed::notes_of;
 use crate::spool::Spool;
 
 /// Time for a child such as `tee` to write what the workload gave it.
@@ -98,7 +97,7 @@ impl Pump {
         }
         self.collector.finish(Timestamp::now(), &mut samples);
         self.spool.append(&mut samples);
-        self.spool.add_notes(notes_of(&self.collector));
+        self.spool.add_notes(self.collector.notes());
     }
 
     /// Whether there is something to read. Sets the deadline when the workload exits.

@@ -15,6 +15,8 @@ use crate::settings::Settings;
 use crate::{Event, say};
 
 const INTERVAL: Duration = Duration::from_secs(1);
+/// One proa takes the batches of a whole cluster.
+const LEAST_INTERVAL: Duration = Duration::from_millis(250);
 /// A connection to a Pod that has just gone gets no answer at all.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -52,6 +54,7 @@ impl Reporter {
         let sender = Sender {
             agent: agent(Some(REQUEST_TIMEOUT)),
             url: settings.url.clone(),
+            interval: settings.plan.interval().max(LEAST_INTERVAL),
             progress: Arc::clone(&progress),
         };
         let blank = Batch {
@@ -113,6 +116,7 @@ impl Reporter {
 struct Sender {
     agent: Agent,
     url: Uri,
+    interval: Duration,
     progress: Arc<Mutex<Progress>>,
 }
 
@@ -125,7 +129,7 @@ enum Answer {
 
 impl Sender {
     fn run(&self, mut feed: Box<dyn Feed>, blank: &Batch, ended: &Receiver<bool>) -> Result<()> {
-        let (mut failed, mut pause) = (None, INTERVAL);
+        let (mut failed, mut pause) = (None, self.interval);
         loop {
             if failed.is_none() {
                 failed = ended.recv_timeout(pause).ok();
@@ -137,11 +141,11 @@ impl Sender {
             pause = if chunk.is_full() {
                 Duration::ZERO
             } else {
-                INTERVAL
+                self.interval
             };
             let end = failed.filter(|_| !chunk.is_full()).map(|failed| BatchEnd {
                 failed,
-                ..feed.notes()
+                notes: feed.notes(),
             });
             if chunk.entries.is_empty() && end.is_none() {
                 continue;

@@ -1,4 +1,4 @@
-//! Samples from standard output, kept on disk until the reporter takes them.
+//! Samples that cannot be read again, kept on disk until the reporter takes them.
 //!
 //! Guarantees:
 //! - Memory does not depend on how many samples wait.
@@ -12,7 +12,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Context;
-use proa_shim::collect::{BatchEnd, Sample};
+use proa_shim::collect::{Notes, Sample};
 
 use crate::feed::{Chunk, Feed, entry};
 
@@ -25,7 +25,7 @@ struct State {
     read: u64,
     /// How many samples have been taken.
     taken: u64,
-    notes: BatchEnd,
+    notes: Notes,
     failure: Option<io::Error>,
 }
 
@@ -39,7 +39,7 @@ impl Spool {
             written: 0,
             read: 0,
             taken: 0,
-            notes: BatchEnd::default(),
+            notes: Notes::default(),
             failure: None,
         })))
     }
@@ -62,11 +62,12 @@ impl Spool {
         }
     }
 
-    pub fn add_notes(&self, more: BatchEnd) {
+    pub fn add_notes(&self, more: Notes) {
         let notes = &mut self.state().notes;
         for (known, more) in [
             (&mut notes.other_names, more.other_names),
             (&mut notes.near_misses, more.near_misses),
+            (&mut notes.warnings, more.warnings),
         ] {
             for text in more {
                 if !known.contains(&text) {
@@ -108,7 +109,7 @@ impl Feed for Arc<Spool> {
         Ok(chunk)
     }
 
-    fn notes(&self) -> BatchEnd {
+    fn notes(&self) -> Notes {
         self.state().notes.clone()
     }
 }

@@ -1,4 +1,4 @@
-//! Runs Jobs, Deployments and Pods as processes of this machine. Internal to proa.
+//! Runs Jobs, PyTorchJobs, Deployments and Pods as processes of this machine. Internal to proa.
 //!
 //! It does what their controllers, a kubelet and kube-proxy do on a cluster, and meets
 //! the rest of proa only through objects and records. In the state directory
@@ -16,6 +16,7 @@ mod pods;
 mod ports;
 mod preflight;
 mod python;
+mod pytorch;
 mod reasons;
 mod services;
 mod settings;
@@ -23,7 +24,7 @@ mod surroundings;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -32,8 +33,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use bytes::Bytes;
 use futures::stream::BoxStream;
 use k8s_openapi::api::core::v1::Pod;
-use proa_api::{Problems, keys};
+use proa_api::{FieldPath, Problems, keys};
 use proa_control::Watches;
+use proa_shim::collect::{Plan, Source};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
@@ -57,6 +59,8 @@ pub struct Config {
     pub records: proa_records::Records,
     /// Where Katib's metrics service listens.
     pub db_manager: SocketAddr,
+    /// A loopback address where it also listens on Katib's own port.
+    pub db_manager_alias: Option<IpAddr>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -127,6 +131,7 @@ impl Node {
         let deployments =
             deployments::run(shared.clone(), watches.subscribe(), watches.subscribe());
         let services = services::run(shared.clone(), watches.subscribe(), watches.subscribe());
+        let pytorch = pytorch::run(shared.clone(), watches.subscribe(), watches.subscribe());
         let object = node_object::run(shared.clone(), watches.subscribe());
         Ok((Node(shared), async {
             tokio::select! {
@@ -135,6 +140,7 @@ impl Node {
                 () = claims => {}
                 () = deployments => {}
                 () = services => {}
+                () = pytorch => {}
                 () = object => {}
             }
         }))
@@ -217,12 +223,25 @@ impl Node {
         self.0.callers.forget(uid);
     }
 
-    /// Fills in the default CPU request, and applies [`keys::FIT`].
-    pub fn admit_pod(&self, pod: &mut Value) {
+    /// Fills in the default CPU request, applies [`keys::FIT`], and settles the port of a
+    /// Prometheus collector.
+    pub async fn admit_pod(&self, pod: &mut Value) -> Problems {
         let fit = admit::asks_to_fit(&pod["metadata"]);
         if let Some(spec) = pod.get_mut("spec") {
             admit::adjust(spec, &self.0.machine(), fit);
         }
+        let mut problems = Problems::new();
+        let plan = pod["metadata"]["annotations"][keys::COLLECT].as_str();
+        let plan = plan.and_then(|text| serde_json::from_str::<Plan>(text).ok());
+        if plan.is_some_and(|plan| matches!(plan.source, Source::Scrape(_)))
+            && let Ok(mut typed) = Pod::deserialize(&*pod)
+        {
+            match pods::Moves::assign_scraped(&mut typed, &self.0.ports).await {
+                Ok(()) => *pod = serde_json::json!(typed),
+                Err(why) => problems.error(FieldPath::root(), why, "run fewer servers at once"),
+            }
+        }
+        problems
     }
 
     /// Checks a new or changed Service as [`refusals`] does, and gives it its address and ports.

@@ -15,6 +15,7 @@ macro_rules! kind {
         pub struct $name {
             pub metadata: ObjectMeta,
             pub spec: Value,
+            pub status: Value,
         }
 
         impl k8s_openapi::Resource for $name {
@@ -41,6 +42,7 @@ macro_rules! kind {
 }
 
 kind!(Deployment, "apps", "apps/v1", "deployments");
+kind!(PyTorchJob, "kubeflow.org", "kubeflow.org/v1", "pytorchjobs");
 kind!(Service, "", "v1", "services");
 
 /// The items of a list, or none for anything else.

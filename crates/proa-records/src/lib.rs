@@ -9,16 +9,19 @@
 
 pub mod catalogue;
 pub mod history;
+mod live;
 mod logs;
 mod series;
 
 use std::path::Path;
 
 use proa_sqlite::Database;
+use tokio::sync::broadcast;
 
-pub use proa_shim::collect::Sample;
+pub use live::{Cursor, Tail};
+pub use proa_shim::collect::{Notes, Sample};
 pub use proa_sqlite::Error;
-pub use series::{Attempt, AttemptEnd, Notes, Report};
+pub use series::{Attempt, AttemptEnd, Report};
 
 const MIGRATIONS: &[&str] = &[
     "
@@ -41,17 +44,23 @@ const MIGRATIONS: &[&str] = &[
     CREATE TABLE logs (trial TEXT PRIMARY KEY, tail BLOB NOT NULL);
 ",
     "ALTER TABLE attempts ADD ended INTEGER NOT NULL DEFAULT 0;",
+    "ALTER TABLE attempts ADD kept INTEGER NOT NULL DEFAULT 0;",
 ];
+/// A listener that is further behind learns only that it has missed something.
+const MOST_NEWS: usize = 1024;
 
 #[derive(Clone)]
 pub struct Records {
     database: Database,
+    /// The UID of each trial that gets samples.
+    news: broadcast::Sender<String>,
 }
 
 impl Records {
     pub fn open(path: &Path) -> Result<Self, Error> {
         Ok(Self {
             database: Database::open(path, MIGRATIONS)?,
+            news: broadcast::Sender::new(MOST_NEWS),
         })
     }
 

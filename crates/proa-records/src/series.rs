@@ -3,12 +3,12 @@
 //! Invariants:
 //! - A collected sample is keyed by its position in its attempt's output, so reading
 //!   that output again after a crash stores nothing twice.
-//! - The samples of a failed attempt are kept, but never count.
+//! - The samples of a failed attempt are stored, but never count.
 
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension};
 
-use crate::{Error, Records, Sample};
+use crate::{Error, Notes, Records, Sample};
 
 /// The attempt under which samples that arrive over gRPC are kept.
 const PUSHED: &str = "pushed";
@@ -34,14 +34,6 @@ pub struct AttemptEnd {
     pub notes: Notes,
 }
 
-/// What an attempt printed that was not asked for.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Notes {
-    pub other_names: Vec<String>,
-    /// Text that names a wanted metric without giving it a value.
-    pub near_misses: Vec<String>,
-}
-
 /// What is known of an attempt whose end is told apart from its samples.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Attempt {
@@ -53,6 +45,7 @@ pub struct Attempt {
 
 impl Records {
     pub async fn report(&self, report: Report) -> Result<(), Error> {
+        let trial_uid = report.trial_uid.clone();
         self.database
             .write(move |db| {
                 let attempt = attempt_id(db, &report.trial_uid, &report.attempt)?;
@@ -62,7 +55,9 @@ impl Records {
                     None => Ok(()),
                 }
             })
-            .await
+            .await?;
+        self.announce(trial_uid);
+        Ok(())
     }
 
     /// Appends samples that a program reported by itself.
@@ -77,16 +72,30 @@ impl Records {
         attempt: String,
         samples: Vec<Sample>,
     ) -> Result<(), Error> {
+        let uid = trial_uid.clone();
         self.database
             .write(move |db| {
-                let attempt = attempt_id(db, &trial_uid, &attempt)?;
-                let next = db
-                    .prepare_cached(
-                        "SELECT coalesce(max(position) + 1, 0) FROM samples WHERE attempt = ?",
-                    )?
-                    .query_row([attempt], |row| row.get(0))?;
-                put(db, attempt, next, &samples).map(drop)
+                let next = length(db, &uid, &attempt)?;
+                put(db, attempt_id(db, &uid, &attempt)?, next, &samples).map(drop)
             })
+            .await?;
+        self.announce(trial_uid);
+        Ok(())
+    }
+
+    /// The position after an attempt's last sample.
+    pub async fn length(&self, trial_uid: String, attempt: String) -> Result<u64, Error> {
+        let read = self
+            .database
+            .read(move |db| length(db, &trial_uid, &attempt));
+        Ok(read.await?.unsigned_abs())
+    }
+
+    /// Makes the attempts that count now count for good, however they end.
+    pub async fn keep(&self, trial_uid: String) -> Result<(), Error> {
+        let statement = "UPDATE attempts SET kept = 1 WHERE trial = ? AND NOT failed";
+        self.database
+            .write(move |db| db.execute(statement, [trial_uid]).map(drop))
             .await
     }
 
@@ -114,8 +123,7 @@ impl Records {
         attempt: String,
         failed: bool,
     ) -> Result<(), Error> {
-        let statement =
-            "UPDATE attempts SET ended = 1, failed = failed OR ? WHERE trial = ? AND name = ?";
+        let statement = "UPDATE attempts SET ended = 1, failed = failed OR (? AND NOT kept) WHERE trial = ? AND name = ?";
         self.database
             .write(move |db| {
                 db.prepare_cached(statement)?
@@ -176,14 +184,17 @@ impl Records {
                     .optional()
             })
             .await?;
-        let (other_names, near_misses) = stored
+        Ok(stored
             .and_then(|json| serde_json::from_str(&json).ok())
-            .unwrap_or_default();
-        Ok(Notes {
-            other_names,
-            near_misses,
-        })
+            .unwrap_or_default())
     }
+}
+
+fn length(db: &Connection, trial: &str, attempt: &str) -> rusqlite::Result<i64> {
+    let query = "SELECT coalesce(max(position) + 1, 0) FROM samples
+        WHERE attempt = (SELECT id FROM attempts WHERE trial = ? AND name = ?)";
+    db.prepare_cached(query)?
+        .query_row([trial, attempt], |row| row.get(0))
 }
 
 fn attempt_id(db: &Connection, trial: &str, name: &str) -> rusqlite::Result<i64> {
@@ -234,19 +245,19 @@ fn close(
     db.prepare_cached("DELETE FROM samples WHERE attempt = ? AND position >= ?")?
         .execute([attempt, after])?;
     if end.notes != Notes::default() {
-        let notes = serde_json::json!([end.notes.other_names, end.notes.near_misses]).to_string();
+        let notes = serde_json::json!(end.notes).to_string();
         db.prepare_cached("UPDATE attempts SET notes = ? WHERE id = ?")?
             .execute((notes, attempt))?;
     }
     // On a repeat, what has been pushed since belongs to a later attempt.
     let is_news = end.failed
         && db.execute(
-            "UPDATE attempts SET failed = 1 WHERE id = ? AND NOT failed",
+            "UPDATE attempts SET failed = 1 WHERE id = ? AND NOT failed AND NOT kept",
             [attempt],
         )? == 1;
     if is_news && end.alone {
         db.execute(
-            "UPDATE attempts SET failed = 1, name = name || '/' || ? WHERE trial = ? AND name = ?",
+            "UPDATE attempts SET failed = 1, name = name || '/' || ? WHERE trial = ? AND name = ? AND NOT kept",
             [&report.attempt, &report.trial_uid, PUSHED],
         )?;
     }
@@ -338,6 +349,38 @@ mod tests {
             .await
             .unwrap();
         assert_eq!(values(&records).await, ["6", "5"]);
+    }
+
+    #[tokio::test]
+    async fn a_tail_gives_each_value_once_and_starts_again_after_a_failure() {
+        let folder = tempfile::tempdir().unwrap();
+        let records = Records::open(&folder.path().join("series.db")).unwrap();
+        let (mut news, mut cursor) = (records.news(), crate::Cursor::default());
+        for (report, is_kept, starts_again, expected) in [
+            (
+                report("a", 0, &["1", "2"], None),
+                false,
+                false,
+                &["1", "2"][..],
+            ),
+            (report("a", 1, &["2", "3"], None), false, false, &["3"]),
+            (report("a", 3, &["4"], Some(true)), false, true, &[]),
+            (report("b", 0, &["5"], None), false, false, &["5"]),
+            (report("b", 1, &["6"], Some(true)), true, false, &["6"]),
+        ] {
+            if is_kept {
+                records.keep("t".into()).await.unwrap();
+            }
+            records.report(report).await.unwrap();
+            assert_eq!(news.try_recv().unwrap(), "t");
+            let tail = records
+                .tail("t".into(), "loss".into(), cursor)
+                .await
+                .unwrap();
+            assert_eq!(tail.starts_again, starts_again);
+            assert_eq!(tail.values, expected);
+            cursor = tail.cursor;
+        }
     }
 
     #[tokio::test]

@@ -31,6 +31,7 @@ mod settings;
 mod shuffle;
 mod sobol;
 mod space;
+mod stopping;
 mod tpe;
 mod turn;
 mod weighted;
@@ -40,5 +41,6 @@ pub use method::{ALGORITHMS, assigned_names};
 pub use pareto::ParetoFront;
 pub use search::{Asked, Outcome, Proposal, Search};
 pub use space::Space;
+pub use stopping::{MOST_PEERS, Stopper, Verdict};
 
 type Rng = rand_chacha::ChaCha8Rng;

@@ -12,6 +12,7 @@
 //! Nothing here knows Tokio or Kubernetes.
 
 pub mod collect;
+pub mod events;
 pub mod files;
 mod health;
 mod journal;
@@ -20,6 +21,7 @@ mod life;
 mod link;
 mod probe;
 mod processes;
+pub mod scrape;
 mod signals;
 mod spawner;
 mod state;

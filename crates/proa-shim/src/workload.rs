@@ -28,7 +28,7 @@ pub struct Workload {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Memo {
     pub gpus: Vec<String>,
-    /// Where the host sees the file that metrics are read from.
+    /// Where the host sees the file or folder that metrics are read from.
     pub metrics_file: Option<OsText>,
     /// Of the container that has a file plan.
     #[serde(default)]

@@ -1,7 +1,7 @@
 //! The parts of admission that the engine and a cluster's webhooks share, beside [`Checker`].
 
 use proa_api::katib::ExperimentSpec;
-use proa_api::{FieldPath, Problems};
+use proa_api::{FieldPath, Problems, keys};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -16,6 +16,11 @@ pub fn admit_edit(kind: &str, old: &Value, new: &mut Value) -> Problems {
         stored: StoredTemplate::Unknown,
         job: &|_, _| Problems::new(),
     };
+    let claim = |object: &Value| object["metadata"]["annotations"][keys::CHECKPOINT_CLAIM].clone();
+    if kind == "Experiment" && claim(old) != claim(new) {
+        let at = FieldPath::of("metadata.annotations").child(keys::CHECKPOINT_CLAIM);
+        problems.error(at, "this cannot change", "submit a new Experiment");
+    }
     match kind {
         _ if old["spec"] == new["spec"] => {}
         "Experiment" => {
@@ -31,6 +36,11 @@ pub fn admit_edit(kind: &str, old: &Value, new: &mut Value) -> Problems {
             problems.extend(checker.experiment(new).errors().cloned());
             problems.extend_new(check_edit(old, new));
         }
+        "PyTorchJob" => problems.error(
+            FieldPath::of("spec"),
+            "a PyTorchJob's spec cannot change",
+            "create another",
+        ),
         "Trial" => {
             problems = checker.trial(new);
             if old["spec"] != new["spec"] {

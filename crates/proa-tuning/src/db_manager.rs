@@ -18,12 +18,8 @@ use tonic::transport::server::{Server, TcpIncoming};
 use tonic::{Request, Response, Status};
 
 use crate::Context;
-
-mod proto {
-    tonic::include_proto!("api.v1.beta1");
-}
-use proto::db_manager_server::{DbManager, DbManagerServer};
-use proto::*;
+use crate::proto::db_manager_server::{DbManager, DbManagerServer};
+use crate::proto::*;
 
 /// The most entries in one reply.
 const MOST_ENTRIES: usize = 1_000_000;

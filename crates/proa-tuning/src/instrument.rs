@@ -1,13 +1,14 @@
-//! What every Pod of a trial gets: labels, variables and, if it trains, a collector.
+//! What every Pod of a trial gets: labels, variables, checkpoints and, if it trains, a collector.
 
 use std::path::Path;
 
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 use proa_api::json::items;
-use proa_api::katib::{self, CollectorKind, MetricsCollectorSpec, PathKind, Trial};
+use proa_api::katib::{self, CollectorKind, HttpGet, MetricsCollectorSpec, PathKind, Trial};
 use proa_api::metadata::is_on;
 use proa_api::{FieldPath, Problems, choices, keys};
-use proa_shim::collect::{FileFormat, Plan, Source};
+use proa_shim::collect::{Endpoint, FileFormat, Plan, Source};
 use serde_json::{Value, json};
 
 const METRICS_VOLUME: &str = "metrics-volume";
@@ -32,7 +33,7 @@ pub fn instrument(pod: &mut Value, trial: &Trial) -> Problems {
             .filter_map(|found| found["name"].as_str())
             .collect();
         match names.iter().position(|name| name == wanted) {
-            Some(primary) => add_collector(pod, primary, trial),
+            Some(primary) => add_collector(pod, primary, trial, &mut problems),
             None => problems.error(
                 FieldPath::of("spec.containers"),
                 format!("no container has the `primaryContainerName`, `{wanted}`"),
@@ -40,6 +41,7 @@ pub fn instrument(pod: &mut Value, trial: &Trial) -> Problems {
             ),
         }
     }
+    crate::checkpoints::mount(&mut pod["spec"], trial, &mut problems);
     for list in ["initContainers", "containers"] {
         let containers = pod["spec"].get_mut(list).and_then(Value::as_array_mut);
         containers.into_iter().flatten().for_each(add_variables);
@@ -47,7 +49,7 @@ pub fn instrument(pod: &mut Value, trial: &Trial) -> Problems {
     problems
 }
 
-fn add_collector(pod: &mut Value, primary: usize, trial: &Trial) {
+fn add_collector(pod: &mut Value, primary: usize, trial: &Trial, problems: &mut Problems) {
     let collector = &trial.spec.metrics_collector;
     let spec = &mut pod["spec"];
     if is_on(&trial.metadata, keys::SHELL) {
@@ -58,40 +60,78 @@ fn add_collector(pod: &mut Value, primary: usize, trial: &Trial) {
     if let Some(folder) = metrics_folder(collector) {
         share_folder(spec, primary, added, folder);
     }
+    let Some(source) = source(collector, &spec["containers"][primary]) else {
+        let at = FieldPath::of("spec.containers")
+            .index(primary)
+            .child("ports");
+        return problems.error(
+            at,
+            "no port has the name that `httpGet.port` gives",
+            "name one so, or give its number there",
+        );
+    };
     let plan = Plan {
         trial_uid: trial.uid().unwrap_or_default(),
         container: trial.spec.primary_container_name.clone(),
         metrics: trial.spec.objective.metric_names().cloned().collect(),
-        source: source(collector),
+        source,
+        is_judged: trial.annotations().contains_key(keys::EARLY_STOPPING),
     };
     pod["metadata"]["annotations"][keys::COLLECT] = json!(plan).to_string().into();
 }
 
-fn source(spec: &MetricsCollectorSpec) -> Source {
+/// `None` if the port to scrape cannot be found.
+fn source(spec: &MetricsCollectorSpec, primary: &Value) -> Option<Source> {
     let filters = spec.source.filter.metrics_format.clone();
-    match (
-        spec.collector.kind,
-        &spec.source.file_system_path,
-        &spec.collector.custom_collector,
-    ) {
-        (Some(CollectorKind::Push | CollectorKind::None), ..) => Source::Push,
-        (Some(CollectorKind::Custom), _, Some(container)) => Source::Custom {
-            collector: container.name.clone(),
-        },
-        (Some(CollectorKind::File), Some(file), _) => {
-            let format = if file.format == Some(katib::FileFormat::Json) {
-                FileFormat::Json
-            } else {
-                FileFormat::Text
-            };
-            Source::File {
-                path: file.path.clone(),
-                format,
-                filters,
+    Some(
+        match (
+            spec.collector.kind,
+            &spec.source.file_system_path,
+            &spec.collector.custom_collector,
+        ) {
+            (Some(CollectorKind::Push | CollectorKind::None), ..) => Source::Push,
+            (Some(CollectorKind::Custom), _, Some(container)) => Source::Custom {
+                collector: container.name.clone(),
+            },
+            (Some(CollectorKind::File), Some(file), _) => {
+                let format = if file.format == Some(katib::FileFormat::Json) {
+                    FileFormat::Json
+                } else {
+                    FileFormat::Text
+                };
+                Source::File {
+                    path: file.path.clone(),
+                    format,
+                    filters,
+                }
             }
-        }
-        _ => Source::StdOut { filters },
-    }
+            (Some(CollectorKind::TensorFlowEvent), Some(folder), _) => Source::Events {
+                path: folder.path.clone(),
+            },
+            (Some(CollectorKind::PrometheusMetric), ..) => {
+                Source::Scrape(endpoint(spec.source.http_get.as_ref()?, primary)?)
+            }
+            _ => Source::StdOut { filters },
+        },
+    )
+}
+
+fn endpoint(http: &HttpGet, primary: &Value) -> Option<Endpoint> {
+    let port = match http.port.as_ref()? {
+        IntOrString::Int(number) => i64::from(*number),
+        IntOrString::String(name) => name.parse().ok().or_else(|| {
+            items(&primary["ports"]).find(|port| port["name"] == **name)?["containerPort"].as_i64()
+        })?,
+    };
+    let headers = http
+        .http_headers
+        .iter()
+        .map(|header| (header.name.clone(), header.value.clone()));
+    Some(Endpoint {
+        port: port.try_into().ok()?,
+        path: http.path.clone(),
+        headers: headers.collect(),
+    })
 }
 
 /// The folder that holds a trial's metrics file.
@@ -167,7 +207,7 @@ pub fn command_words(container: &Value) -> Vec<&str> {
 }
 
 /// Appends to a list that may be absent, and gives the item's index.
-fn push(list: &mut Value, item: Value) -> usize {
+pub fn push(list: &mut Value, item: Value) -> usize {
     let mut items = list.as_array_mut().map(std::mem::take).unwrap_or_default();
     items.push(item);
     let index = items.len() - 1;

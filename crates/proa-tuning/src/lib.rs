@@ -4,15 +4,21 @@
 
 mod admission;
 mod check;
+mod checkpoints;
 mod condition;
 mod db_manager;
 mod experiment;
+pub mod export;
 mod instrument;
 mod kubelets;
 mod names;
 mod routes;
 mod template;
 mod trial;
+
+mod proto {
+    tonic::include_proto!("api.v1.beta1");
+}
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -28,6 +34,7 @@ use tokio::net::TcpListener;
 
 pub use admission::{admit_edit, unfilled_job};
 pub use check::{Checker, StoredTemplate, check_edit, stored_template};
+pub use checkpoints::makes_claim;
 pub use instrument::instrument;
 pub use kubelets::{Kubelets, Standing};
 pub use routes::{routes, trial_path};
@@ -35,6 +42,8 @@ pub use trial::{Unfinished, job_kind, keep_log, primary_pods, telling_containers
 
 /// Starts the message of an Experiment that is held up.
 pub const NO_TRIAL: &str = "No trial can be made";
+/// Comes before each warning in a Trial's message.
+pub const WARNING: &str = ". Warning: ";
 
 #[derive(Clone)]
 pub struct Tuning(Arc<Context>);
@@ -93,11 +102,8 @@ impl Tuning {
     }
 
     /// Serves Katib's `DBManager` until the future is dropped.
-    pub async fn serve_metrics(
-        &self,
-        listener: TcpListener,
-    ) -> Result<(), tonic::transport::Error> {
-        db_manager::serve(self.0.clone(), listener).await
+    pub async fn serve_metrics(self, listener: TcpListener) -> Result<(), tonic::transport::Error> {
+        db_manager::serve(self.0, listener).await
     }
 
     /// Gives a new Pod of a trial its labels, variables and collector. Other Pods pass unchanged.

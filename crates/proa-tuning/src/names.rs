@@ -27,6 +27,11 @@ impl TrialNames {
         format!("{}{index:05}", self.0)
     }
 
+    /// A name for something else that the Experiment makes.
+    pub fn sibling(&self, what: &str) -> String {
+        format!("{}-{what}", self.0)
+    }
+
     pub fn index(&self, name: &str) -> Option<u32> {
         name.strip_prefix(&self.0)?.parse().ok()
     }

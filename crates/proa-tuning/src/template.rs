@@ -169,7 +169,7 @@ impl Template {
             .iter()
             .filter_map(|parameter| Some((parameter.name.as_str(), value_of(parameter)?)))
             .collect();
-        let expands_variables = self.kind() == ("batch/v1", "Job");
+        let expands_variables = matches!(self.kind(), ("batch/v1", "Job") | ("kubeflow.org/v1", _));
         let mut job = self.tree.clone();
         visit(&mut job, &FieldPath::root(), "", &mut |value, at, key| {
             let Some(text) = value

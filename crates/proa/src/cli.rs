@@ -46,12 +46,14 @@ enum Command {
     },
     /// Start a pipeline's run again, keeping the steps that succeeded
     Retry(commands::retry::Retry),
+    /// Print an Experiment's trials, curves or parameter importance, as CSV or JSON
+    Export(commands::export::Export),
     /// Copy a pipeline run's outputs into a folder
     Fetch(commands::fetch::Fetch),
     /// Draw a pipeline's steps and their dependencies
     Graph(commands::graph::Drawing),
     /// Find the best values for a command's arguments
-    Tune(Tune),
+    Tune(Box<Tune>),
     #[command(flatten)]
     Program(Program),
     /// Register models, deploy them to environments, and share traffic among their versions
@@ -120,7 +122,11 @@ enum Command {
     /// Print a kubeconfig for kubectl, and keep the engine up until `proa stop`
     Kubeconfig,
     /// Print the base URL for SDKs, token included, and keep the engine up until `proa stop`
-    Url,
+    Url {
+        /// Print the address of Katib's gRPC service for metrics instead
+        #[arg(long)]
+        db_manager: bool,
+    },
     /// Print the engine's Prometheus metrics, or a trial's curves as CSV
     Metrics { trial: Option<String> },
     /// List the built-in examples, or write one into a new folder
@@ -216,7 +222,7 @@ impl Command {
             Self::Server { .. }
             | Self::Stop
             | Self::Kubeconfig
-            | Self::Url
+            | Self::Url { .. }
             | Self::Example { .. }
             | Self::Graph(_)
             | Self::Scheduler(_)
@@ -233,6 +239,7 @@ impl Command {
             } => commands::run::files(place, &files, &settings, &start).await,
             Self::Program(_) | Self::Scheduler(_) => unreachable!("these act in no place"),
             Self::Retry(retry) => retry.run(place).await,
+            Self::Export(export) => export.run(place).await,
             Self::Fetch(fetch) => fetch.run(place).await,
             Self::Graph(drawing) => drawing.run(place),
             Self::Tune(tune) => tune.run(place).await,
@@ -276,7 +283,8 @@ impl Command {
             }
             Self::Stop => commands::access::stop(place.home("stop")?).await,
             Self::Kubeconfig => commands::access::kubeconfig(place).await,
-            Self::Url => commands::access::url(place).await,
+            Self::Url { db_manager: true } => commands::access::db_manager(place).await,
+            Self::Url { .. } => commands::access::url(place).await,
             Self::Metrics { trial } => commands::metrics::run(place, trial.as_deref()).await,
             Self::Example { name } => commands::example::run(name.as_deref()),
         }

@@ -346,7 +346,7 @@ impl Manifest {
         self.problems.extend_new(match self.kind.kind {
             "Experiment" => checker.experiment(&mut self.object),
             "Trial" => checker.trial(&mut self.object),
-            "Job" | "Pod" => job(&self.object, &FieldPath::root()),
+            "Job" | "PyTorchJob" | "Pod" => job(&self.object, &FieldPath::root()),
             "Deployment" => match here {
                 Some(here) => here.preflight(&self.object, &FieldPath::root()),
                 None => preflight(&self.object, &FieldPath::root(), None),
@@ -386,7 +386,7 @@ pub fn check_job(
     match kinds().find(|kind| kind.kind == text("kind") && kind.api_version() == text("apiVersion"))
     {
         Some(Kind {
-            kind: "Job" | "Pod",
+            kind: "Job" | "PyTorchJob" | "Pod",
             ..
         }) => return preflight(job, at),
         Some(_) => {}
@@ -398,7 +398,7 @@ pub fn check_job(
                 text("kind"),
                 text("apiVersion")
             ),
-            "on one machine, use a `Job` of `batch/v1`",
+            "on one machine, use a `Job` or a `PyTorchJob`",
         ),
     }
     problems

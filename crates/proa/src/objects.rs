@@ -30,7 +30,7 @@ pub const SERVICES: [&str; 2] = ["InferenceService", "ModelEndpoint"];
 
 /// Whether an object of `kind` keeps the folder and environment that its local work runs in.
 pub fn has_caller(kind: &str) -> bool {
-    WORK.contains(&kind) || matches!(kind, "Schedule" | "Deployment")
+    WORK.contains(&kind) || matches!(kind, "Schedule" | "Deployment" | "PyTorchJob")
 }
 
 #[derive(Clone)]

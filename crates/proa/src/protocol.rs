@@ -33,6 +33,8 @@ pub struct Hello {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Entrance {
     pub address: SocketAddr,
+    /// Katib's gRPC service for metrics.
+    pub db_manager: SocketAddr,
     pub token: String,
     /// PEM.
     pub certificate: String,

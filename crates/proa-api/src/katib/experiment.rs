@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::{SignedDuration, Span, SpanRelativeTo};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Map, Value};
 
@@ -230,6 +231,15 @@ impl Experiment {
     pub fn best(&self) -> Option<&OptimalTrial> {
         let best = self.status.as_ref()?.current_optimal_trial.as_ref();
         best.filter(|best| !best.best_trial_name.is_empty())
+    }
+}
+
+impl ExperimentSpec {
+    /// `maxDuration`, if it is a time above zero.
+    pub fn time_budget(&self) -> Option<SignedDuration> {
+        let span: Span = self.max_duration.trim().parse().ok()?;
+        let duration = span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?;
+        duration.is_positive().then_some(duration)
     }
 }
 

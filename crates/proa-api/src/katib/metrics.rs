@@ -1,8 +1,9 @@
 //! What is optimised, how it is collected and what was observed.
 
-use k8s_openapi::api::core::v1::{Container, HTTPGetAction};
+use k8s_openapi::api::core::v1::Container;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::{record, words};
+use super::{NameValue, record, words};
 
 /// Stands for a value that was never reported.
 pub const UNAVAILABLE: &str = "unavailable";
@@ -57,10 +58,21 @@ words!(CollectorKind {
 });
 
 record!(MetricsSource {
-    http_get: Option<HTTPGetAction>,
+    http_get: Option<HttpGet>,
     file_system_path: Option<FileSystemPath>,
     filter: Filter,
 });
+
+record!(
+    /// Kubernetes' `HTTPGetAction`, but Katib lets the port be left out.
+    HttpGet {
+        path: String,
+        port: Option<IntOrString>,
+        host: String,
+        scheme: String,
+        http_headers: Vec<NameValue>,
+    }
+);
 
 record!(FileSystemPath {
     path: String,

@@ -112,6 +112,12 @@ impl Trial {
         self.spec.objective.value(self.observation()?, metric)
     }
 
+    /// Every objective as a number to minimise, if this trial competes.
+    pub fn losses(&self) -> Option<Vec<f64>> {
+        self.loss()?;
+        self.spec.objective.losses(self.observation()?)
+    }
+
     /// The objective as a number to minimise, if this trial competes.
     pub fn loss(&self) -> Option<f64> {
         let competes = matches!(self.phase(), Phase::Succeeded | Phase::EarlyStopped);

@@ -178,6 +178,8 @@ pub(crate) const JOB: &[Column] = &[
     IMAGES,
 ];
 
+pub(crate) const PYTORCH_JOB: &[Column] = &[NAME, LAST_TYPE, AGE];
+
 pub(crate) const EXPERIMENT: &[Column] = &[
     NAME,
     LAST_TYPE,

@@ -4,13 +4,17 @@ use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use http::header::CONTENT_TYPE;
 use k8s_openapi::api::core::v1::Pod;
-use proa_api::choices;
+use kube::ResourceExt;
+use proa_api::{choices, keys};
+use serde_json::Value;
 
 use super::Call;
 use crate::hooks::LogRequest;
 use crate::status::{Failure, Result};
 
 const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
+/// Katib's SDK asks this container for a trial's log, since under Katib it repeats that.
+const KATIB_SIDECAR: &str = "metrics-logger-and-collector";
 
 pub(super) async fn logs(call: Call) -> Result<Response> {
     let options = &call.options;
@@ -57,6 +61,14 @@ fn container(pod: &Pod, asked: &str) -> Result<String> {
         .annotations
         .as_ref()
         .and_then(|all| all.get(DEFAULT_CONTAINER));
+    let plan = pod
+        .annotations()
+        .get(keys::COLLECT)
+        .and_then(|text| serde_json::from_str::<Value>(text).ok());
+    let asked = match plan.as_ref().and_then(|plan| plan["container"].as_str()) {
+        Some(primary) if asked == KATIB_SIDECAR && !names.contains(&asked) => primary,
+        _ => asked,
+    };
     let chosen = match asked {
         "" => annotated
             .map(String::as_str)

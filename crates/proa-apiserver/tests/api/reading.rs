@@ -10,14 +10,16 @@ async fn discovery_lists_the_kinds_and_openapi_offers_validation() {
     assert_eq!(subject.client.apiserver_version().await.unwrap().major, "1");
     let discovery = Discovery::new(subject.client.clone()).run().await.unwrap();
     let index = subject.send("GET", "/openapi/v3", JSON, "").await.json();
-    // A cluster serves snapshots only if its storage does.
-    let is_expected = |group| group != proa_api::snapshot::GROUP || subject.is_embedded();
-    for kind in proa_apiserver::kinds().filter(|kind| is_expected(kind.group)) {
-        let (resource, _) = discovery
+    // A cluster serves these only if its storage, or an operator, does.
+    let is_expected =
+        |kind| !["VolumeSnapshot", "PyTorchJob"].contains(&kind) || subject.is_embedded();
+    for kind in proa_apiserver::kinds().filter(|kind| is_expected(kind.kind)) {
+        let mut served = discovery
             .get(kind.group)
             .unwrap()
-            .recommended_kind(kind.kind)
-            .unwrap();
+            .versioned_resources(kind.version)
+            .into_iter();
+        let (resource, _) = served.find(|(found, _)| found.kind == kind.kind).unwrap();
         assert_eq!(
             (resource.plural.as_str(), resource.api_version),
             (kind.plural, kind.api_version())

@@ -15,7 +15,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::LogParams;
 use kube::{Api, ResourceExt};
 use proa_control::{is_status, retrying};
-use proa_records::{AttemptEnd, Notes, Report, Sample};
+use proa_records::{AttemptEnd, Report, Sample};
 use proa_shim::collect::{Collector, Grammar, Plan};
 use tokio::sync::watch::Receiver;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -178,10 +178,7 @@ impl Log<'_> {
             }
         }
         collector.finish(Timestamp::now(), &mut samples);
-        let notes = Notes {
-            other_names: collector.seen().to_vec(),
-            near_misses: collector.near_misses(),
-        };
+        let notes = collector.notes();
         self.store(
             &mut position,
             samples,

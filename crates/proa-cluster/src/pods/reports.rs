@@ -19,7 +19,7 @@ use kube::{Api, ResourceExt};
 use proa_api::katib::Trial;
 use proa_api::keys;
 use proa_api::metadata::{is_dns_label, is_dns_name};
-use proa_records::{AttemptEnd, Notes, Report, Sample};
+use proa_records::{AttemptEnd, Report, Sample};
 use proa_shim::collect::{Batch, MOST_BATCH_BYTES, REPORT_PATH};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tonic::Status;
@@ -95,10 +95,7 @@ impl Pods {
             end: batch.end.map(|end| AttemptEnd {
                 failed: end.failed,
                 alone: false,
-                notes: Notes {
-                    other_names: end.other_names,
-                    near_misses: end.near_misses,
-                },
+                notes: end.notes,
             }),
         };
         self.store(&family, report).await.map_err(later)?;

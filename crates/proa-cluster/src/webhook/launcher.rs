@@ -28,7 +28,7 @@ pub struct Launcher {
 pub enum Delivery {
     /// The launcher runs the primary container's command.
     Wrapped,
-    /// There is no command to wrap, so a sidecar follows the file.
+    /// There is no command to wrap, so a sidecar follows the file, folder or page.
     Sidecar,
     /// proa reads the container's log.
     Log,
@@ -42,7 +42,7 @@ impl Delivery {
         match source {
             Source::Push | Source::Custom { .. } => Self::Itself,
             Source::StdOut { .. } if is_on_host_network || !has_command => Self::Log,
-            Source::File { .. } if !has_command => Self::Sidecar,
+            _ if !has_command => Self::Sidecar,
             _ => Self::Wrapped,
         }
     }
@@ -127,12 +127,9 @@ impl Launcher {
                 self.container(&["install", FOLDER], user, vec![mount])
             }
             Delivery::Sidecar => {
-                let holds_file = |found: &&Value| match (&plan.source, found["mountPath"].as_str())
-                {
-                    (Source::File { path, .. }, Some(folder)) => {
-                        Path::new(path).starts_with(folder)
-                    }
-                    _ => false,
+                let holds_file = |found: &&Value| {
+                    let paths = plan.source.path().zip(found["mountPath"].as_str());
+                    paths.is_some_and(|(path, folder)| Path::new(path).starts_with(folder))
                 };
                 let mounts = items(&primary["volumeMounts"])
                     .filter(holds_file)

@@ -13,7 +13,8 @@ use proa_api::keys::ADMITTED_KIND;
 use proa_api::schema::Schema;
 use proa_api::{FieldPath, Problems, keys, metadata};
 use proa_tuning::{
-    Checker, StoredTemplate, admit_edit, job_kind, read_template, stored_template, unfilled_job,
+    Checker, StoredTemplate, admit_edit, job_kind, makes_claim, read_template, stored_template,
+    unfilled_job,
 };
 use serde_json::Value;
 
@@ -79,6 +80,10 @@ impl Webhooks {
                 message,
                 "trials wait until its CRD is installed",
             );
+        }
+        if makes_claim(&object) {
+            let claims = GroupVersionKind::gvk("", "v1", "PersistentVolumeClaim");
+            self.check_creator(request, &claims).await?;
         }
         object["metadata"]["annotations"][ADMITTED_KIND] = pin(&job).into();
         verdict(object, problems)

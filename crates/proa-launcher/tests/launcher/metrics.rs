@@ -19,7 +19,7 @@ fn both_streams_are_reported_while_the_workload_runs() {
 
     let proa = pod.proa();
     assert_eq!(proa.values, ["1", "2"]);
-    assert_eq!(proa.ends[0].1.other_names, ["acc", "f1"]);
+    assert_eq!(proa.ends[0].1.notes.other_names, ["acc", "f1"]);
 }
 
 #[test]

@@ -252,6 +252,9 @@ impl Builder<'_> {
         }
         if self.plan.is_some_and(metrics::is_self_reported) {
             implied.push(volumes::service_account(self.pod, self.folder)?);
+            if let Some(address) = self.shared.config.db_manager_alias {
+                implied.extend(volumes::hosts(address, self.folder)?);
+            }
         }
         // A volume hides what the image has at its path.
         implied.retain(|implied| {
@@ -265,17 +268,13 @@ impl Builder<'_> {
 
     /// Gives the file if it is the Pod's own, which a restart may therefore remove.
     fn note_metrics_file(&mut self, spec: &Container, mounts: &[Mount]) -> Option<OsText> {
-        let Source::File { path, .. } =
-            &self.plan.filter(|plan| plan.container == spec.name)?.source
-        else {
-            return None;
-        };
-        let file = volumes::on_host(mounts, Path::new(path));
+        let source = &self.plan.filter(|plan| plan.container == spec.name)?.source;
+        let file = volumes::on_host(mounts, Path::new(source.path()?));
         self.memo.metrics_file = Some((&file).into());
         let is_scratch = file
             .strip_prefix(self.folder.join(volumes::SCRATCH))
             .is_ok_and(volumes::is_inner_path);
-        is_scratch.then(|| (&file).into())
+        (is_scratch && matches!(source, Source::File { .. })).then(|| (&file).into())
     }
 
     /// Containers that run side by side get different GPUs.

@@ -1,4 +1,4 @@
-//! Follows a Pod's log or metrics file into the records.
+//! Follows a Pod's metrics into the records.
 //!
 //! Invariants:
 //! - `follow` returns only once the last attempt is read to its end and stored.
@@ -7,32 +7,26 @@
 //! - Memory does not depend on the size of the output.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use proa_api::keys;
 use proa_control::retrying;
-use proa_records::{AttemptEnd, Notes, Report};
-use proa_shim::collect::{Collector, Grammar, Plan, Sample, Source};
-use proa_shim::{Outcome, Phase, State, log_path};
+use proa_records::{AttemptEnd, Report};
+use proa_shim::collect::{Endpoint, Grammar, Plan, Sample, Source};
+use proa_shim::events::EventFolder;
+use proa_shim::scrape::Scraper;
+use proa_shim::{ContainerState, Exit, Outcome, Phase, State, log_path};
 use tokio::sync::watch;
 
+use super::Moves;
 use super::prepare::containers;
+use super::reader::{Reader, Text};
 use crate::reasons::Failure;
-use crate::{Shared, blocking, lock};
+use crate::{Shared, lock};
 
-const INTERVAL: Duration = Duration::from_secs(1);
-/// Less than this is parsed sooner than it is handed to another thread.
-const INLINE_BYTES: u64 = 16 << 10;
-const CHUNK_BYTES: u64 = 64 << 10;
-const BATCH_BYTES: u64 = 8 << 20;
-const BATCH_SAMPLES: usize = 10_000;
 const MAX_GRAMMARS: usize = 32;
 
 #[derive(Default)]
@@ -108,6 +102,7 @@ pub async fn follow(shared: &Shared, pod: &Pod, mut progress: watch::Receiver<Pr
         grammar,
         attempt: 0,
         reader: None,
+        reported: 0,
     };
     let mut next_read = None;
     loop {
@@ -115,8 +110,8 @@ pub async fn follow(shared: &Shared, pod: &Pod, mut progress: watch::Receiver<Pr
         let is_due = next_read.is_some_and(|at| at <= Timestamp::now());
         if let Some(state) = &now.state {
             follower.advance(state, &now, is_due).await;
-            if follower.grammar.is_some() && (is_due || next_read.is_none()) {
-                next_read = Some(Timestamp::now() + INTERVAL);
+            if !is_self_reported(&follower.plan) && (is_due || next_read.is_none()) {
+                next_read = Some(Timestamp::now() + follower.plan.interval());
             }
         }
         if now.over {
@@ -137,6 +132,8 @@ struct Follower<'a> {
     /// The first attempt whose end is not stored yet.
     attempt: u32,
     reader: Option<Reader>,
+    /// The position of the attempt's next sample.
+    reported: u64,
 }
 
 impl Drop for Follower<'_> {
@@ -162,7 +159,7 @@ impl Follower<'_> {
             // The file may already be the next attempt's.
             let is_log = matches!(self.plan.source, Source::StdOut { .. });
             let last = if is_log {
-                self.read(state, true).await
+                self.read(state, primary, true).await
             } else {
                 Vec::new()
             };
@@ -172,19 +169,15 @@ impl Follower<'_> {
             return;
         }
         if progress.over {
-            if matches!(self.plan.source, Source::File { .. }) && !progress.abandoned {
-                // Programs rewrite such a file, so what was read of it may be stale.
-                self.reader = None;
-            }
             let last = if progress.abandoned {
                 Vec::new()
             } else {
-                self.read(state, true).await
+                self.read(state, primary, true).await
             };
             self.end(last, state.outcome != Some(Outcome::Succeeded))
                 .await;
         } else if is_due {
-            let samples = self.read(state, false).await;
+            let samples = self.read(state, primary, false).await;
             if !samples.is_empty() {
                 self.report(samples, None).await;
             }
@@ -192,87 +185,122 @@ impl Follower<'_> {
     }
 
     /// Reads up to the present end of the output. Stores all but the last samples, and returns those.
-    async fn read(&mut self, state: &State, to_the_end: bool) -> Vec<Sample> {
-        let Some(grammar) = self.grammar.clone() else {
+    async fn read(
+        &mut self,
+        state: &State,
+        primary: &ContainerState,
+        is_final: bool,
+    ) -> Vec<Sample> {
+        let known = match self.reader.take() {
+            None => self.open(state, primary).await,
+            known => known,
+        };
+        let Some(known) = known else {
             return Vec::new();
         };
-        let path = match &state.memo.metrics_file {
-            Some(file) => file.as_path().to_owned(),
-            None => log_path(
-                &self.shared.pods.folder_of(self.pod),
-                &self.plan.container,
-                self.attempt,
-            ),
-        };
-        let length = path
-            .metadata()
-            .ok()
-            .filter(|file| file.is_file())
-            .map_or(0, |file| file.len());
-        let known = self.reader.take().filter(|reader| reader.offset <= length);
-        let mut reader = known.unwrap_or_else(|| Reader {
-            path,
-            offset: 0,
-            reported: 0,
-            collector: Collector::new(grammar, &self.plan.metrics),
-        });
+        let (mut reader, starts_again) = known.look(is_final).await;
+        if starts_again {
+            self.reported = 0;
+        }
         loop {
-            let mut samples;
-            let is_small = length - reader.offset <= INLINE_BYTES;
-            let batch = move || (reader.read_batch(length), reader);
-            (samples, reader) = if is_small {
-                batch()
-            } else {
-                blocking(batch).await
-            };
-            let is_last = reader.offset >= length;
-            if is_last && to_the_end {
-                reader.collector.finish(Timestamp::now(), &mut samples);
-            }
-            self.reader = Some(reader);
+            let (samples, is_last);
+            (reader, samples, is_last) = reader.next(is_final).await;
             if is_last {
+                self.reader = Some(reader);
                 return samples;
             }
             if !samples.is_empty() {
                 self.report(samples, None).await;
             }
-            reader = self.reader.take().expect("it was just put there");
         }
     }
 
+    async fn open(&mut self, state: &State, primary: &ContainerState) -> Option<Reader> {
+        let (plan, file) = (
+            &self.plan,
+            state.memo.metrics_file.as_ref().map(|file| file.as_path()),
+        );
+        Some(match &plan.source {
+            Source::Events { path } => {
+                let restarted = match &primary.phase {
+                    Phase::Running(started) | Phase::Ended(Exit { started, .. })
+                        if self.attempt > 0 =>
+                    {
+                        Some((*started).into())
+                    }
+                    _ => None,
+                };
+                Reader::Events(EventFolder::new(
+                    file?,
+                    path.as_ref(),
+                    &plan.metrics,
+                    restarted,
+                ))
+            }
+            Source::Scrape(endpoint) => {
+                // What an earlier engine saw cannot be seen again.
+                let length = || {
+                    self.shared
+                        .config
+                        .records
+                        .length(plan.trial_uid.clone(), self.attempt_name())
+                };
+                self.reported = retrying("count stored metrics", length).await;
+                let port = Moves::of(self.pod).actual(endpoint.port);
+                Reader::Page(Scraper::new(
+                    Endpoint {
+                        port,
+                        ..endpoint.clone()
+                    },
+                    &plan.metrics,
+                ))
+            }
+            _ => {
+                let log = || {
+                    log_path(
+                        &self.shared.pods.folder_of(self.pod),
+                        &plan.container,
+                        self.attempt,
+                    )
+                };
+                let path = file.map_or_else(log, Into::into);
+                Reader::Text(Text::new(
+                    path,
+                    file.is_some(),
+                    self.grammar.clone()?,
+                    &plan.metrics,
+                ))
+            }
+        })
+    }
+
     async fn end(&mut self, samples: Vec<Sample>, failed: bool) {
-        let notes = self.reader.as_ref().map(|Reader { collector, .. }| Notes {
-            other_names: collector.seen().to_vec(),
-            near_misses: collector.near_misses(),
-        });
+        let notes = self
+            .reader
+            .take()
+            .map(|reader| reader.notes())
+            .unwrap_or_default();
         let alone = lock(&self.shared.pods.metrics.pods).get(&self.plan.trial_uid) == Some(&1);
-        if failed || self.grammar.is_some() {
+        if failed || !is_self_reported(&self.plan) {
             self.report(
                 samples,
                 Some(AttemptEnd {
                     failed,
                     alone,
-                    notes: notes.unwrap_or_default(),
+                    notes,
                 }),
             )
             .await;
         }
-        (self.attempt, self.reader) = (self.attempt + 1, None);
+        (self.attempt, self.reported) = (self.attempt + 1, 0);
     }
 
     async fn report(&mut self, samples: Vec<Sample>, end: Option<AttemptEnd>) {
-        let first = self.reader.as_mut().map_or(0, |reader| {
-            reader.reported += samples.len() as u64;
-            reader.reported - samples.len() as u64
-        });
-        let attempt = format!(
-            "{}/{}",
-            self.pod.metadata.uid.as_deref().unwrap_or_default(),
-            self.attempt
-        );
+        let first = self.reported;
+        self.reported += samples.len() as u64;
         let report = Report {
             trial_uid: self.plan.trial_uid.clone(),
-            attempt,
+            attempt: self.attempt_name(),
             first,
             samples,
             end,
@@ -282,48 +310,12 @@ impl Follower<'_> {
         })
         .await;
     }
-}
 
-struct Reader {
-    path: PathBuf,
-    offset: u64,
-    reported: u64,
-    collector: Collector,
-}
-
-impl Reader {
-    /// Goes on towards `length`. What cannot be read is skipped, so that the Pod can end.
-    fn read_batch(&mut self, length: u64) -> Vec<Sample> {
-        let mut samples = Vec::new();
-        if self.offset < length
-            && let Err(error) = self.read_into(length.min(self.offset + BATCH_BYTES), &mut samples)
-        {
-            tracing::warn!(
-                "could not read metrics from {}: {error}",
-                self.path.display()
-            );
-            self.offset = length;
-        }
-        samples
+    fn attempt_name(&self) -> String {
+        format!(
+            "{}/{}",
+            self.pod.metadata.uid.as_deref().unwrap_or_default(),
+            self.attempt
+        )
     }
-
-    fn read_into(&mut self, end: u64, samples: &mut Vec<Sample>) -> std::io::Result<()> {
-        let file = open(&self.path)?;
-        let mut buffer = vec![0; CHUNK_BYTES.min(end - self.offset) as usize];
-        while self.offset < end && samples.len() < BATCH_SAMPLES {
-            let chunk = &mut buffer[..CHUNK_BYTES.min(end - self.offset) as usize];
-            file.read_exact_at(chunk, self.offset)?;
-            self.collector.feed(chunk, Timestamp::now(), samples);
-            self.offset += chunk.len() as u64;
-        }
-        Ok(())
-    }
-}
-
-/// Never blocks, even if the workload has just put a pipe there.
-fn open(path: &Path) -> std::io::Result<File> {
-    File::options()
-        .read(true)
-        .custom_flags(nix::libc::O_NONBLOCK)
-        .open(path)
 }

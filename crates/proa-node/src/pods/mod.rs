@@ -16,6 +16,7 @@ mod moves;
 mod prepare;
 mod probes;
 mod projection;
+mod reader;
 mod rewrite;
 mod shim;
 mod sources;

@@ -1,12 +1,13 @@
-//! The ports that a Deployment's Pod got in place of those that its template declares.
+//! The ports that a Pod got in place of those that its template declares.
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{Container, EnvVar, Pod, Probe, TCPSocketAction};
+use k8s_openapi::api::core::v1::{Container, ContainerPort, EnvVar, Pod, Probe, TCPSocketAction};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
+use proa_shim::collect::Source;
 
-use super::containers;
+use super::{containers, metrics};
 use crate::ports::Ports;
 
 /// Annotation on a Pod: `DECLARED=ACTUAL`, for each port, with commas between.
@@ -53,13 +54,55 @@ impl Moves {
             return Ok(());
         };
         spec.containers.iter_mut().for_each(await_first_port);
-        let init = spec.init_containers.iter_mut().flatten();
-        init.chain(&mut spec.containers)
-            .for_each(|one| moves.apply(one));
-        let pairs = moves.0.iter().map(|(from, to)| format!("{from}={to}"));
+        moves.make(pod);
+        Ok(())
+    }
+
+    /// Keeps trials that serve their metrics from reading each other's. One that is told its port
+    /// gets a free one. The others wait their turn for the port that they have.
+    pub async fn assign_scraped(pod: &mut Pod, free: &Ports) -> Result<(), String> {
+        let Ok(Some(plan)) = metrics::plan(pod) else {
+            return Ok(());
+        };
+        let mut all = pod.spec.iter_mut().flat_map(|spec| &mut spec.containers);
+        let (Source::Scrape(endpoint), Some(primary)) =
+            (&plan.source, all.find(|one| one.name == plan.container))
+        else {
+            return Ok(());
+        };
+        let moves = Moves([(endpoint.port, free.take().await?)].into());
+        let words = primary.command.iter().chain(&primary.args).flatten();
+        let values = primary
+            .env
+            .iter()
+            .flatten()
+            .flat_map(|variable| &variable.value);
+        if words
+            .chain(values)
+            .any(|text| moves.rewrite(text).is_some())
+        {
+            moves.make(pod);
+            return Ok(());
+        }
+        let (ports, port) = (primary.ports.get_or_insert_default(), endpoint.port.into());
+        ports.retain(|declared| declared.container_port != port);
+        ports.push(ContainerPort {
+            container_port: port,
+            host_port: Some(port),
+            ..ContainerPort::default()
+        });
+        Ok(())
+    }
+
+    fn make(&self, pod: &mut Pod) {
+        if let Some(spec) = &mut pod.spec {
+            let init = spec.init_containers.iter_mut().flatten();
+            init.chain(&mut spec.containers)
+                .for_each(|one| self.apply(one));
+        }
+        let pairs = self.0.iter().map(|(from, to)| format!("{from}={to}"));
         let text = pairs.collect::<Vec<_>>().join(",");
         pod.annotations_mut().insert(ANNOTATION.into(), text);
-        Ok(())
     }
 
     fn apply(&self, container: &mut Container) {

@@ -4,12 +4,14 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
+use std::net::IpAddr;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Component, Path, PathBuf};
 
 use k8s_openapi::api::core::v1::{Container, HostPathVolumeSource, Pod, Volume};
 use kube::ResourceExt;
+use proa_api::keys;
 use proa_shim::Mount;
 
 use super::metrics;
@@ -209,6 +211,27 @@ pub fn service_account(pod: &Pod, folder: &Path) -> Result<Mount, Failure> {
         target: SERVICE_ACCOUNT.into(),
         read_only: true,
     })
+}
+
+/// This machine's names, and the one at which Katib's SDK reports unless it is given another.
+pub fn hosts(db_manager: IpAddr, folder: &Path) -> Result<Option<Mount>, Failure> {
+    const HOSTS: &str = "/etc/hosts";
+    let Ok(own) = fs::read(HOSTS) else {
+        return Ok(None);
+    };
+    let (name, _) = keys::DB_MANAGER_ADDRESS.split_once(':').unwrap_or_default();
+    let line = format!("{db_manager} {name} {name}.svc {name}.svc.cluster.local\n");
+    let (path, content) = (
+        folder.join(PROJECTED).join(".etc"),
+        [line.into_bytes(), own].concat(),
+    );
+    write_files(&path, vec![("hosts".into(), content, None)], DEFAULT_MODE)
+        .map_err(|error| Failure::config(format!("{}: {error}", path.display())))?;
+    Ok(Some(Mount {
+        source: (&path.join("hosts")).into(),
+        target: HOSTS.into(),
+        read_only: true,
+    }))
 }
 
 /// Where the host sees what a container sees at `path`.

@@ -1,10 +1,11 @@
-//! Finds what would go wrong with a Job, a Deployment or a Pod, before anything starts.
+//! Finds what would go wrong with a Job, a PyTorchJob, a Deployment or a Pod, before anything starts.
 //!
 //! It needs no engine. Unknown fields and wrong types belong to the schema:
 //! here a value of the wrong type counts as absent.
 
 mod fields;
 mod network;
+mod pytorch;
 mod rules;
 mod site;
 
@@ -41,6 +42,10 @@ fn check(object: &Value, at: &FieldPath, is_local: bool, site: Option<&Site>) ->
             fields::check_object("ServiceSpec", &spec, &mut problems);
             return problems;
         }
+        "PyTorchJob" => {
+            pytorch::check(&object, is_local, site, &mut problems);
+            return problems;
+        }
         "Deployment" => {
             network::deployment(&spec, is_local, &mut problems);
             Some("DeploymentSpec")
@@ -52,25 +57,32 @@ fn check(object: &Value, at: &FieldPath, is_local: bool, site: Option<&Site>) ->
         _ => None,
     };
     let pod = owner.map_or_else(|| object.clone(), |_| spec.get("template"));
-    for container in pod.get("spec").containers() {
-        network::container(&container, is_local, &mut problems);
+    check_pod(&object, &pod, is_local, site, &mut problems);
+    let mut local = Problems::new();
+    if let Some(owner) = owner.filter(|_| is_local) {
+        fields::check_object(owner, &spec, &mut local);
+        site::check_job(&spec, &mut local);
     }
-    rules::pod(&pod.get("spec"), &mut problems);
+    problems.extend_new(local);
+    problems
+}
+
+/// `pod` is `object` itself, or a template in it.
+fn check_pod(object: &At, pod: &At, is_local: bool, site: Option<&Site>, problems: &mut Problems) {
+    for container in pod.get("spec").containers() {
+        network::container(&container, is_local, problems);
+    }
+    rules::pod(&pod.get("spec"), problems);
     let metadata = [object.get("metadata"), pod.get("metadata")];
-    let has_packages = rules::packages(&metadata, &mut problems);
+    let has_packages = rules::packages(&metadata, problems);
     let mut local = Problems::new();
     if is_local {
-        if let Some(owner) = owner {
-            fields::check_object(owner, &spec, &mut local);
-        }
         fields::check(&pod.get("spec"), &mut local);
-        site::check_job(&spec, &mut local);
     }
     if let Some(site) = site {
         site.check(&metadata, &pod.get("spec"), has_packages, &mut local);
     }
     problems.extend_new(local);
-    problems
 }
 
 /// A value, which may be absent, with its place.

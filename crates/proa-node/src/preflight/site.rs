@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::At;
 use crate::jobs::Indexes;
 use crate::machine::{Machine, Misfit};
+use crate::pytorch;
 use crate::settings::{Image, Images};
 use crate::{Caller, Settings, SettingsError, admit, python, reasons};
 
@@ -63,6 +64,26 @@ impl Site {
             let help =
                 "mount paths are rewritten in arguments and variables, so pass each path that way";
             problems.warn(mounts.path, "this system refuses mount namespaces", help);
+        }
+    }
+
+    /// The replicas of a PyTorchJob run at once or not at all.
+    pub(super) fn check_gang(&self, job: &At, replicas: &At, problems: &mut Problems) {
+        let spec = |(_, replica): &(&str, At)| {
+            (
+                placement(&replica.get("template").get("spec")),
+                pytorch::count(replica.value),
+            )
+        };
+        let specs: Vec<_> = replicas.entries().iter().map(spec).collect();
+        if !self.fit
+            && !admit::asks_to_fit(job.get("metadata").value)
+            && let Some(why) = pytorch::misfit(
+                specs.iter().map(|(spec, count)| (spec, *count)),
+                &self.machine,
+            )
+        {
+            problems.error(replicas.path.clone(), why, Misfit::HELP);
         }
     }
 

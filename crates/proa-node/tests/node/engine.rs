@@ -99,15 +99,17 @@ impl Engine {
         let node: Arc<Mutex<Option<Node>>> = Arc::default();
         let admitting = node.clone();
         let admit = move |mut review: Review| {
-            if let (Some(node), "Pod", None) =
-                (&*admitting.lock().unwrap(), review.kind, &review.old)
-            {
-                node.admit_pod(&mut review.object);
+            let node = admitting.lock().unwrap().clone();
+            async move {
+                let problems = match (node, review.kind, &review.old) {
+                    (Some(node), "Pod", None) => node.admit_pod(&mut review.object).await,
+                    _ => Default::default(),
+                };
+                Admitted {
+                    object: review.object,
+                    problems,
+                }
             }
-            std::future::ready(Admitted {
-                object: review.object,
-                problems: Default::default(),
-            })
             .boxed()
         };
         let client = proa_apiserver::client(server.router(Hooks {
@@ -155,6 +157,7 @@ impl Engine {
             client: self.client.clone(),
             records: self.records.clone(),
             db_manager: DB_MANAGER.parse().unwrap(),
+            db_manager_alias: None,
         }
     }
 

@@ -5,6 +5,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Notes;
+
 pub const REPORT_PATH: &str = "/proa/v1/reports";
 /// The most bytes of one batch.
 pub const MOST_BATCH_BYTES: usize = 4 << 20;
@@ -29,6 +31,6 @@ pub struct Batch {
 #[serde(rename_all = "camelCase")]
 pub struct BatchEnd {
     pub failed: bool,
-    pub other_names: Vec<String>,
-    pub near_misses: Vec<String>,
+    #[serde(flatten)]
+    pub notes: Notes,
 }

@@ -23,8 +23,8 @@ use regex::bytes::Regex;
 pub use batch::{Batch, BatchEnd, MOST_BATCH_BYTES, REPORT_PATH};
 pub use filter::check_filter;
 use lines::{Lines, Piece};
-use notes::Notes;
-pub use plan::{FileFormat, Plan, Sample, Source};
+use notes::Notebook;
+pub use plan::{Endpoint, FileFormat, Notes, Plan, Sample, Source};
 
 /// A text line is read in windows of this size. A longer JSON line is skipped.
 const WINDOW: usize = 1 << 20;
@@ -43,10 +43,12 @@ enum Syntax {
 }
 
 impl Grammar {
-    /// `None` for sources that report by themselves.
+    /// `None` for sources that are not text.
     pub fn of(source: &Source) -> Result<Option<Grammar>, String> {
         let syntax = match source {
-            Source::Custom { .. } | Source::Push => return Ok(None),
+            Source::Events { .. } | Source::Scrape(_) | Source::Custom { .. } | Source::Push => {
+                return Ok(None);
+            }
             Source::File {
                 format: FileFormat::Json,
                 ..
@@ -82,7 +84,7 @@ impl Collector {
             reader: Reader {
                 syntax: grammar.0,
                 wanted: metrics.to_vec(),
-                notes: Notes::new(metrics),
+                notes: Notebook::new(metrics),
                 resume: vec![0; scanners],
                 printed_time: None,
             },
@@ -101,21 +103,21 @@ impl Collector {
         self.feed(b"\n", now, out);
     }
 
-    /// Up to 20 names that had a value and were not asked for.
-    pub fn seen(&self) -> &[String] {
-        self.reader.notes.seen()
-    }
-
-    /// Text such as `loss: 0.5` that names a wanted metric which has no value yet.
-    pub fn near_misses(&self) -> Vec<String> {
-        self.reader.notes.near_misses()
+    /// Up to 20 names that had a value and were not asked for, and text such as `loss: 0.5`
+    /// that names a wanted metric which has no value yet.
+    pub fn notes(&self) -> Notes {
+        Notes {
+            other_names: self.reader.notes.seen().to_vec(),
+            near_misses: self.reader.notes.near_misses(),
+            warnings: Vec::new(),
+        }
     }
 }
 
 struct Reader {
     syntax: Syntax,
     wanted: Vec<String>,
-    notes: Notes,
+    notes: Notebook,
     /// Where each scanner goes on in the next window of the same line.
     resume: Vec<usize>,
     printed_time: Option<Timestamp>,

@@ -8,7 +8,7 @@ const MAX_SEEN: usize = 20;
 const MAX_MISSES_PER_METRIC: usize = 3;
 const MAX_TEXT: usize = 80;
 
-pub struct Notes {
+pub struct Notebook {
     seen: Vec<String>,
     wanted: Vec<Wanted>,
 }
@@ -19,13 +19,13 @@ struct Wanted {
     misses: Option<Vec<String>>,
 }
 
-impl Notes {
-    pub fn new(metrics: &[String]) -> Notes {
+impl Notebook {
+    pub fn new(metrics: &[String]) -> Notebook {
         let wanted = |name: &String| Wanted {
             name: Finder::new(name).into_owned(),
             misses: Some(Vec::new()),
         };
-        Notes {
+        Notebook {
             seen: Vec::new(),
             wanted: metrics.iter().map(wanted).collect(),
         }

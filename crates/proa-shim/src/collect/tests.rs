@@ -206,13 +206,16 @@ fn what_was_printed_instead_is_noted() {
         "--lr=1 {settings}\nval_loss=2\nloss: 0.5, acc: 1\nloss=1,234.5\nthe loss fell\n{{'loss': 3}}\nacc=1"
     );
     let (_, collector) = read(&text(&[]), &["loss", "acc"], input.as_bytes(), 11);
-    assert_eq!(collector.seen().len(), 20);
+    assert_eq!(collector.notes().other_names.len(), 20);
     assert_eq!(
-        [&collector.seen()[0], &collector.seen()[19]],
+        [
+            &collector.notes().other_names[0],
+            &collector.notes().other_names[19]
+        ],
         ["option0", "val_loss"]
     );
     assert_eq!(
-        collector.near_misses(),
+        collector.notes().near_misses,
         ["loss: 0.5", "loss=1,234.5", "'loss': 3"]
     );
 }

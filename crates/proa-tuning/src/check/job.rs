@@ -7,7 +7,8 @@ use proa_api::json::items;
 use proa_api::katib::{Experiment, NameValue, Parameter, Trial, finite};
 use proa_api::metadata::is_on;
 use proa_api::schema::{Reading, Schema};
-use proa_api::{FieldPath, Problems, keys};
+use proa_api::{FieldPath, Problems, keys, pytorch};
+use proa_search::Proposal;
 use regex::Regex;
 use serde_json::{Value, json};
 
@@ -21,6 +22,7 @@ type CheckJob<'a> = &'a dyn Fn(&Value, &FieldPath) -> Problems;
 pub fn check_first(
     experiment: &Experiment,
     template: &Template,
+    checkpoints: Option<&str>,
     check_job: CheckJob<'_>,
     problems: &mut Problems,
 ) {
@@ -49,7 +51,11 @@ pub fn check_first(
         .metadata
         .namespace
         .get_or_insert_with(|| "default".into());
-    let trial = new_trial(&owner, template, "example".into(), assignments);
+    let proposal = Proposal {
+        assignments,
+        ..Proposal::default()
+    };
+    let trial = new_trial(&owner, template, "example".into(), proposal, checkpoints);
     let mut found = Problems::new();
     check(
         &trial,
@@ -89,6 +95,7 @@ pub fn check(
         }
     }
     let is_batch_job = (api_version, kind) == ("batch/v1", "Job");
+    let is_pytorch_job = (api_version, kind) == (pytorch::API_VERSION, "PyTorchJob");
     if let Some(schema) = Schema::of(api_version, kind) {
         problems.extend(schema.conform_with(
             &mut job,
@@ -106,6 +113,9 @@ pub fn check(
                 job["metadata"]["annotations"][key] = value.as_str().into();
             }
         }
+    }
+    if is_pytorch_job {
+        check_replicas(trial, &job, at, problems);
     }
     if !is_batch_job {
         return problems.extend(check_job(&job, at));
@@ -148,6 +158,38 @@ pub fn check(
         problem
     });
     problems.extend_new(found.collect());
+}
+
+/// Some replica of a PyTorchJob must be the one to collect from.
+fn check_replicas(trial: &Trial, job: &Value, at: &FieldPath, problems: &mut Problems) {
+    let at = at.join("spec.pytorchReplicaSpecs");
+    let mut has_primary = false;
+    for role in pytorch::ROLES {
+        let mut pod = job["spec"]["pytorchReplicaSpecs"][role]["template"].clone();
+        if items(&pod["spec"]["containers"]).next().is_none() {
+            continue;
+        }
+        for (key, value) in pytorch::labels(&trial.name_any(), role, 0) {
+            pod["metadata"]["labels"][key] = value.into();
+        }
+        for mut problem in instrument(&mut pod, trial) {
+            problem.field = problem
+                .field
+                .moved(&FieldPath::root(), &at.child(role).child("template"));
+            problems.push(problem);
+        }
+        let labels = &pod["metadata"]["labels"];
+        let mut wanted = trial.spec.primary_pod_labels.iter();
+        has_primary |=
+            wanted.all(|(key, value)| labels[key] == **value || key == pytorch::INDEX_LABEL);
+    }
+    if !has_primary {
+        problems.error(
+            at,
+            "no replica has the `primaryPodLabels`, which by default ask for the `Master`",
+            "add one, or name a Worker's labels there",
+        );
+    }
 }
 
 /// With no Pod to collect from, every trial would run to its end for nothing.

@@ -3,6 +3,7 @@
 //! Every check runs, whatever the others found, so that a manifest's mistakes are
 //! reported together.
 
+mod algorithm;
 mod collector;
 mod job;
 mod spec;
@@ -14,7 +15,6 @@ use proa_api::document::Document;
 use proa_api::katib::{ConfigMapSource, Experiment, Trial};
 use proa_api::schema::{Reading, Schema};
 use proa_api::{FieldPath, Problems, metadata};
-use proa_search::{Method, Search, Space};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -61,12 +61,16 @@ impl Checker<'_> {
         spec::budget(spec, &mut found);
         collector::check(
             &mut spec.metrics_collector_spec,
+            &spec.objective,
             &FieldPath::of("spec.metricsCollectorSpec"),
             &mut found,
         );
-        search(&experiment, 0, &mut found);
+        let search = algorithm::check(&experiment, &mut found);
+        let checkpoints = search
+            .as_ref()
+            .and_then(|search| search.checkpoint_folder());
         if let Some(template) = template::check(&mut experiment.spec, &self.stored, &mut found) {
-            job::check_first(&experiment, &template, self.job, &mut found);
+            job::check_first(&experiment, &template, checkpoints, self.job, &mut found);
         }
         overlay(&mut object["spec"], json!(experiment.spec));
         problems.extend_new(found);
@@ -84,14 +88,15 @@ impl Checker<'_> {
         spec::objective(&mut spec.objective, &mut found);
         collector::check(
             &mut spec.metrics_collector,
+            &spec.objective,
             &at.child("metricsCollector"),
             &mut found,
         );
         if !spec.early_stopping_rules.is_empty() {
             found.error(
                 at.child("earlyStoppingRules"),
-                "early stopping is not supported",
-                "remove the rules",
+                "fixed stopping rules are not supported",
+                "remove them; an Experiment's `earlyStopping` judges trials as they run",
             );
         }
         let kind = spec.run_spec.get("kind").and_then(Value::as_str);
@@ -134,46 +139,6 @@ impl Checker<'_> {
             .map(|schema| schema.conform_with(job, reading))
             .unwrap_or_default()
     }
-}
-
-/// The search that an Experiment describes.
-pub(crate) fn search(
-    experiment: &Experiment,
-    default_seed: u64,
-    problems: &mut Problems,
-) -> Option<Search> {
-    let (spec, at) = (&experiment.spec, FieldPath::of("spec"));
-    let method = Method::new(&spec.algorithm, &at.child("algorithm"), problems);
-    if let Some(rule) = &spec.early_stopping {
-        let message = format!(
-            "the stopping rule `{}` is not supported",
-            rule.algorithm_name
-        );
-        problems.error(
-            at.join("earlyStopping.algorithmName"),
-            message,
-            "remove `earlyStopping`",
-        );
-    }
-    if spec.nas_config.is_some() {
-        if method.is_some() {
-            problems.error(
-                at.child("nasConfig"),
-                "this algorithm does not search architectures",
-                "use `parameters`",
-            );
-        }
-        return None;
-    }
-    let (space, method) =
-        Space::new(&spec.parameters, &at.child("parameters"), problems).zip(method)?;
-    let mut unsuited = Problems::new();
-    method.check_space(&space, &at.child("parameters"), &mut unsuited);
-    let search = unsuited
-        .is_empty()
-        .then(|| Search::new(space, method, default_seed));
-    problems.extend(unsuited);
-    search
 }
 
 fn typed<K: for<'a> Deserialize<'a>>(object: &mut Value, problems: &mut Problems) -> Option<K> {

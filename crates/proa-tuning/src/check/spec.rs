@@ -11,7 +11,13 @@ use serde_json::{Value, json};
 const MOST_NAME_LENGTH: usize = 40;
 const MOST_PARALLEL: i32 = 10_000;
 const MOST_METRICS: usize = 1000;
-const EDITABLE: [&str; 3] = ["parallelTrialCount", "maxTrialCount", "maxFailedTrialCount"];
+const MOST_OBJECTIVES: usize = 16;
+const EDITABLE: [&str; 4] = [
+    "parallelTrialCount",
+    "maxTrialCount",
+    "maxFailedTrialCount",
+    "maxDuration",
+];
 
 pub fn name(metadata: &ObjectMeta, problems: &mut Problems) {
     let generated = metadata
@@ -35,19 +41,38 @@ pub fn name(metadata: &ObjectMeta, problems: &mut Problems) {
 
 pub fn objective(objective: &mut Objective, problems: &mut Problems) {
     let at = FieldPath::of("spec.objective");
-    if objective.r#type.is_none() {
-        problems.error(
-            at.child("type"),
-            "the objective has no direction",
-            "write `minimize` or `maximize`",
+    let others = &objective.additional_objectives;
+    if others.len() >= MOST_OBJECTIVES {
+        return problems.error(
+            at,
+            format!("there are more than {MOST_OBJECTIVES} objectives"),
+            "collect some as `additionalMetricNames`",
         );
     }
-    if objective.objective_metric_name.is_empty() {
-        problems.error(
-            at.child("objectiveMetricName"),
-            "no metric is named",
-            "name the one that trials print, such as `loss`",
-        );
+    let place = |index: usize| at.child("additionalObjectives").index(index);
+    let all = others
+        .iter()
+        .enumerate()
+        .map(|(index, one)| (place(index), one.r#type, &one.objective_metric_name));
+    for (at, direction, name) in all.chain([(
+        at.clone(),
+        objective.r#type,
+        &objective.objective_metric_name,
+    )]) {
+        if direction.is_none() {
+            problems.error(
+                at.child("type"),
+                "the objective has no direction",
+                "write `minimize` or `maximize`",
+            );
+        }
+        if name.is_empty() {
+            problems.error(
+                at.child("objectiveMetricName"),
+                "no metric is named",
+                "name the one that trials print, such as `loss`",
+            );
+        }
     }
     let names: Vec<String> = objective.metric_names().cloned().collect();
     if names.len().max(objective.metric_strategies.len()) > MOST_METRICS {
@@ -64,7 +89,11 @@ pub fn objective(objective: &mut Objective, problems: &mut Problems) {
         .filter(|(_, name)| !seen.insert(name))
     {
         problems.error(
-            at.child("additionalMetricNames").index(index),
+            index
+                .checked_sub(others.len())
+                .map_or(place(index), |index| {
+                    at.child("additionalMetricNames").index(index)
+                }),
             format!("`{name}` is named twice"),
             "remove it here",
         );
@@ -108,6 +137,14 @@ pub fn objective(objective: &mut Objective, problems: &mut Problems) {
 pub fn budget(spec: &mut ExperimentSpec, problems: &mut Problems) {
     let at = |field| FieldPath::of("spec").child(field);
     spec.resume_policy.get_or_insert(ResumePolicy::Never);
+    if !spec.max_duration.is_empty() && spec.time_budget().is_none() {
+        let message = format!("`{}` is not a length of time", spec.max_duration);
+        problems.error(
+            at("maxDuration"),
+            message,
+            "write one with its unit, such as `90s`, `2h30m` or `7d`",
+        );
+    }
     if let Some(total) = spec.max_trial_count.filter(|total| *total < 1) {
         problems.error(
             at("maxTrialCount"),
@@ -166,17 +203,20 @@ pub fn check_edit(old: &Value, new: &Value) -> Problems {
     for field in
         fields.filter(|field| before[field] != after[field] && !EDITABLE.contains(&field.as_str()))
     {
-        let help = "only the three trial counts can; submit a new Experiment, as `proa run` does";
+        let help = "only the three trial counts and `maxDuration` can; submit a new Experiment, as `proa run` does";
         problems.error(at.child(field), "this cannot change", help);
     }
     let started = old.status.as_ref().map_or(0, |status| status.trials);
+    let is_only_time = EDITABLE[..3]
+        .iter()
+        .all(|count| before[count] == after[count]);
     match (old.ending(), new.spec.max_trial_count) {
         (Some(ending), _) if !old.is_resumable() => problems.error(
             at,
             format!("the Experiment has ended ({})", ending.reason),
             "only one that used up its trials, with `resumePolicy: LongRunning` or `FromVolume`, can go on",
         ),
-        (_, Some(total)) if i64::from(total) <= i64::from(started) => problems.error(
+        (_, Some(total)) if i64::from(total) <= i64::from(started) && !is_only_time => problems.error(
             at.child("maxTrialCount"),
             format!("{total} is not above the {started} trials that have started"),
             "raise it, or end the Experiment with `proa cancel`",

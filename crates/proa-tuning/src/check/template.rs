@@ -167,11 +167,11 @@ fn references(
     template: Option<&Template>,
     problems: &mut Problems,
 ) {
-    let parameters = || {
-        spec.parameters
-            .iter()
-            .map(|parameter| parameter.name.as_str())
+    let assigned = match spec.algorithm.service {
+        Some(_) => spec.parameters.iter().map(|one| one.name.clone()).collect(),
+        None => proa_search::assigned_names(spec),
     };
+    let parameters = || assigned.iter().map(String::as_str);
     let (mut names, mut references) = (HashSet::new(), HashSet::new());
     for (
         index,
@@ -196,9 +196,11 @@ fn references(
         }
         let (message, help) = match Reference::parse(reference) {
             _ if !references.insert(reference.as_str()) => ("is referred to twice", "use one placeholder in both places".into()),
-            // An architecture search makes up its own assignments.
-            Some(Reference::Parameter(wanted)) if spec.nas_config.is_none() && !parameters().any(|name| name == wanted) => {
-                ("is not one of `spec.parameters`", choices(wanted, parameters()))
+            // A service that searches architectures makes up its own names.
+            Some(Reference::Parameter(_)) if assigned.is_empty() && spec.nas_config.is_some() => continue,
+            Some(Reference::Parameter(wanted)) if !parameters().any(|name| name == wanted) => {
+                let message = if spec.nas_config.is_some() { "is not assigned by this algorithm" } else { "is not one of `spec.parameters`" };
+                (message, choices(wanted, parameters()))
             }
             Some(Reference::Metadata(map, key)) if template.is_some_and(|found| !found.tree["metadata"][map][key].is_string()) => {
                 ("is not in the template", format!("add `{key}` to the job's `metadata.{map}`"))
@@ -215,7 +217,10 @@ fn references(
             help,
         );
     }
-    for (index, name) in parameters()
+    for (index, name) in spec
+        .parameters
+        .iter()
+        .map(|one| one.name.as_str())
         .enumerate()
         .filter(|(_, name)| !name.is_empty() && !references.contains(name))
     {

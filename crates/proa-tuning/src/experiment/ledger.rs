@@ -6,11 +6,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kube::ResourceExt;
 use proa_api::katib::{OptimalTrial, Phase, Trial};
+use proa_search::ParetoFront;
 
 #[derive(Default)]
 pub struct Ledger {
     phases: BTreeMap<Phase, BTreeSet<u32>>,
     best: Option<Best>,
+    /// Empty unless there are several objectives.
+    front: ParetoFront,
     /// Above every index that was ever used.
     next_index: u32,
 }
@@ -36,6 +39,9 @@ impl Ledger {
         if !self.advance(index, phase) {
             return false;
         }
+        if let Some(losses) = trial.losses().filter(|losses| losses.len() > 1) {
+            self.front.insert(index, losses);
+        }
         // Ties go to the earlier trial, whatever order they are seen in.
         let rank = |loss: Option<f64>, index| (loss.unwrap_or(f64::INFINITY), index);
         let loss = trial.loss();
@@ -54,12 +60,12 @@ impl Ledger {
         true
     }
 
-    /// Says whether the best trial went, in which case the ledger must be read again.
+    /// Says whether one of the best trials went, in which case the ledger must be read again.
     pub fn remove(&mut self, index: u32) -> bool {
         for indexes in self.phases.values_mut() {
             indexes.remove(&index);
         }
-        self.best.take_if(|best| best.index == index).is_some()
+        self.best.take_if(|best| best.index == index).is_some() || self.front.contains(index)
     }
 
     /// An empty ledger that reuses none of this one's indexes.
@@ -93,6 +99,20 @@ impl Ledger {
         self.indexes(Phase::Pending)
             .chain(self.indexes(Phase::Running))
             .collect()
+    }
+
+    pub fn is_active(&self, index: u32) -> bool {
+        let is_in = |phase| {
+            self.phases
+                .get(&phase)
+                .is_some_and(|indexes| indexes.contains(&index))
+        };
+        is_in(Phase::Pending) || is_in(Phase::Running)
+    }
+
+    /// Oldest first.
+    pub fn front(&self) -> impl Iterator<Item = u32> {
+        self.front.indexes()
     }
 
     pub fn suggested(&self) -> u32 {

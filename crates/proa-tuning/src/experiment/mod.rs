@@ -1,9 +1,14 @@
 //! The Experiment controller: one worker for each Experiment that has work left.
 
+mod advisor;
 mod ledger;
+mod making;
 mod plan;
+mod referee;
+mod service;
 mod status;
 mod suggestion;
+mod wire;
 mod worker;
 
 use std::collections::HashMap;
@@ -11,15 +16,12 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 use kube::ResourceExt;
-use proa_api::katib::{Experiment, NameValue, Trial, TrialSpec};
-use proa_api::keys;
-use proa_api::metadata::is_on;
-use proa_control::{Change, Workers, child_meta, controller_uid};
-use serde_json::Value;
+use proa_api::katib::{Experiment, Trial};
+use proa_control::{Change, Workers, controller_uid};
 use tokio::sync::mpsc::Receiver;
 
 use crate::Context;
-use crate::template::{Filling, Template};
+pub use making::new_trial;
 
 /// What a worker knows of its Experiment.
 struct View {
@@ -90,56 +92,5 @@ pub async fn control(
         }
         cx.has_live_experiments
             .store(!is_synced || !workers.is_empty(), Ordering::Relaxed);
-    }
-}
-
-pub fn new_trial(
-    experiment: &Experiment,
-    template: &Template,
-    name: String,
-    assignments: Vec<NameValue>,
-) -> Trial {
-    let settings = experiment
-        .spec
-        .trial_template
-        .as_ref()
-        .expect("the template came from these settings");
-    let filling = Filling {
-        name: &name,
-        namespace: experiment.metadata.namespace.as_deref().unwrap_or_default(),
-        assignments: &assignments,
-        uses_shell: is_on(&experiment.metadata, keys::SHELL),
-    };
-    let mut job = template.fill(&settings.trial_parameters, &filling);
-    if let Some(schema) = template.schema() {
-        // Gives a tuned `parallelism` its type. A value that does not suit is the server's to refuse.
-        let mut typed = job.clone();
-        if !schema.conform(&mut typed).has_errors() {
-            job = typed;
-        }
-    }
-    let mut metadata = child_meta(experiment, name);
-    let labels = metadata.labels.insert(experiment.labels().clone());
-    labels.insert(keys::EXPERIMENT_LABEL.into(), experiment.name_any());
-    let spec = TrialSpec {
-        objective: experiment.spec.objective.clone(),
-        parameter_assignments: assignments,
-        run_spec: if let Value::Object(fields) = job {
-            fields
-        } else {
-            Default::default()
-        },
-        retain_run: settings.retain,
-        metrics_collector: experiment.spec.metrics_collector_spec.clone(),
-        primary_pod_labels: settings.primary_pod_labels.clone(),
-        primary_container_name: settings.primary_container_name.clone(),
-        success_condition: settings.success_condition.clone(),
-        failure_condition: settings.failure_condition.clone(),
-        ..TrialSpec::default()
-    };
-    Trial {
-        metadata,
-        spec,
-        status: None,
     }
 }

@@ -27,7 +27,7 @@ impl Budget {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Tally {
     pub active: u32,
     pub finished: u32,
@@ -35,6 +35,7 @@ pub struct Tally {
     pub failed: u32,
     pub has_reached_goal: bool,
     pub is_cancelled: bool,
+    pub is_out_of_time: bool,
     /// The search has no more points to give.
     pub is_exhausted: bool,
 }
@@ -44,6 +45,7 @@ pub enum Ending {
     Goal,
     MaxTrials,
     Exhausted,
+    OutOfTime,
     TooManyFailures,
     Hopeless,
     Cancelled,
@@ -53,7 +55,10 @@ pub enum Ending {
 
 impl Ending {
     pub fn is_success(&self) -> bool {
-        matches!(self, Self::Goal | Self::MaxTrials | Self::Exhausted)
+        matches!(
+            self,
+            Self::Goal | Self::MaxTrials | Self::Exhausted | Self::OutOfTime
+        )
     }
 
     pub fn reason(&self) -> &'static str {
@@ -61,6 +66,7 @@ impl Ending {
             Self::Goal => "ExperimentGoalReached",
             Self::MaxTrials => MAX_TRIALS_REACHED,
             Self::Exhausted => "ExperimentSuggestionEndReached",
+            Self::OutOfTime => "ExperimentMaxDurationReached",
             Self::TooManyFailures | Self::Hopeless | Self::Broken(_) => "ExperimentFailed",
             Self::Cancelled => "ExperimentCancelled",
         }
@@ -70,7 +76,8 @@ impl Ending {
         match self {
             Self::Goal => "The objective reached its goal".into(),
             Self::MaxTrials => "Every trial of the budget has run".into(),
-            Self::Exhausted => "Every point of the search space has been tried".into(),
+            Self::Exhausted => "The algorithm has nothing more to try".into(),
+            Self::OutOfTime => "The time budget is spent".into(),
             Self::TooManyFailures => "The failed trials reached maxFailedTrialCount".into(),
             Self::Hopeless => format!("The first {HOPELESS_TRIALS} trials all failed"),
             Self::Cancelled => "The Experiment was cancelled".into(),
@@ -130,6 +137,7 @@ fn ending(budget: Budget, tally: Tally) -> Option<Ending> {
             Ending::MaxTrials,
         ),
         (is_idle && tally.is_exhausted, Ending::Exhausted),
+        (tally.is_out_of_time, Ending::OutOfTime),
     ]
     .into_iter()
     .find_map(|(holds, ending)| holds.then_some(ending))
@@ -230,6 +238,15 @@ mod tests {
                 open,
                 tally(0, 100, 100),
                 Step::Finish(Ending::Hopeless),
+            ),
+            (
+                "time is up",
+                open,
+                Tally {
+                    is_out_of_time: true,
+                    ..tally(2, 4, 0)
+                },
+                Step::Kill,
             ),
             ("something worked", open, tally(0, 101, 100), Step::Start(3)),
         ] {

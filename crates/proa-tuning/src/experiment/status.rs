@@ -10,22 +10,39 @@ use crate::names::TrialNames;
 /// Counts are exact; each list of names keeps this many of the newest.
 const MOST_NAMES: usize = 1000;
 
-/// The status that follows `old`. `trouble` is why no trial can be made just now.
+/// What a status says beyond the ledger.
+#[derive(Default)]
+pub struct Remarks<'a> {
+    pub ending: Option<&'a Ending>,
+    /// Why no trial can be made just now.
+    pub trouble: Option<&'a str>,
+    /// How many results of a warm start the algorithm has.
+    pub learned: usize,
+    pub choice: Option<String>,
+}
+
+/// The status that follows `old`.
 pub fn next(
     old: &ExperimentStatus,
     ledger: &Ledger,
     names: &TrialNames,
-    (ending, trouble): (Option<&Ending>, Option<&str>),
+    remarks: Remarks<'_>,
     now: &Time,
 ) -> ExperimentStatus {
+    let Remarks {
+        ending,
+        trouble,
+        learned,
+        choice,
+    } = remarks;
     let mut conditions = old.conditions.clone();
-    conditions.set(
-        "Created",
-        true,
-        "ExperimentCreated",
-        "The Experiment is created",
-        now,
-    );
+    if !conditions.holds("Created") {
+        let message = match learned {
+            0 => "The Experiment is created".into(),
+            count => format!("The Experiment is created, and starts from {count} earlier results"),
+        };
+        conditions.set("Created", true, "ExperimentCreated", &message, now);
+    }
     match ending {
         Some(ending) => {
             conditions.set(
@@ -96,6 +113,12 @@ pub fn next(
         killed_trial_list: list(Phase::Killed),
         early_stopped_trial_list: list(Phase::EarlyStopped),
         metrics_unavailable_trial_list: list(Phase::MetricsUnavailable),
+        pareto_trial_list: ledger
+            .front()
+            .take(MOST_NAMES)
+            .map(|index| names.name(index))
+            .collect(),
+        algorithm_choice: choice.unwrap_or_default(),
     }
 }
 
@@ -138,7 +161,7 @@ mod tests {
             &ExperimentStatus::default(),
             &ledger,
             &names,
-            (None, None),
+            Remarks::default(),
             &proa_control::now(),
         );
         assert_eq!(

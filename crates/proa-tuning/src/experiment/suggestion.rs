@@ -1,10 +1,10 @@
-//! Keeps an Experiment's Suggestion, for clients that read it. The search never does:
-//! each Trial is the record of its assignment.
+//! Keeps an Experiment's Suggestion, for clients that read it. proa's own algorithms never
+//! do: each Trial is the record of its assignment.
 
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, Resource, ResourceExt};
 use proa_api::katib::{
-    Experiment, NameValue, ResumePolicy, Suggestion, SuggestionSpec, TrialAssignment,
+    Experiment, NameValue, ResumePolicy, Suggestion, SuggestionSpec, Trial, TrialAssignment,
 };
 use proa_api::keys;
 use proa_control::{Created, child_meta, create_child, is_status, now, set_status};
@@ -19,10 +19,11 @@ const MOST_SUGGESTIONS: usize = 100;
 pub struct Unpublished(Vec<TrialAssignment>);
 
 impl Unpublished {
-    pub fn push(&mut self, name: String, parameter_assignments: Vec<NameValue>) {
+    pub fn push(&mut self, trial: &Trial) {
         self.0.push(TrialAssignment {
-            name,
-            parameter_assignments,
+            name: trial.name_any(),
+            parameter_assignments: trial.spec.parameter_assignments.clone(),
+            labels: trial.spec.labels.clone(),
             ..TrialAssignment::default()
         });
         keep_newest(&mut self.0);
@@ -37,6 +38,7 @@ impl Unpublished {
         client: &Client,
         experiment: &Experiment,
         count: u32,
+        state: Option<&[NameValue]>,
         ending: Option<&Ending>,
     ) -> kube::Result<()> {
         let Some(suggestion) = ensure(client, experiment, count).await? else {
@@ -45,6 +47,7 @@ impl Unpublished {
         let (now, mut status) = (now(), suggestion.status.clone().unwrap_or_default());
         status.start_time.get_or_insert_with(|| now.clone());
         status.suggestion_count = count;
+        status.algorithm_settings = state.unwrap_or_default().to_vec();
         status
             .suggestions
             .retain(|old| self.0.iter().all(|new| new.name != old.name));
@@ -55,6 +58,7 @@ impl Unpublished {
             && experiment.spec.resume_policy == Some(ResumePolicy::LongRunning);
         let is_up = ending.is_none() || stays_up;
         let (ready, message) = match is_up {
+            true if state.is_some() => ("DeploymentReady", "The algorithm's Service answers"),
             true => ("DeploymentReady", "The algorithm runs inside proa"),
             false => ("DeploymentNotReady", "The Experiment has ended"),
         };

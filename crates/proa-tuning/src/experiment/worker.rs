@@ -7,33 +7,38 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::future::{OptionFuture, join_all};
+use jiff::Timestamp;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
 use kube::{Api, Resource, ResourceExt};
 use proa_api::katib::{Experiment, ExperimentStatus, Phase, Trial};
+use proa_api::keys;
 use proa_api::metadata::is_on;
-use proa_api::{Problems, keys};
 use proa_control::{
-    Change, Created, controller_uid, create_child, error_text, is_refusal, is_status, now,
+    Change, Created, Pages, controller_uid, create_child, error_text, is_refusal, is_status, now,
     retrying, set_status,
 };
-use proa_search::Search;
-use serde_json::json;
+use proa_search::{Search, Verdict};
+use serde_json::{Value, json};
 use tokio::sync::watch::Receiver;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
+use super::advisor::{Advisor, Trouble};
 use super::ledger::Ledger;
 use super::plan::{Budget, Ending, Step, Tally, next_step};
+use super::referee::Referee;
+use super::status::Remarks;
 use super::suggestion::Unpublished;
-use super::{View, new_trial, status};
-use crate::check::{self, StoredTemplate};
-use crate::names::{TrialNames, default_seed};
+use super::{View, making, new_trial, status};
+use crate::kubelets::Error;
+use crate::names::TrialNames;
 use crate::template::Template;
 use crate::trial::may_pass;
-use crate::{Context, read_template};
+use crate::{Context, checkpoints};
 
 const STATUS_PERIOD: Duration = Duration::from_millis(250);
 const SUGGESTION_PERIOD: Duration = Duration::from_secs(1);
+const RETRY_PERIOD: Duration = Duration::from_millis(500);
 /// The most trials made in one step, so that a cancellation is seen soon.
 const BATCH: u32 = 32;
 
@@ -60,11 +65,17 @@ struct Worker<'a> {
     trials: Api<Trial>,
     names: TrialNames,
     ledger: Ledger,
-    /// Absent while a suggestion is being worked out, and if the spec is faulty.
-    search: Option<Search>,
+    advisor: Advisor,
+    /// How many results of a warm start it has.
+    learned: usize,
+    referee: Option<Referee>,
+    has_claim: bool,
+    started: Timestamp,
     inline_template: Option<Template>,
     /// Why no trial can be made.
-    trouble: Option<String>,
+    trouble: Option<Trouble>,
+    /// When the algorithm may be asked again after a passing trouble.
+    retry_at: Instant,
     /// The listing that the ledger is based on; 0 if it must be read again.
     listings: u64,
     /// Trials that were told to stop, and that were deleted.
@@ -95,7 +106,14 @@ impl<'a> Worker<'a> {
             ),
             names: TrialNames::of(&experiment),
             ledger: Ledger::default(),
-            search: None,
+            advisor: Advisor::Faulty(String::new()),
+            learned: 0,
+            referee: None,
+            has_claim: false,
+            started: (experiment.status.as_ref())
+                .and_then(|status| status.start_time.as_ref())
+                .map_or_else(Timestamp::now, |time| time.0),
+            retry_at: Instant::now(),
             inline_template: None,
             trouble: None,
             listings: 0,
@@ -110,18 +128,31 @@ impl<'a> Worker<'a> {
         }))
     }
 
-    async fn work(mut self) -> kube::Result<()> {
+    async fn work(mut self) -> Result<(), Error> {
         loop {
             self.catch_up().await?;
+            self.stop_early().await?;
+            let budget = Budget::of(&self.experiment.spec);
+            self.advisor.set_budget(budget);
             let tally = self.tally();
-            let ending = match next_step(Budget::of(&self.experiment.spec), tally) {
+            let step = next_step(budget, tally);
+            let may_retry = matches!(step, Step::Start(_));
+            let ending = match step {
+                Step::Start(_) if Instant::now() < self.retry_at => None,
                 Step::Start(count) => {
                     self.trouble = self.start(count.min(BATCH)).await?.err();
-                    // Trials that run are worth finishing, and the cause may pass meanwhile.
-                    self.trouble
-                        .clone()
-                        .filter(|_| self.tally().active == 0)
-                        .map(Ending::Broken)
+                    self.is_status_stale = true;
+                    match self.trouble.clone() {
+                        // Trials that run are worth finishing, and the cause may pass meanwhile.
+                        Some(Trouble::Lasting(why)) if self.tally().active == 0 => {
+                            Some(Ending::Broken(why))
+                        }
+                        Some(Trouble::Passing(_)) => {
+                            self.retry_at = Instant::now() + RETRY_PERIOD;
+                            None
+                        }
+                        _ => None,
+                    }
                 }
                 Step::Shed(count) => self.shed(count).await.map(|()| None)?,
                 Step::Kill => self.kill().await.map(|()| None)?,
@@ -133,26 +164,43 @@ impl<'a> Worker<'a> {
                     Some(edited) if edited.spec != self.experiment.spec => {
                         self.experiment = Arc::new(edited)
                     }
-                    Some(_) => return self.publish(Some(&ending)).await,
+                    Some(_) => return Ok(self.publish(Some(&ending)).await?),
                     None => return Ok(()),
                 }
                 continue;
             }
             self.publish(None).await?;
-            let made_trials = self.tally().active > tally.active;
-            if !made_trials && !self.wait().await {
+            if self.tally() == tally && !self.wait(may_retry, tally.is_out_of_time).await {
                 return Ok(());
             }
         }
     }
 
-    /// Waits for news or for a write that is due. Says whether the controller is still there.
-    async fn wait(&mut self) -> bool {
+    /// Waits for news or for something that is due. Says whether the controller is still there.
+    async fn wait(&mut self, may_retry: bool, is_out_of_time: bool) -> bool {
+        let time_left = self.time_left().filter(|_| !is_out_of_time);
+        let is_passing = matches!(self.trouble, Some(Trouble::Passing(_)));
+        let report = OptionFuture::from(self.referee.as_mut().map(Referee::report));
         tokio::select! {
             changed = self.view.changed() => changed.is_ok(),
+            Some(()) = report => true,
+            Some(()) = OptionFuture::from(time_left.map(sleep)) => true,
+            () = sleep_until(self.retry_at), if may_retry && is_passing => true,
             () = sleep_until(self.status_due), if self.is_status_stale => true,
             () = sleep_until(self.suggestion_due), if !self.unpublished.is_empty() => true,
         }
+    }
+
+    fn time_left(&self) -> Option<Duration> {
+        let spent = Timestamp::now().duration_since(self.started);
+        Some(
+            self.experiment
+                .spec
+                .time_budget()?
+                .saturating_sub(spent)
+                .try_into()
+                .unwrap_or_default(),
+        )
     }
 
     async fn catch_up(&mut self) -> kube::Result<()> {
@@ -183,23 +231,17 @@ impl<'a> Worker<'a> {
     }
 
     async fn read_trials(&mut self) -> kube::Result<()> {
-        self.search = check::search(
-            &self.experiment,
-            default_seed(&self.experiment),
-            &mut Problems::new(),
-        );
+        (self.advisor, self.learned) = Advisor::new(&self.cx.client, &self.experiment).await?;
+        self.referee = Referee::new(&self.experiment.spec, &self.cx.records);
         self.ledger = self.ledger.emptied();
         self.is_status_stale = true;
         let selector = format!("{}={}", keys::EXPERIMENT_LABEL, self.experiment.name_any());
-        let mut params = ListParams::default().labels(&selector).limit(200);
-        loop {
-            let page = self.trials.list(&params).await?;
+        let trials = self.trials.clone();
+        let mut pages = Pages::new(&trials, ListParams::default().labels(&selector));
+        while let Some(page) = pages.next_page().await? {
             page.iter().for_each(|trial| self.record(trial));
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(());
-            }
         }
+        Ok(())
     }
 
     fn record(&mut self, trial: &Trial) {
@@ -212,12 +254,19 @@ impl<'a> Worker<'a> {
             return;
         };
         if trial.metadata.deletion_timestamp.is_some() {
-            self.forget(index);
-        } else if self.ledger.record(index, trial) {
+            return self.forget(index);
+        }
+        let is_news = self.ledger.record(index, trial);
+        if is_news {
             self.is_status_stale = true;
-            if let Some(search) = &mut self.search {
-                search.tell(index, &trial.spec.parameter_assignments, trial.loss());
-            }
+            self.advisor.tell(index, trial);
+        }
+        if let Some(referee) = self
+            .referee
+            .as_mut()
+            .filter(|_| is_news || self.ledger.is_active(index))
+        {
+            referee.see(index, trial);
         }
     }
 
@@ -225,14 +274,11 @@ impl<'a> Worker<'a> {
         if self.ledger.remove(index) {
             self.listings = 0;
         }
-        self.search
+        self.advisor.forget(index);
+        self.referee
             .iter_mut()
-            .for_each(|search| search.forget(index));
+            .for_each(|referee| referee.forget(index));
         self.is_status_stale = true;
-    }
-
-    fn is_exhausted(search: &Search, experiment: &Experiment) -> bool {
-        search.is_exhausted() && !(search.can_repeat() && experiment.spec.max_trial_count.is_some())
     }
 
     fn tally(&self) -> Tally {
@@ -247,76 +293,97 @@ impl<'a> Worker<'a> {
                 .zip(objective.goal)
                 .is_some_and(|(loss, goal)| loss <= objective.as_loss(goal)),
             is_cancelled: is_on(&self.experiment.metadata, keys::CANCEL),
-            is_exhausted: self
-                .search
-                .as_ref()
-                .is_some_and(|search| Self::is_exhausted(search, &self.experiment)),
+            is_out_of_time: self.time_left() == Some(Duration::ZERO),
+            is_exhausted: self.advisor.is_done(),
         }
     }
 
     /// Makes up to `count` trials, or says why none can be made.
-    async fn start(&mut self, count: u32) -> kube::Result<Result<(), String>> {
+    async fn start(&mut self, count: u32) -> kube::Result<Result<(), Trouble>> {
         let template = match self.template().await? {
             Ok(template) => template,
-            Err(why) => return Ok(Err(why)),
+            Err(why) => return Ok(Err(Trouble::Lasting(why))),
         };
-        let Some(mut search) = self.search.take() else {
-            let mut problems = Problems::new();
-            check::search(&self.experiment, 0, &mut problems);
-            return Ok(Err(problems.to_string()));
-        };
-        let (experiment, names, mut ledger) = (
-            self.experiment.clone(),
-            self.names.clone(),
-            std::mem::take(&mut self.ledger),
-        );
-        let is_slow = search.fits_a_model() || count > 4;
-        let suggest = move || {
-            let mut trials = Vec::new();
-            while trials.len() < count as usize && !Self::is_exhausted(&search, &experiment) {
-                let index = ledger.reserve();
-                trials.push((
-                    index,
-                    new_trial(&experiment, &template, names.name(index), search.ask(index)),
-                ));
+        let (client, experiment) = (&self.cx.client, self.experiment.clone());
+        let folder = self
+            .advisor
+            .search()
+            .and_then(Search::checkpoint_folder)
+            .map(str::to_owned);
+        if folder.is_some() && !self.has_claim {
+            match checkpoints::ensure_claim(client, &experiment).await {
+                Ok(()) => self.has_claim = true,
+                Err(error) => return trouble_of(error).map(Err),
             }
-            (search, ledger, trials)
-        };
-        let (search, ledger, trials) = match is_slow {
-            true => tokio::task::spawn_blocking(suggest)
+        }
+        // A service may take a minute, which a cancellation need not wait for.
+        let (mut view, is_remote) = (self.view.clone(), self.advisor.state().is_some());
+        let cancelled = async {
+            view.wait_for(|view| is_on(&view.experiment.metadata, keys::CANCEL))
                 .await
-                .expect("a suggestion does not panic"),
-            false => suggest(),
+                .is_ok()
         };
-        (self.search, self.ledger, self.is_status_stale) = (Some(search), ledger, true);
+        let proposals = tokio::select! {
+            asked = self.advisor.ask(client, &experiment, self.ledger.suggested(), count) => match asked {
+                Ok(proposals) => proposals,
+                Err(trouble) => return Ok(Err(trouble)),
+            },
+            true = cancelled, if is_remote => return Ok(Ok(())),
+        };
+        let mut trials = Vec::new();
+        for proposal in proposals {
+            let index = self.ledger.reserve();
+            trials.push((
+                index,
+                new_trial(
+                    &experiment,
+                    &template,
+                    self.names.name(index),
+                    proposal,
+                    folder.as_deref(),
+                ),
+            ));
+        }
+        if is_remote {
+            for (index, trial) in &trials {
+                self.advisor.tell(*index, trial);
+                self.unpublished.push(trial);
+            }
+            self.publish_suggestions(None).await?;
+        }
 
-        let collection = Trial::url_path(&(), self.experiment.metadata.namespace.as_deref());
+        let collection = Trial::url_path(&(), experiment.metadata.namespace.as_deref());
         let results = join_all(
             trials
                 .iter()
-                .map(|(_, trial)| create_child(&self.cx.client, &collection, trial)),
+                .map(|(_, trial)| create_child(client, &collection, trial)),
         )
         .await;
         let mut outcome = Ok(());
         for ((index, trial), result) in trials.into_iter().zip(results) {
             match result {
-                Ok(Created::New) => self
-                    .unpublished
-                    .push(trial.name_any(), trial.spec.parameter_assignments),
+                Ok(Created::New) if is_remote => {}
+                Ok(Created::New) => self.unpublished.push(&trial),
                 // The stored one may have other values.
                 Ok(Created::Already) => self.listings = 0,
-                Ok(Created::Taken) => self.forget(index),
-                // A quota or a right may yet come: the status says why, and the worker tries again.
+                Ok(Created::Taken) => {
+                    self.forget(index);
+                    outcome = Err(Trouble::Passing(format!(
+                        "another Trial is named `{}`",
+                        trial.name_any()
+                    )));
+                }
+                // A quota or a right may yet come: the status says why, and the worker starts again.
                 Err(error) if may_pass(&error) => {
                     self.forget(index);
-                    (self.trouble, self.status_due) = (Some(error_text(&error)), Instant::now());
+                    (self.trouble, self.status_due) =
+                        (Some(Trouble::Passing(error_text(&error))), Instant::now());
                     return self.publish(None).await.and(Err(error));
                 }
-                Err(error) if is_refusal(&error) => {
+                Err(error) => {
+                    outcome = Err(trouble_of(error)?);
                     self.forget(index);
-                    outcome = Err(error_text(&error));
                 }
-                Err(error) => return Err(error),
             }
         }
         Ok(outcome)
@@ -327,23 +394,37 @@ impl<'a> Worker<'a> {
         if let Some(template) = &self.inline_template {
             return Ok(Ok(template.clone()));
         }
-        let source = self
-            .experiment
-            .spec
-            .trial_template
-            .as_ref()
-            .and_then(|settings| settings.config_map.as_ref());
-        let stored = match source {
-            Some(source) => read_template(&self.cx.client, source).await?,
-            None => StoredTemplate::Missing,
-        };
-        let mut problems = Problems::new();
-        let template = check::load(&self.experiment.spec, &stored, &mut problems)
-            .filter(|_| !problems.has_errors());
-        if source.is_none() {
-            self.inline_template.clone_from(&template);
+        let template = making::template(&self.cx.client, &self.experiment).await?;
+        if (self.experiment.spec.trial_template.iter())
+            .all(|settings| settings.config_map.is_none())
+        {
+            self.inline_template = template.clone().ok();
         }
-        Ok(template.ok_or_else(|| problems.to_string()))
+        Ok(template)
+    }
+
+    async fn stop_early(&mut self) -> Result<(), Error> {
+        let Some(referee) = &mut self.referee else {
+            return Ok(());
+        };
+        for (index, Verdict { step, reason }) in referee.judge().await? {
+            let why = format!("at report {step} {reason}");
+            self.annotate(
+                index,
+                json!({keys::STOP_EARLY: why, keys::STOP_STEP: step.to_string()}),
+            )
+            .await?;
+        }
+        Ok(())
+    }
+
+    async fn annotate(&self, index: u32, annotations: Value) -> kube::Result<()> {
+        let patch = Patch::Merge(json!({"metadata": {"annotations": annotations}}));
+        unless_gone(
+            self.trials
+                .patch(&self.names.name(index), &PatchParams::default(), &patch)
+                .await,
+        )
     }
 
     async fn shed(&mut self, count: u32) -> kube::Result<()> {
@@ -360,15 +441,10 @@ impl<'a> Worker<'a> {
     }
 
     async fn kill(&mut self) -> kube::Result<()> {
-        let patch = Patch::Merge(json!({"metadata": {"annotations": {keys::CANCEL: "true"}}}));
         // Newest first, so that none starts in the room that an older one leaves.
         for index in self.ledger.active().into_iter().rev() {
             if self.killed.insert(index) {
-                unless_gone(
-                    self.trials
-                        .patch(&self.names.name(index), &PatchParams::default(), &patch)
-                        .await,
-                )?;
+                self.annotate(index, json!({keys::CANCEL: "true"})).await?;
             }
         }
         Ok(())
@@ -378,20 +454,20 @@ impl<'a> Worker<'a> {
     async fn publish(&mut self, ending: Option<&Ending>) -> kube::Result<()> {
         let (client, moment) = (&self.cx.client, Instant::now());
         if ending.is_some() || (!self.unpublished.is_empty() && moment >= self.suggestion_due) {
-            self.unpublished
-                .publish(client, &self.experiment, self.ledger.suggested(), ending)
-                .await?;
-            self.suggestion_due = moment + SUGGESTION_PERIOD;
+            self.publish_suggestions(ending).await?;
         }
         if ending.is_some() || (self.is_status_stale && moment >= self.status_due) {
             let now = now();
-            let mut next = status::next(
-                &self.status,
-                &self.ledger,
-                &self.names,
-                (ending, self.trouble.as_deref()),
-                &now,
-            );
+            let remarks = Remarks {
+                ending,
+                trouble: self
+                    .trouble
+                    .as_ref()
+                    .map(|(Trouble::Passing(why) | Trouble::Lasting(why))| &**why),
+                learned: self.learned,
+                choice: self.advisor.search().and_then(Search::choice),
+            };
+            let mut next = status::next(&self.status, &self.ledger, &self.names, remarks, &now);
             if next != self.status {
                 next.last_reconcile_time = Some(now);
                 set_status(client, &*self.experiment, &next).await?;
@@ -400,6 +476,24 @@ impl<'a> Worker<'a> {
             self.is_status_stale = false;
         }
         Ok(())
+    }
+
+    async fn publish_suggestions(&mut self, ending: Option<&Ending>) -> kube::Result<()> {
+        let (count, state) = (self.ledger.suggested(), self.advisor.state());
+        self.unpublished
+            .publish(&self.cx.client, &self.experiment, count, state, ending)
+            .await?;
+        self.suggestion_due = Instant::now() + SUGGESTION_PERIOD;
+        Ok(())
+    }
+}
+
+/// What a failed write means for the Experiment, unless it is only worth repeating.
+fn trouble_of(error: kube::Error) -> kube::Result<Trouble> {
+    match error {
+        _ if may_pass(&error) => Ok(Trouble::Passing(error_text(&error))),
+        _ if is_refusal(&error) => Ok(Trouble::Lasting(error_text(&error))),
+        _ => Err(error),
     }
 }
 

@@ -4,14 +4,12 @@ use std::time::Duration;
 
 use kube::{Api, ResourceExt};
 use proa_api::katib::{Phase, Trial};
-use proa_api::keys;
-use proa_api::metadata::is_on;
 use proa_control::{error_text, is_status};
 use tokio::sync::watch::Receiver;
 
-use super::View;
 use super::outcome::Outcome;
 use super::worker::write;
+use super::{View, is_told_to_stop};
 use crate::kubelets::Error;
 use crate::{Context, Standing};
 
@@ -29,7 +27,7 @@ pub async fn wait(cx: &Context, view: &Receiver<View>) -> Result<bool, Error> {
             Standing::Refused(why) => {
                 Outcome::new(Phase::Failed, format!("Trial has failed. {why}"))
             }
-            Standing::Waiting(_) if is_on(&trial.metadata, keys::CANCEL) => {
+            Standing::Waiting(_) if is_told_to_stop(&trial) => {
                 Outcome::new(Phase::Killed, "Trial was stopped")
             }
             Standing::Waiting(why) => Outcome::waiting(trial.phase(), &why),

@@ -18,6 +18,7 @@ use kube::runtime::watcher;
 use kube::{Api, ResourceExt};
 use proa_api::katib::Trial;
 use proa_api::keys;
+use proa_api::metadata::is_on;
 use proa_control::{Change, Workers, changes, controller_uid, retrying};
 use tokio::sync::mpsc::Receiver;
 
@@ -38,6 +39,10 @@ struct View {
     job: Option<Arc<DynamicObject>>,
     /// Rises whenever the job went, or may have gone unseen.
     doubts: u64,
+}
+
+fn is_told_to_stop(trial: &Trial) -> bool {
+    is_on(&trial.metadata, keys::CANCEL) || trial.annotations().contains_key(keys::STOP_EARLY)
 }
 
 struct Controller {

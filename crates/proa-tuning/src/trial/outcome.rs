@@ -10,6 +10,7 @@ use proa_api::katib::{
 };
 use proa_records::{Notes, Sample};
 
+use crate::WARNING;
 use crate::condition::JobEnd;
 
 const MOST_OTHER_NAMES: usize = 20;
@@ -79,20 +80,29 @@ impl Summary {
         }
     }
 
-    /// Whether the objective is a finite number, or text that is no number at all.
     pub fn has_objective(&self, objective: &Objective) -> bool {
-        let observation = self.observation();
-        let value = objective.value(&observation, &objective.objective_metric_name);
-        value.is_some_and(|value| value.trim().parse().map_or(true, f64::is_finite))
+        self.missing(objective).is_none()
+    }
+
+    /// The first objective that is not a finite number. A sole one may also be text.
+    fn missing<'a>(&self, objective: &'a Objective) -> Option<&'a str> {
+        let (observation, is_sole) = (
+            self.observation(),
+            objective.additional_objectives.is_empty(),
+        );
+        let is_usable = |value: &str| value.trim().parse().map_or(is_sole, f64::is_finite);
+        let mut names = objective.objectives().map(|(name, _)| name);
+        names.find(|name| !objective.value(&observation, name).is_some_and(is_usable))
     }
 
     /// What the trial gave in place of its objective.
     pub fn why_unavailable(&self, spec: &TrialSpec, notes: &Notes) -> String {
-        let name = &spec.objective.objective_metric_name;
+        let name = self.missing(&spec.objective).unwrap_or_default();
         if let Some(value) = spec.objective.value(&self.observation(), name) {
             return format!("`{name}` is {value}, which is not a finite number");
         }
-        let reported = self.metrics[1..]
+        let reported = self
+            .metrics
             .iter()
             .filter(|metric| metric.latest.is_some())
             .map(|metric| &metric.name);
@@ -110,6 +120,9 @@ impl Summary {
             .as_ref()
             .map_or("", |file| &file.path);
         match collector.collector.kind {
+            _ if !notes.warnings.is_empty() => {
+                format!("no `{name}`; {}", notes.warnings.join("; "))
+            }
             _ if !notes.near_misses.is_empty()
                 && collector.source.filter.metrics_format.is_empty() =>
             {
@@ -122,7 +135,12 @@ impl Summary {
             Some(CollectorKind::Push | CollectorKind::Custom) => {
                 format!("no `{name}`; nothing was reported over gRPC")
             }
-            Some(CollectorKind::File) => format!("no `{name}`; {file} holds no metric"),
+            Some(CollectorKind::File | CollectorKind::TensorFlowEvent) => {
+                format!("no `{name}`; {file} holds no metric")
+            }
+            Some(CollectorKind::PrometheusMetric) => {
+                format!("no `{name}`; the page showed no metric")
+            }
             _ if collector.source.filter.metrics_format.is_empty() => {
                 format!("no `{name}`; print it as `{name}=0.5`")
             }
@@ -163,6 +181,13 @@ impl Outcome {
         )
     }
 
+    pub fn stopped_early(why: &str) -> Self {
+        Self::new(
+            Phase::EarlyStopped,
+            format!("Trial was stopped early: {}", shortened(why, MOST_TEXT)),
+        )
+    }
+
     /// The job's own reason and message follow the trial's.
     pub fn of_job(end: &JobEnd) -> Self {
         let mut outcome = match end.succeeded {
@@ -176,6 +201,13 @@ impl Outcome {
             outcome.message += &format!(". Job message: {}", shortened(&end.message, MOST_TEXT));
         }
         outcome
+    }
+
+    pub fn warned(mut self, warnings: &[String]) -> Self {
+        for warning in warnings {
+            self.message += &format!("{WARNING}{}", shortened(warning, 300));
+        }
+        self
     }
 
     pub fn observed(self, observation: Observation) -> Self {

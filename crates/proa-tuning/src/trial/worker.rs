@@ -3,16 +3,15 @@
 //! Invariants:
 //! - The order at the end is metrics, status, log, clean-up, and each step can be repeated.
 //! - A missing job is made again only after an uncached read shows the Trial unfinished.
-//! - A Trial is `Killed` only once its job, and so its processes, have gone.
+//! - A Trial is `Killed` or `EarlyStopped` only once its job, and so its processes, have gone.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use kube::api::{ApiResource, DeleteParams, DynamicObject, ObjectMeta};
 use kube::{Api, ResourceExt};
-use proa_api::katib::{Phase, Trial};
+use proa_api::katib::{CollectorKind, Phase, Trial};
 use proa_api::keys;
-use proa_api::metadata::is_on;
 use proa_api::scheduling::{MOST_RESUBMISSIONS, was_rejected};
 use proa_control::{
     Created, controller_uid, create_child, error_text, is_refusal, now, retrying, set_status,
@@ -22,7 +21,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::job::{Kinds, kind_of, new_job};
 use super::outcome::{Outcome, Summary};
-use super::{View, clearance, log};
+use super::{View, clearance, is_told_to_stop, log};
 use crate::condition::{JobEnd, judge};
 use crate::kubelets::Error;
 use crate::{Context, Standing};
@@ -126,9 +125,7 @@ impl<'a> Job<'a> {
             };
             job.take_if(|job| withdrawn.contains(&job.metadata.uid));
             let mut end = job.as_deref().and_then(|job| self.judge(job));
-            if end.is_none()
-                && (settled_doubts != Some(doubts) || is_on(&trial.metadata, keys::CANCEL))
-            {
+            if end.is_none() && (settled_doubts != Some(doubts) || is_told_to_stop(&trial)) {
                 if !(is_new && settled_doubts.is_none()) {
                     // The job first: it is deleted only after the Trial has finished.
                     job = self.read().await?.map(Arc::new);
@@ -143,13 +140,8 @@ impl<'a> Job<'a> {
                 }
                 settled_doubts = Some(doubts);
                 if job.is_none() && !trial.phase().is_finished() {
-                    if is_on(&trial.metadata, keys::CANCEL) {
-                        return write(
-                            self.cx,
-                            &trial,
-                            &Outcome::new(Phase::Killed, "Trial was stopped"),
-                        )
-                        .await;
+                    if is_told_to_stop(&trial) {
+                        return write(self.cx, &trial, &self.stopped(&trial).await?).await;
                     }
                     if let Err(why) = self.create(&trial).await? {
                         let message = format!("Trial has failed. Its job was refused: {why}");
@@ -160,7 +152,7 @@ impl<'a> Job<'a> {
             if trial.phase().is_finished() {
                 return self.clear_away(job.as_deref()).await;
             }
-            let is_cancelled = is_on(&trial.metadata, keys::CANCEL);
+            let must_stop = is_told_to_stop(&trial);
             if standing == Standing::Done {
                 end.get_or_insert(JobEnd {
                     succeeded: true,
@@ -174,7 +166,7 @@ impl<'a> Job<'a> {
                 }),
                 Some(job),
             ) = (&end, &job)
-                && !is_cancelled
+                && !must_stop
                 && withdrawn.len() < MOST_RESUBMISSIONS as usize
                 && self.lost_its_place(job).await?
             {
@@ -198,11 +190,11 @@ impl<'a> Job<'a> {
             }
             match (end, job.as_deref()) {
                 // A job that is being stopped may fail for that very reason.
-                (Some(end), job) if end.succeeded || !is_cancelled => {
+                (Some(end), job) if end.succeeded || !must_stop => {
                     write(self.cx, &trial, &self.outcome(&end).await?).await?;
                     return self.clear_away(job).await;
                 }
-                (_, Some(job)) if is_cancelled => return self.kill(job, &trial, view).await,
+                (_, Some(job)) if must_stop => return self.kill(job, &trial, view).await,
                 _ => {}
             }
             let running = match &standing {
@@ -288,10 +280,15 @@ impl<'a> Job<'a> {
             Some(kubelets) => kubelets.settle(self.trial).await?,
             None => None,
         };
-        let summary = records
-            .scan(uid.clone(), Summary::new(&spec.objective), Summary::add)
-            .await?;
+        let summary = self.summary().await?;
+        let may_warn = matches!(
+            spec.metrics_collector.collector.kind,
+            Some(CollectorKind::TensorFlowEvent | CollectorKind::PrometheusMetric)
+        );
         let outcome = match (summary.has_objective(&spec.objective), missing) {
+            (true, _) if may_warn => {
+                Outcome::of_job(end).warned(&records.notes(uid).await?.warnings)
+            }
             (true, _) => Outcome::of_job(end),
             (false, Some(why)) => Outcome::new(Phase::MetricsUnavailable, why),
             (false, None) => Outcome::new(
@@ -308,17 +305,38 @@ impl<'a> Job<'a> {
         trial: &Trial,
         mut view: Receiver<View>,
     ) -> Result<(), Error> {
+        if trial.annotations().contains_key(keys::STOP_EARLY) {
+            // Its attempt is about to end badly, and must still count.
+            self.cx
+                .records
+                .keep(trial.uid().unwrap_or_default())
+                .await?;
+        }
         self.remove(&job.metadata, DeleteParams::foreground())
             .await?;
         while self.read().await?.is_some() {
             view.changed().await?;
         }
-        write(
-            self.cx,
-            trial,
-            &Outcome::new(Phase::Killed, "Trial was stopped"),
-        )
-        .await
+        write(self.cx, trial, &self.stopped(trial).await?).await
+    }
+
+    /// The outcome of a trial that was told to stop, and whose job has gone.
+    async fn stopped(&self, trial: &Trial) -> Result<Outcome, Error> {
+        if let Some(why) = trial.annotations().get(keys::STOP_EARLY) {
+            let summary = self.summary().await?;
+            if summary.has_objective(&trial.spec.objective) {
+                return Ok(Outcome::stopped_early(why).observed(summary.observation()));
+            }
+        }
+        Ok(Outcome::new(Phase::Killed, "Trial was stopped"))
+    }
+
+    async fn summary(&self) -> Result<Summary, Error> {
+        let (uid, empty) = (
+            self.trial.uid().unwrap_or_default(),
+            Summary::new(&self.trial.spec.objective),
+        );
+        Ok(self.cx.records.scan(uid, empty, Summary::add).await?)
     }
 
     async fn clear_away(&self, job: Option<&DynamicObject>) -> Result<(), Error> {

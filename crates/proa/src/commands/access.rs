@@ -30,6 +30,13 @@ pub async fn url(place: &Place) -> anyhow::Result<()> {
     Ok(outln!("http://{address}/t/{token}")?)
 }
 
+pub async fn db_manager(place: &Place) -> anyhow::Result<()> {
+    if let Host::Cluster(_) = &place.host {
+        return Ok(outln!("{}", proa_api::keys::DB_MANAGER_ADDRESS)?);
+    }
+    Ok(outln!("{}", open(place).await?.db_manager)?)
+}
+
 pub async fn kubeconfig(place: &Place) -> anyhow::Result<()> {
     if let Host::Cluster(cluster) = &place.host {
         return output::object(&cluster.own_kubeconfig(), Format::Yaml);
@@ -38,6 +45,7 @@ pub async fn kubeconfig(place: &Place) -> anyhow::Result<()> {
         address,
         token,
         certificate,
+        ..
     } = open(place).await?;
     let cluster = json!({
         "server": format!("https://{address}"),

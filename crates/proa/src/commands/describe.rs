@@ -2,14 +2,15 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
-use proa_api::katib::{Conditions, Experiment, ExperimentStatus, Parameter, Trial};
+use proa_api::katib::{Algorithm, Conditions, Experiment, ExperimentStatus, Parameter, Trial};
 use proa_api::keys;
+use proa_tuning::export::Table;
 use serde_json::Value;
 
 use super::{logs, metrics};
 use crate::cli::{Format, Target};
 use crate::client::Engine;
-use crate::follow::waiting_reason;
+use crate::follow::{results, waiting_reason};
 use crate::objects::Object;
 use crate::place::Place;
 use crate::{output, pipelines};
@@ -53,7 +54,7 @@ pub async fn run(place: &Place, target: &Target, step: Option<&str>) -> anyhow::
     ];
     facts.retain(|fact| !fact[1].is_empty());
     match object.kind.kind {
-        "Experiment" => experiment(&object.typed()?, facts),
+        "Experiment" => experiment(&engine, &object.typed()?, facts).await,
         "Run" => pipelines::describe_run(&engine, &object, facts).await,
         "Schedule" => pipelines::describe_schedule(&object.typed()?, facts),
         "Trial" => {
@@ -72,45 +73,60 @@ pub async fn run(place: &Place, target: &Target, step: Option<&str>) -> anyhow::
     }
 }
 
-fn experiment(experiment: &Experiment, mut facts: Vec<Vec<String>>) -> anyhow::Result<()> {
+async fn experiment(
+    engine: &Engine,
+    experiment: &Experiment,
+    mut facts: Vec<Vec<String>>,
+) -> anyhow::Result<()> {
     let (spec, status) = (
         &experiment.spec,
         experiment.status.clone().unwrap_or_default(),
     );
     let objective = &spec.objective;
-    let goal = objective
-        .goal
-        .map_or(String::new(), |goal| format!(", to {goal}"));
+    let mut aims: Vec<String> = (objective.objectives())
+        .map(|(name, maximizes)| {
+            format!("{} {name}", if maximizes { "maximize" } else { "minimize" })
+        })
+        .collect();
+    aims[0].extend(objective.goal.map(|goal| format!(", to {goal}")));
     let limit =
         |count: Option<i32>| count.map_or("any number of".into(), |count| count.to_string());
+    let with_settings = |algorithm: &Algorithm| {
+        format!(
+            "{} {}",
+            algorithm.algorithm_name,
+            output::assignments(&algorithm.algorithm_settings, str::to_owned)
+        )
+    };
+    let [trials, parallel, failures] = [
+        spec.max_trial_count,
+        spec.parallel_trial_count,
+        spec.max_failed_trial_count,
+    ]
+    .map(limit);
     facts.extend([
+        fact("Objective", aims.join("; ")),
+        fact("Algorithm", with_settings(&spec.algorithm)),
+        fact("Its choice", &status.algorithm_choice),
         fact(
-            "Objective",
-            format!(
-                "{} {}{goal}",
-                word(&objective.r#type),
-                objective.objective_metric_name
-            ),
+            "Warm start",
+            spec.warm_start.clone().unwrap_or_default().experiment_name,
         ),
         fact(
-            "Algorithm",
-            format!(
-                "{} {}",
-                spec.algorithm.algorithm_name,
-                output::assignments(&spec.algorithm.algorithm_settings, str::to_owned)
-            ),
+            "Early stopping",
+            spec.early_stopping
+                .as_ref()
+                .map(with_settings)
+                .unwrap_or_default(),
         ),
         fact(
             "Budget",
-            format!(
-                "{} trials, {} at a time, {} failures",
-                limit(spec.max_trial_count),
-                limit(spec.parallel_trial_count),
-                limit(spec.max_failed_trial_count)
-            ),
+            format!("{trials} trials, {parallel} at a time, {failures} failures"),
         ),
+        fact("Time budget", &spec.max_duration),
         fact("Trials", counts(&status)),
     ]);
+    facts.retain(|fact| !fact[1].is_empty());
     if let Some(best) = experiment.best() {
         let value = objective
             .value(&best.observation, &objective.objective_metric_name)
@@ -135,6 +151,30 @@ fn experiment(experiment: &Experiment, mut facts: Vec<Vec<String>>) -> anyhow::R
             .map(|found| vec![found.name.clone(), space(found)])
             .collect(),
     )?;
+    let table = Table::read(&engine.kube, experiment).await?;
+    if !status.pareto_trial_list.is_empty() {
+        section(
+            "Pareto front",
+            results::rows(&table, table.rows.iter().filter(|row| row.optimal)),
+        )?;
+    }
+    for (index, (metric, _)) in objective.objectives().enumerate() {
+        let row = |(name, share): (String, f64)| {
+            vec![
+                name,
+                format!("{:3.0}%", share * 100.0),
+                "█".repeat((share * 30.0).round() as usize),
+            ]
+        };
+        let shares = table
+            .importance(index)
+            .filter(|shares| shares.len() > 1)
+            .unwrap_or_default();
+        section(
+            &output::plain(&format!("Importance for {metric}")),
+            shares.into_iter().map(row).collect(),
+        )?;
+    }
     conditions(&status.conditions)
 }
 
@@ -142,6 +182,7 @@ fn experiment(experiment: &Experiment, mut facts: Vec<Vec<String>>) -> anyhow::R
 pub fn counts(status: &ExperimentStatus) -> String {
     let counts = [
         (status.trials_succeeded, "succeeded"),
+        (status.trials_early_stopped, "stopped early"),
         (status.trials_running, "running"),
         (status.trials_pending, "pending"),
         (status.trials_failed, "failed"),
@@ -163,8 +204,11 @@ pub fn counts(status: &ExperimentStatus) -> String {
 /// A parameter's possible values, in words.
 pub fn space(parameter: &Parameter) -> String {
     let space = &parameter.feasible_space;
+    let when = (parameter.when.as_ref()).map_or(String::new(), |when| {
+        format!(", if {} is {}", when.parameter, when.values.join(" or "))
+    });
     if !space.list.is_empty() {
-        return format!("one of {}", space.list.join(", "));
+        return format!("one of {}{when}", space.list.join(", "));
     }
     let step = if space.step.is_empty() {
         String::new()
@@ -175,7 +219,7 @@ pub fn space(parameter: &Parameter) -> String {
         format!(", {}", word(&distribution))
     });
     format!(
-        "{} from {} to {}{step}{distribution}",
+        "{} from {} to {}{step}{distribution}{when}",
         word(&parameter.parameter_type),
         space.min,
         space.max

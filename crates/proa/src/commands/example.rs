@@ -22,7 +22,7 @@ macro_rules! example {
     };
 }
 
-const EXAMPLES: [Example; 5] = [
+const EXAMPLES: [Example; 6] = [
     example!(
         "digits",
         "Tunes a scikit-learn classifier on handwritten digits",
@@ -35,6 +35,12 @@ const EXAMPLES: [Example; 5] = [
         "experiment.yaml",
         "train.py",
         "collect.py"
+    ),
+    example!(
+        "custom-algorithm",
+        "Searches with an algorithm of your own, over gRPC",
+        "experiment.yaml",
+        "algorithm.py"
     ),
     example!(
         "volume-v1",

@@ -25,16 +25,17 @@ pub async fn run(place: &Place, trial: Option<&str>) -> anyhow::Result<()> {
         place.namespace(),
     )
     .await?;
-    let samples = series(&engine, &trial).await?;
+    let samples = series(&engine, place.namespace(), &trial.stored.name_any()).await?;
     output::csv(std::iter::once(["time", "metric", "value"].map(String::from)).chain(samples))
 }
 
 /// Time, name and value of every sample that counts, in order of arrival.
-async fn series(engine: &Engine, trial: &Object) -> anyhow::Result<Vec<[String; 3]>> {
-    let path = proa_tuning::trial_path(
-        &trial.stored.namespace().unwrap_or_default(),
-        &trial.stored.name_any(),
-    );
+pub async fn series(
+    engine: &Engine,
+    namespace: &str,
+    trial: &str,
+) -> anyhow::Result<Vec<[String; 3]>> {
+    let path = proa_tuning::trial_path(namespace, trial);
     let lines = engine.fetch(&format!("{path}/series")).await?;
     Ok(serde_json::Deserializer::from_slice(&lines)
         .into_iter()
@@ -44,7 +45,13 @@ async fn series(engine: &Engine, trial: &Object) -> anyhow::Result<Vec<[String; 
 /// A row for each metric that has several values: its name and its shape.
 pub async fn curves(engine: &Engine, trial: &Object) -> anyhow::Result<Vec<Vec<String>>> {
     let mut curves = BTreeMap::<String, Vec<f64>>::new();
-    for [_, name, value] in series(engine, trial).await? {
+    for [_, name, value] in series(
+        engine,
+        &trial.stored.namespace().unwrap_or_default(),
+        &trial.stored.name_any(),
+    )
+    .await?
+    {
         curves.entry(name).or_default().extend(finite(&value));
     }
     let row = |(name, values): (String, Vec<f64>)| {

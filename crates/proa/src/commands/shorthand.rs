@@ -1,9 +1,11 @@
-//! The shorthand of `proa tune`: `-p NAME=VALUES`, and `{NAME}` in a command.
+//! The shorthand of `proa tune`: `-p NAME=VALUES`, lists of settings, and `{NAME}` in a command.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
-use proa_api::katib::{Distribution, FeasibleSpace, Parameter, ParameterType};
+use proa_api::katib::{
+    Algorithm, Distribution, FeasibleSpace, NameValue, Parameter, ParameterCondition, ParameterType,
+};
 use regex::{Captures, Regex};
 
 pub const FORMS: &str = "write `lr=log:1e-4..1e-1`, `x=-5.0..5.0`, `depth=2..10`, `drop=0.1..0.5:0.1` or `opt=sgd,adam`";
@@ -21,7 +23,19 @@ pub fn parameter(text: &str) -> Result<Parameter, &'static str> {
     static LIKE_A_RANGE: LazyLock<Regex> =
         LazyLock::new(|| pattern(r"^(?i)log:|\d\s*\.\.|\.\.\s*[-+]?\d"));
     static DASHED: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[\d.]+[-:][\d.]+$"));
+    static CONDITIONAL: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"^(.*)\sif\s+([\w.-]+)\s*==?(.*)$"));
 
+    let (text, when) = match CONDITIONAL.captures(text).map(|found| found.extract().1) {
+        Some([text, parent, values]) => (
+            text,
+            Some(ParameterCondition {
+                parameter: parent.into(),
+                values: list(values),
+            }),
+        ),
+        None => (text, None),
+    };
     let (name, values) = text.split_once('=').ok_or("there is no `=`")?;
     let (name, values) = (name.trim(), values.trim());
     if !NAME.is_match(name) {
@@ -65,16 +79,10 @@ pub fn parameter(text: &str) -> Result<Parameter, &'static str> {
     {
         return Err("every comma starts another value, also inside brackets");
     } else {
-        let list = values
-            .split(',')
-            .map(str::trim)
-            .filter(|value| !value.is_empty())
-            .map(str::to_owned)
-            .collect();
         (
             ParameterType::Categorical,
             FeasibleSpace {
-                list,
+                list: list(values),
                 ..FeasibleSpace::default()
             },
         )
@@ -83,6 +91,50 @@ pub fn parameter(text: &str) -> Result<Parameter, &'static str> {
         name: name.into(),
         parameter_type: Some(kind),
         feasible_space,
+        when,
+    })
+}
+
+fn list(text: &str) -> Vec<String> {
+    text.split(',')
+        .map(str::trim)
+        .filter(|value| !value.is_empty())
+        .map(str::to_owned)
+        .collect()
+}
+
+/// `a=1,b=2`.
+fn pairs(text: &str) -> Result<Vec<NameValue>, String> {
+    let pair = |item: String| match item.split_once('=') {
+        Some((name, value)) => Ok(NameValue {
+            name: name.trim().into(),
+            value: value.trim().into(),
+        }),
+        None => Err(format!("`{item}` is not of the form NAME=VALUE")),
+    };
+    list(text).into_iter().map(pair).collect()
+}
+
+/// `lr=0.1,depth=3`.
+pub fn point(text: &str) -> Result<BTreeMap<String, String>, String> {
+    let mut point = BTreeMap::new();
+    for NameValue { name, value } in pairs(text)? {
+        if point.insert(name.clone(), value).is_some() {
+            return Err(format!(
+                "`{name}` is given twice; repeat the flag for another point"
+            ));
+        }
+    }
+    Ok(point)
+}
+
+/// `asha`, or `asha:eta=4,start_step=2`.
+pub fn algorithm(text: &str) -> Result<Algorithm, String> {
+    let (name, settings) = text.split_once(':').unwrap_or((text, ""));
+    Ok(Algorithm {
+        algorithm_name: name.trim().to_ascii_lowercase(),
+        algorithm_settings: pairs(settings)?,
+        service: None,
     })
 }
 
@@ -147,6 +199,10 @@ mod tests {
             ("d=0..1:0.25", Ok("double from 0 to 1 in steps of 0.25")),
             ("opt=sgd, adam,", Ok("one of sgd, adam")),
             ("data=../a,../b", Ok("one of ../a, ../b")),
+            (
+                "m=0.0..1.0 if opt=sgd, rms",
+                Ok("double from 0.0 to 1.0, if opt is sgd or rms"),
+            ),
             ("x=1...5", Err("a range is `MIN..MAX`")),
             ("x=1..", Err("a range is `MIN..MAX`")),
             ("x=log:1,2", Err("a range is `MIN..MAX`")),

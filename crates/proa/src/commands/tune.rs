@@ -1,15 +1,17 @@
 //! `proa tune`: writes the Experiment that a command line stands for, and runs it.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use clap::{ArgGroup, Args};
+use clap::Args;
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;
-use proa_api::katib::{self, Parameter};
+use proa_api::katib::{self, Algorithm, NameValue, Parameter};
 use proa_api::{FieldPath, Problems, Severity, choices, keys};
 use proa_tuning::StoredTemplate;
 use serde_json::{Value, json};
 
+use super::objectives::Objectives;
 use super::{describe, run, shorthand};
 use crate::cli::{Format, Start};
 use crate::client::Engine;
@@ -22,30 +24,37 @@ const DEFAULT_TRIALS: u64 = 30;
 const CONTAINER: &str = "train";
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("objective").required(true))]
 #[command(
     after_help = "The command prints its result as `METRIC=0.93`.\n\nExample:\n  \
     proa tune --minimize loss -p lr=log:1e-4..1e-1 -p depth=2..10 -- python3 train.py --lr {lr} --depth {depth}"
 )]
 pub struct Tune {
-    /// Seek the lowest value of this metric
-    #[arg(long, value_name = "METRIC", group = "objective")]
-    minimize: Option<String>,
-    /// Seek the highest value of this metric
-    #[arg(long, value_name = "METRIC", group = "objective")]
-    maximize: Option<String>,
-    /// `lr=log:1e-4..1e-1`, `x=-5.0..5.0`, `depth=2..10` (whole numbers), `drop=0.1..0.5:0.1` or `opt=sgd,adam`
+    #[command(flatten)]
+    objectives: Objectives,
+    /// `lr=log:1e-4..1e-1`, `x=-5.0..5.0`, `depth=2..10` (whole numbers), `drop=0.1..0.5:0.1`, `opt=sgd,adam` or `'momentum=0.0..1.0 if opt=sgd'`
     #[arg(short, long = "parameter", value_name = "NAME=VALUES", required = true)]
     parameters: Vec<String>,
-    /// [default: 30, or every point of a smaller space or a grid]
+    /// [default: 30, or every point of a smaller space or a grid; no limit with `--max-duration`]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(1..))]
     trials: Option<i32>,
     /// Trials at a time
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(i32).range(1..))]
     parallel: i32,
-    /// `multivariate-tpe`, `tpe`, `random` or `grid`
-    #[arg(long, value_name = "NAME", default_value = "multivariate-tpe")]
-    algorithm: String,
+    /// Stop after this time, such as `90s`, `2h30m` or `7d`
+    #[arg(long, value_name = "TIME")]
+    max_duration: Option<String>,
+    /// `auto`, `random`, `grid`, `sobol`, `tpe`, `multivariate-tpe`, `bayesianoptimization`, `cmaes`, `hyperband` or `pbt`, with any settings as in `cmaes:sigma=0.1,restart_strategy=ipop`
+    #[arg(long, value_name = "NAME", default_value = "auto", value_parser = shorthand::algorithm)]
+    algorithm: Algorithm,
+    /// Stop poor trials by the values that they print as they go: `asha` or `medianstop`, with any settings as in `asha:eta=4`
+    #[arg(long, value_name = "RULE", value_parser = shorthand::algorithm)]
+    early_stopping: Option<Algorithm>,
+    /// A point to try first, such as `lr=0.01,depth=6`
+    #[arg(long, value_name = "NAME=VALUE,...", value_parser = shorthand::point)]
+    initial_point: Vec<BTreeMap<String, String>>,
+    /// Start from what an earlier Experiment found
+    #[arg(long, value_name = "EXPERIMENT")]
+    warm_start: Option<String>,
     /// Makes the search repeatable
     #[arg(long)]
     seed: Option<u64>,
@@ -119,27 +128,25 @@ impl Tune {
         command: &shorthand::Command,
         place: &Place,
     ) -> Value {
-        let direction = if self.maximize.is_some() {
-            "maximize"
-        } else {
-            "minimize"
-        };
         let size = proa_search::Space::new(parameters, &FieldPath::root(), &mut Problems::new())
             .and_then(|space| space.size());
-        let default_trials = match size {
-            Some(size) if size < DEFAULT_TRIALS || self.algorithm.eq_ignore_ascii_case("grid") => {
-                size
-            }
-            _ => DEFAULT_TRIALS,
+        let default_trials = match (&*self.algorithm.algorithm_name, size) {
+            // Its brackets are its budget.
+            ("hyperband", _) => None,
+            _ if self.max_duration.is_some() => None,
+            ("grid", Some(size)) => Some(size),
+            (name, Some(size)) if size < DEFAULT_TRIALS && name != "pbt" => Some(size),
+            _ => Some(DEFAULT_TRIALS),
         };
         let trials = self
             .trials
-            .unwrap_or(default_trials.try_into().unwrap_or(i32::MAX));
-        let mut algorithm = json!({"algorithmName": self.algorithm});
-        if let Some(seed) = self.seed {
-            algorithm["algorithmSettings"] =
-                json!([{"name": "random_state", "value": seed.to_string()}]);
-        }
+            .or(default_trials.map(|trials| trials.try_into().unwrap_or(i32::MAX)));
+        let mut algorithm = self.algorithm.clone();
+        let seed = self.seed.map(|seed| NameValue {
+            name: "random_state".into(),
+            value: seed.to_string(),
+        });
+        algorithm.algorithm_settings.extend(seed);
         let mut container =
             json!({"name": CONTAINER, "image": self.image, "command": command.words});
         if let Some(gpus) = self.gpus.filter(|gpus| *gpus > 0) {
@@ -149,15 +156,14 @@ impl Tune {
         if self.start.fit {
             metadata["annotations"] = json!({keys::FIT: "true"});
         }
-        json!({
+        let mut experiment = json!({
             "apiVersion": katib::API_VERSION,
             "kind": "Experiment",
             "metadata": metadata,
             "spec": {
-                "objective": {"type": direction, "objectiveMetricName": self.maximize.as_ref().or(self.minimize.as_ref())},
+                "objective": self.objectives.0,
                 "algorithm": algorithm,
-                "maxTrialCount": trials,
-                "parallelTrialCount": self.parallel.min(trials),
+                "parallelTrialCount": self.parallel.min(trials.unwrap_or(i32::MAX)),
                 "resumePolicy": "LongRunning",
                 "parameters": parameters,
                 "trialTemplate": {
@@ -171,7 +177,26 @@ impl Tune {
                     },
                 },
             },
-        })
+        });
+        let warm_start = self
+            .warm_start
+            .as_ref()
+            .map(|name| json!({"experimentName": name.trim_start_matches("experiment/")}));
+        for (field, value) in [
+            ("maxTrialCount", json!(trials)),
+            ("maxDuration", json!(self.max_duration)),
+            ("earlyStopping", json!(self.early_stopping)),
+            (
+                "initialPoints",
+                json!(self.initial_point.first().map(|_| &self.initial_point)),
+            ),
+            ("warmStart", json!(warm_start)),
+        ] {
+            if !value.is_null() {
+                experiment["spec"][field] = value;
+            }
+        }
+        experiment
     }
 
     /// The Experiment's problems, with those about placeholders put in the command line's terms.
@@ -227,16 +252,30 @@ impl Tune {
 
     /// The part of the command line that a field came from.
     fn place(&self, field: &FieldPath) -> String {
-        let is_under = |path: &str| field.starts_with(&FieldPath::of(path));
+        const PLACES: [(&str, &str); 10] = [
+            ("algorithm", "--algorithm"),
+            ("earlyStopping", "--early-stopping"),
+            ("initialPoints", "--initial-point"),
+            ("maxDuration", "--max-duration"),
+            ("maxTrialCount", "--trials"),
+            ("objective", "the metric"),
+            ("parallelTrialCount", "--parallel"),
+            ("parameters", "-p"),
+            ("trialTemplate", "the command"),
+            ("warmStart", "--warm-start"),
+        ];
+        let spec = FieldPath::of("spec");
         let parameter = (0..self.parameters.len())
-            .find(|index| field.starts_with(&FieldPath::of("spec.parameters").index(*index)));
-        match parameter {
-            Some(index) => format!("-p {}", self.parameters[index]),
-            None if is_under("spec.algorithm") => "--algorithm".into(),
-            None if is_under("spec.parallelTrialCount") => "--parallel".into(),
-            None if is_under("spec.objective") => "the metric".into(),
-            None if is_under("spec.trialTemplate") => "the command".into(),
-            None => field.to_string(),
+            .find(|index| field.starts_with(&spec.child("parameters").index(*index)));
+        match (
+            parameter,
+            PLACES
+                .iter()
+                .find(|(name, _)| field.starts_with(&spec.child(name))),
+        ) {
+            (Some(index), _) => format!("-p {}", self.parameters[index]),
+            (None, Some((_, place))) => (*place).into(),
+            (None, None) => field.to_string(),
         }
     }
 }

@@ -18,6 +18,7 @@ use crate::home::Home;
 use crate::protocol::Entrance;
 
 const FORMAT: u32 = 1;
+const KATIB_PORT: u16 = 6789;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Stored {
@@ -32,6 +33,8 @@ struct Stored {
 pub struct Access {
     pub api: TcpListener,
     pub db_manager: TcpListener,
+    /// The same service on Katib's own port, where the system has a loopback address to spare.
+    pub db_manager_alias: Option<TcpListener>,
     pub tls: TlsAcceptor,
     pub entrance: Entrance,
 }
@@ -49,6 +52,11 @@ impl Access {
         let old = read(&path).with_context(remedy)?;
         let mut stored = old.clone().map_or_else(generate, Ok)?;
         let db_manager = bind(&mut stored.db_manager_port).await?;
+        // No other engine has that port, so none has this address.
+        let [high, low] = stored.db_manager_port.to_be_bytes();
+        let db_manager_alias = TcpListener::bind((Ipv4Addr::new(127, high, low, 1), KATIB_PORT))
+            .await
+            .ok();
         let api = match listen {
             Some(address) => TcpListener::bind(address)
                 .await
@@ -65,12 +73,15 @@ impl Access {
         if address.ip().is_unspecified() {
             address.set_ip(Ipv4Addr::LOCALHOST.into());
         }
+        let db_manager_address = db_manager.local_addr()?;
         let tls = acceptor(&stored).with_context(remedy)?;
         Ok(Self {
             api,
             db_manager,
+            db_manager_alias,
             tls,
             entrance: Entrance {
+                db_manager: db_manager_address,
                 address,
                 token: stored.token,
                 certificate: stored.certificate,

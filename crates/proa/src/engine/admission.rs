@@ -109,7 +109,7 @@ impl Reviewers {
                 }
                 None => problems.extend(self.create(kind, &mut object, dry_run).await),
             }
-        } else if old.is_none() && (kind == "Job" || is_step(&object)) {
+        } else if old.is_none() && (matches!(kind, "Job" | "PyTorchJob") || is_step(&object)) {
             // A value, or an edited ConfigMap, can make a job that its template's check never saw.
             problems = refusals(&object, &FieldPath::root());
         }
@@ -131,7 +131,7 @@ impl Reviewers {
         }
         if kind == "Pod" && old.is_none() && !problems.has_errors() {
             problems.extend(self.tuning.admit_pod(&mut object).await);
-            self.node.admit_pod(&mut object);
+            problems.extend(self.node.admit_pod(&mut object).await);
             super::priority::resolve(&self.client, &mut object).await;
         }
         Admitted { object, problems }
@@ -168,7 +168,7 @@ impl Reviewers {
             match kind {
                 "Experiment" => checker.experiment(object),
                 "Trial" => checker.trial(object),
-                "Job" | "Pod" => job(object, &FieldPath::root()),
+                "Job" | "PyTorchJob" | "Pod" => job(object, &FieldPath::root()),
                 "PersistentVolumeClaim" => refusals(object, &FieldPath::root()),
                 _ => Problems::new(),
             }

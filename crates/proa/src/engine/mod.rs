@@ -170,7 +170,9 @@ async fn start(
         shim: std::env::current_exe()?,
         client: client.clone(),
         records: records.clone(),
-        db_manager: access.db_manager.local_addr()?,
+        db_manager: access.entrance.db_manager,
+        db_manager_alias: (access.db_manager_alias.as_ref())
+            .and_then(|alias| Some(alias.local_addr().ok()?.ip())),
     };
     let (node, workloads) = Node::open(config, &mut watches)?;
     let (tuning, controllers) = Tuning::new(client.clone(), records.clone(), &mut watches);
@@ -264,12 +266,14 @@ async fn start(
         "listener",
         listeners::serve_tcp(access.api, access.tls, guarded),
     ));
-    tasks.spawn(async move {
-        Ok(tuning
-            .serve_metrics(access.db_manager)
-            .await
-            .map(|()| "metrics service")?)
-    });
+    for listener in access
+        .db_manager_alias
+        .into_iter()
+        .chain([access.db_manager])
+    {
+        let serving = tuning.clone().serve_metrics(listener);
+        tasks.spawn(async { Ok(serving.await.map(|()| "metrics service")?) });
+    }
     Ok(parts)
 }
 

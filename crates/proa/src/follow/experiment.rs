@@ -10,15 +10,16 @@ use kube::{Api, ResourceExt};
 use proa_api::katib::{Experiment, Phase, Trial};
 use proa_api::keys;
 use proa_control::{Change, changes, controller_uid};
+use proa_tuning::WARNING;
+use proa_tuning::export::Row;
 
 use super::progress::{Progress, fraction};
-use super::{pulse, require_watch, unless_closed, versions, waiting_reason};
+use super::{pulse, require_watch, results, unless_closed, versions, waiting_reason};
 use crate::client::Engine;
 use crate::commands::logs;
 use crate::objects::{self, Object};
 use crate::output::{self, brief, plain};
 
-const LEADERS: usize = 5;
 /// Failures tend to be alike, so only the first few logs are shown.
 const MOST_LOGS: usize = 3;
 
@@ -51,6 +52,7 @@ pub async fn follow(
     );
     // Whether the watch on trials was started after the end, so that its list is final.
     let mut is_final_list = board.experiment.final_condition().is_some();
+    board.tell_choice();
     while !board.has_seen_all() {
         tokio::select! {
             Some(change) = trials.next() => match change {
@@ -61,6 +63,7 @@ pub async fn follow(
             Some(version) = versions.next(), if board.experiment.final_condition().is_none() => {
                 last = version?;
                 board.experiment = last.typed()?;
+                board.tell_choice();
             }
             _ = pulse.tick() => match board.experiment.final_condition() {
                 None => board.progress.waiting(waiting_reason(engine, &last).await?),
@@ -81,7 +84,7 @@ pub async fn follow(
     drop(progress);
     let succeeded = conclude(&last, &experiment);
     if prints {
-        unless_closed(print_results(&experiment, &leaders))?;
+        unless_closed(results::print(&experiment, leaders))?;
     }
     Ok((last, succeeded))
 }
@@ -90,8 +93,8 @@ struct Board {
     experiment: Experiment,
     finished: HashSet<String>,
     /// The best trials, best first.
-    leaders: Vec<Arc<Trial>>,
-    /// The failures whose logs were shown, and how many there were in all.
+    leaders: Vec<Row>,
+    /// The logs and remarks that were shown, and how many failures there were in all.
     explained: HashSet<String>,
     failures: usize,
     progress: Progress,
@@ -108,6 +111,24 @@ impl Board {
             explained: HashSet::new(),
             failures: 0,
             progress,
+        }
+    }
+
+    fn tell_choice(&mut self) {
+        let choice = self
+            .experiment
+            .status
+            .as_ref()
+            .map(|status| &status.algorithm_choice);
+        if let Some(choice) = choice.filter(|choice| !choice.is_empty()) {
+            self.say_once(format!("auto: {}", plain(choice)));
+        }
+    }
+
+    fn say_once(&mut self, text: String) {
+        if !self.explained.contains(&text) {
+            self.progress.say(&text);
+            self.explained.insert(text);
         }
     }
 
@@ -130,23 +151,35 @@ impl Board {
         let values = output::assignments(&trial.spec.parameter_assignments, brief);
         match phase {
             Phase::Succeeded | Phase::EarlyStopped => {
-                let metric = &trial.spec.objective.objective_metric_name;
-                let result = plain(&format!(
-                    "{metric}={}",
-                    brief(trial.value(metric).unwrap_or_default())
-                ));
+                let objective = &trial.spec.objective;
+                let results = objective.objectives().map(|(metric, _)| {
+                    format!(
+                        "{metric}={}",
+                        brief(trial.value(metric).unwrap_or_default())
+                    )
+                });
+                let result = plain(&results.collect::<Vec<_>>().join(" "));
+                let how = if phase == Phase::EarlyStopped {
+                    ", stopped early"
+                } else {
+                    ""
+                };
                 self.progress
-                    .log(&format!("[{count}] {name} {result} with {values}"));
-                let rank =
-                    |trial: &Trial| (trial.loss().unwrap_or(f64::INFINITY), trial.name_any());
-                let place = self
-                    .leaders
-                    .partition_point(|leader| rank(leader) < rank(&trial));
+                    .log(&format!("[{count}] {name} {result} with {values}{how}"));
+                for warning in trial.message().split(WARNING).skip(1) {
+                    self.say_once(format!("warning: {}", plain(warning)));
+                }
+                let row = Row::of(&trial);
+                let place = self.leaders.partition_point(|leader| {
+                    (leader.rank(), &leader.trial) < (row.rank(), &row.trial)
+                });
                 if place == 0 {
                     self.progress.best(format!("best {result} with {values}"));
                 }
-                self.leaders.insert(place, trial);
-                self.leaders.truncate(LEADERS);
+                self.leaders.insert(place, row);
+                if objective.additional_objectives.is_empty() {
+                    self.leaders.truncate(results::LEADERS);
+                }
             }
             Phase::Killed => self.progress.log(&format!("[{count}] {name} was stopped")),
             _ => {
@@ -206,49 +239,4 @@ fn conclude(object: &Object, experiment: &Experiment) -> bool {
         ),
     }
     succeeded
-}
-
-fn print_results(experiment: &Experiment, leaders: &[Arc<Trial>]) -> std::io::Result<()> {
-    let (Some(best), objective) = (experiment.best(), &experiment.spec.objective) else {
-        return Ok(());
-    };
-    let parameters = best
-        .parameter_assignments
-        .iter()
-        .map(|assigned| &assigned.name);
-    let headings = std::iter::once("TRIAL".into())
-        .chain(objective.metric_names().chain(parameters).cloned())
-        .collect();
-    let row = |trial: &Arc<Trial>| {
-        let metrics = objective
-            .metric_names()
-            .map(|name| trial.value(name).unwrap_or("-"));
-        let values = metrics.chain(
-            trial
-                .spec
-                .parameter_assignments
-                .iter()
-                .map(|assigned| assigned.value.as_str()),
-        );
-        std::iter::once(trial.name_any())
-            .chain(values.map(brief))
-            .collect()
-    };
-    output::table(
-        "",
-        &std::iter::once(headings)
-            .chain(leaders.iter().map(row))
-            .collect::<Vec<_>>(),
-    )?;
-    let metric = &objective.objective_metric_name;
-    let result = plain(&format!(
-        "{metric}={}",
-        objective
-            .value(&best.observation, metric)
-            .unwrap_or_default()
-    ));
-    outln!(
-        "\nbest {result} with {}",
-        output::assignments(&best.parameter_assignments, str::to_owned)
-    )
 }

@@ -2,6 +2,7 @@
 
 mod experiment;
 mod progress;
+pub mod results;
 mod serving;
 mod waiting;
 

@@ -73,6 +73,15 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     type: array
+                  service:
+                    properties:
+                      name:
+                        type: string
+                      port:
+                        format: int32
+                        type: integer
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               earlyStopping:
@@ -89,8 +98,25 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     type: array
+                  service:
+                    properties:
+                      name:
+                        type: string
+                      port:
+                        format: int32
+                        type: integer
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              initialPoints:
+                items:
+                  additionalProperties:
+                    type: string
+                  type: object
+                type: array
+              maxDuration:
+                type: string
               maxFailedTrialCount:
                 format: int32
                 type: integer
@@ -143,6 +169,25 @@ spec:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                       httpGet:
+                        properties:
+                          host:
+                            type: string
+                          httpHeaders:
+                            items:
+                              properties:
+                                name:
+                                  type: string
+                                value:
+                                  type: string
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            type: array
+                          path:
+                            type: string
+                          port:
+                            x-kubernetes-int-or-string: true
+                          scheme:
+                            type: string
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                     type: object
@@ -208,6 +253,16 @@ spec:
                                 - categorical
                                 - unknown
                                 type: string
+                              when:
+                                properties:
+                                  parameter:
+                                    type: string
+                                  values:
+                                    items:
+                                      type: string
+                                    type: array
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
                           type: array
@@ -221,6 +276,19 @@ spec:
                   additionalMetricNames:
                     items:
                       type: string
+                    type: array
+                  additionalObjectives:
+                    items:
+                      properties:
+                        objectiveMetricName:
+                          type: string
+                        type:
+                          enum:
+                          - minimize
+                          - maximize
+                          type: string
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     type: array
                   goal:
                     format: double
@@ -286,6 +354,16 @@ spec:
                       - categorical
                       - unknown
                       type: string
+                    when:
+                      properties:
+                        parameter:
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
@@ -336,10 +414,18 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              warmStart:
+                properties:
+                  experimentName:
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
             type: object
             x-kubernetes-preserve-unknown-fields: true
           status:
             properties:
+              algorithmChoice:
+                type: string
               completionTime:
                 format: date-time
                 type: string
@@ -413,6 +499,10 @@ spec:
                 format: date-time
                 type: string
               metricsUnavailableTrialList:
+                items:
+                  type: string
+                type: array
+              paretoTrialList:
                 items:
                   type: string
                 type: array
@@ -575,6 +665,25 @@ spec:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                       httpGet:
+                        properties:
+                          host:
+                            type: string
+                          httpHeaders:
+                            items:
+                              properties:
+                                name:
+                                  type: string
+                                value:
+                                  type: string
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            type: array
+                          path:
+                            type: string
+                          port:
+                            x-kubernetes-int-or-string: true
+                          scheme:
+                            type: string
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                     type: object
@@ -586,6 +695,19 @@ spec:
                   additionalMetricNames:
                     items:
                       type: string
+                    type: array
+                  additionalObjectives:
+                    items:
+                      properties:
+                        objectiveMetricName:
+                          type: string
+                        type:
+                          enum:
+                          - minimize
+                          - maximize
+                          type: string
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     type: array
                   goal:
                     format: double
@@ -756,6 +878,15 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     type: array
+                  service:
+                    properties:
+                      name:
+                        type: string
+                      port:
+                        format: int32
+                        type: integer
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               earlyStopping:
@@ -772,6 +903,15 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     type: array
+                  service:
+                    properties:
+                      name:
+                        type: string
+                      port:
+                        format: int32
+                        type: integer
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               requests:

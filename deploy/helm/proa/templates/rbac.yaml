@@ -45,6 +45,9 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods/log, configmaps], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [list, watch]}
+  # For a user's own algorithm, and for the checkpoints of `pbt`.
+  - {apiGroups: [""], resources: [services], verbs: [get]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, create]}
   {{- if .Values.dbManager.enabled }}
   # For a Pod whose training has failed and whose Custom collector will not exit.
   - {apiGroups: [""], resources: [pods], verbs: [delete]}
