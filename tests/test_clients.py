@@ -168,7 +168,11 @@ def test_katibs_sdk_edits_a_budget_and_reads_logs_and_metrics(proa):
     assert client.get_suggestion("sdk").status.suggestion_count == 3
 
     copy = experiment("echo loss={x}", choices(1, 2), "made")
+    copy["spec"] |= {"maxTrialCount": 1, "resumePolicy": "LongRunning"}
+    when = {"parameter": "x", "values": ["1"]}
+    copy["spec"]["parameters"].append({"name": "y", "when": when} | choices(1))
     client.create_experiment(copy)
+    client.edit_experiment_budget("made", max_trial_count=2)
     client.wait_for_experiment_condition("made", timeout=120, polling_interval=1)
     assert [found.metadata.name for found in client.list_experiments()] == ["made", "sdk"]
 

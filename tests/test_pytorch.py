@@ -31,7 +31,7 @@ GAUGE = """
 import sys, time
 from prometheus_client import Gauge, start_http_server
 loss, split = Gauge("loss", ""), Gauge("acc", "", ["split"])
-start_http_server(int(sys.argv[2]), "127.0.0.1")
+start_http_server(int(sys.argv[-1]), "127.0.0.1")
 time.sleep(1)
 for value in sys.argv[1].split():
     split.labels("train").set(1), split.labels("val").set(0.5)
@@ -133,9 +133,11 @@ def scraped(x, is_told_its_port):
         port = probe.getsockname()[1]
     collector = {"collector": {"kind": "PrometheusMetric"}, "source": {"httpGet": {"port": port}}}
     made = experiment("", x, metricsCollectorSpec=collector)
-    command = [torch_python(), "-c", GAUGE, "${trialParameters.x}", str(port)]
-    if not is_told_its_port:
-        command[2] = GAUGE.replace("sys.argv[2]", command.pop())
+    command = [torch_python(), "-c", GAUGE, "${trialParameters.x}", f"--steps={port}"]
+    if is_told_its_port:
+        command += ["--port", str(port)]
+    else:
+        command[2] = GAUGE.replace("sys.argv[-1]", str(port))
     pod_of(made)["containers"][0]["command"] = command
     return made
 
@@ -150,8 +152,10 @@ def test_parallel_trials_are_scraped_apart(proa, is_told_its_port):
     for trial in proa.get("trials"):
         assert curve_of(proa, trial) == [f"{value}.0" for value in value_of(trial).split()]
         assert observed(trial, 'acc{split="val"}')["latest"] == "0.5"
-    ports = {pod["spec"]["containers"][0]["command"][-1] for pod in proa.get("pods")}
-    assert len(ports) == 2
+    port = made["spec"]["metricsCollectorSpec"]["source"]["httpGet"]["port"]
+    commands = [pod["spec"]["containers"][0]["command"] for pod in proa.get("pods")]
+    assert [command[4] for command in commands] == [f"--steps={port}"] * 2
+    assert len({command[-1] for command in commands}) == 1 + is_told_its_port
 
 
 def test_a_page_that_shows_no_result_says_why(proa):
@@ -172,3 +176,16 @@ def test_event_files_are_judged_while_they_grow(proa):
     ]
     proa.run(in_order(made, 1, 2))
     assert outcomes(proa) == {"1": "Succeeded", "2": "EarlyStopped"}
+
+
+def test_a_shared_folder_gives_a_trial_only_its_own_events(proa):
+    collector = {"collector": {"kind": "TensorFlowEvent"}}
+    made = in_order(experiment("", metricsCollectorSpec=collector), 1, 2)
+    program = SLOW_WRITER.replace("600", "0")
+    pod_of(made)["volumes"] = [{"name": "runs", "hostPath": {"path": str(proa.work / "runs")}}]
+    pod_of(made)["containers"][0] |= {
+        "command": [torch_python(), "-c", program, "${trialParameters.x}"],
+        "volumeMounts": [{"name": "runs", "mountPath": "/var/log/katib/tfevent"}],
+    }
+    assert "subPathExpr" in proa("run", proa.write(made)).stderr
+    assert [curve_of(proa, trial) for trial in proa.get("trials")] == [["1.0"], ["2.0"]]

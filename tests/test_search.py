@@ -180,10 +180,53 @@ def test_a_trial_can_be_stopped_by_hand_and_the_time_budget_edited(proa, kubectl
     trial = eventually(lambda: proa.get("trials"))[0]
     eventually(lambda: curve_of(proa, trial))
     kubectl("annotate", "trial", trial["metadata"]["name"], "proa.dev/stop-early=seen enough")
-    eventually(lambda: len(proa.get("trials")) == 2)
+    eventually(lambda: [curve_of(proa, trial) for trial in proa.get("trials")] == [["1"], ["2"]])
     kubectl("patch", "experiment", "e", "--type=merge", "-p", '{"spec": {"maxDuration": "1ms"}}')
     assert "best loss=1" in proa("watch", "e").stdout
-    assert outcomes(proa) == {"1": "EarlyStopped", "2": "Killed"}
+    assert outcomes(proa) == {"1": "EarlyStopped", "2": "EarlyStopped"}
+
+
+def test_a_restart_does_not_judge_a_passed_rung_again(proa):
+    script = "[ {x} = late ] && { echo loss=5; echo loss=0; } || "
+    script += "{ until [ -e second ]; do sleep 0.02; done; echo loss=1; exit; }\n"
+    script += "until [ -e go ]; do sleep 0.02; done"
+    made = in_order(experiment(script, earlyStopping=algorithm("asha")), "late", "quick")
+    made["spec"]["parallelTrialCount"] = 2
+    proa("run", proa.write(made), "--detach")
+    eventually(lambda: [curve_of(proa, trial) for trial in proa.get("trials")] == [["5", "0"], []])
+    (proa.work / "second").touch()
+    eventually(lambda: outcomes(proa)["quick"] == "Succeeded")
+    proa.kill_engine()
+    assert curve_of(proa, proa.get("trials")[0]) == ["5", "0"]
+    (proa.work / "go").touch()
+    assert "2 succeeded" in proa("watch", "e").stderr
+
+
+def test_a_diverged_trial_is_stopped_and_a_cancelled_one_keeps_its_curve(proa):
+    script = f"echo loss={{x}}; [ {{x}} = 1 ] || {{ {HANG}; }}"
+    made = in_order(experiment(script, earlyStopping=algorithm("asha")), 1, "nan", 0)
+    proa("run", proa.write(made), "--detach")
+    eventually(lambda: [curve_of(proa, trial) for trial in proa.get("trials")][2:] == [["0"]])
+    proa("cancel", "e")
+    _, diverged, cancelled = proa.get("trials")
+    assert outcomes(proa) == {"1": "Succeeded", "nan": "MetricsUnavailable", "0": "Killed"}
+    assert "stopped early: at report 1" in last_condition(diverged)["message"]
+    assert curve_of(proa, cancelled) == ["0"]
+
+
+def test_a_search_that_ran_out_of_time_goes_on_with_more(proa, kubectl):
+    script = f"echo loss={{x}}; [ -e go ] || {{ {HANG}; }}"
+    made = experiment(script, maxDuration="2s", resumePolicy="LongRunning")
+    assert last_condition(proa.run(in_order(made, 1, 2)))["reason"].endswith("DurationReached")
+    (proa.work / "go").touch()
+
+    def patch(spec, code=0):
+        text = json.dumps({"spec": spec})
+        return kubectl("patch", "experiment", "e", "--type=merge", "-p", text, code=code)
+
+    assert "has used" in patch({"maxTrialCount": 9}, code=1).stderr
+    patch({"maxDuration": "1h"})
+    assert "nothing more to try" in proa("watch", "e").stderr
 
 
 def test_the_custom_algorithm_example_runs(proa):

@@ -179,7 +179,7 @@ class Scenarios:
 
         assert time.monotonic() - began >= seconds
         assert last_condition(final)["reason"] == "ExperimentMaxDurationReached"
-        assert outcomes(place) == {"1": "Succeeded", "2": "Killed"}
+        assert outcomes(place) == {"1": "Succeeded", "2": "EarlyStopped"}
 
     @pytest.mark.parametrize("has_command", [True, False])
     def test_event_files_of_real_writers_are_collected(self, place, make, tmp_path, has_command):

@@ -121,7 +121,7 @@ fn run(program: &OsString, arguments: &[OsString]) -> Result<u8> {
     {
         let _ = std::fs::remove_file(path);
     }
-    let feed = match (outside_feed(&settings, restarts)?, grammar(&settings)?) {
+    let feed = match (outside_feed(&settings)?, grammar(&settings)?) {
         (Some(feed), _) => feed,
         (None, Some(grammar)) => {
             let spool = Arc::new(Spool::create(&settings.state)?);
@@ -155,7 +155,7 @@ fn run(program: &OsString, arguments: &[OsString]) -> Result<u8> {
 fn follow() -> Result<u8> {
     let signals = process::hold_signals()?;
     let settings = Settings::from_environment()?;
-    let Some(feed) = outside_feed(&settings, 0)? else {
+    let Some(feed) = outside_feed(&settings)? else {
         bail!("`follow` reads a file, a folder or a page, and PROA_COLLECT names none");
     };
 
@@ -167,16 +167,19 @@ fn follow() -> Result<u8> {
 }
 
 /// The feed of a source that can be read from beside the workload.
-fn outside_feed(settings: &Settings, restarts: u32) -> Result<Option<Box<dyn Feed>>> {
+fn outside_feed(settings: &Settings) -> Result<Option<Box<dyn Feed>>> {
     let (plan, metrics) = (&settings.plan, &settings.plan.metrics);
     Ok(Some(match (&plan.source, grammar(settings)?) {
         (Source::File { path, .. }, Some(grammar)) => {
             Box::new(MetricsFile::new(path.into(), grammar, metrics))
         }
         (Source::Events { path }, _) => {
-            let (path, restarted) = (Path::new(path), (restarts > 0).then(SystemTime::now));
+            let path = Path::new(path);
             Box::new(Events::new(EventFolder::new(
-                path, path, metrics, restarted,
+                path,
+                path,
+                metrics,
+                SystemTime::now(),
             )))
         }
         (Source::Scrape(endpoint), _) => {

@@ -2,6 +2,7 @@
 //!
 //! Invariants:
 //! - A value that is not finite counts as a step, and is left out of every comparison.
+//!   A trial that has no other is the worst.
 //! - Memory grows with the logarithm of a curve's length, and not with the number of trials.
 
 use std::collections::BTreeMap;
@@ -161,6 +162,17 @@ impl Stopper {
         self.ended.remove(&index);
     }
 
+    /// Takes it that a trial which is beyond a rung was judged there.
+    pub fn resume(&mut self, index: u32) {
+        if let Some(curve) = self
+            .running
+            .get_mut(&index)
+            .filter(|curve| curve.steps > curve.marked_step)
+        {
+            curve.judged_marks = curve.marks.len();
+        }
+    }
+
     /// Whether to stop a running trial now. Halving judges it once at each rung.
     pub fn judge(&mut self, index: u32) -> Option<Verdict> {
         let curve = self.running.get_mut(&index)?;
@@ -182,19 +194,19 @@ impl Stopper {
         means.sort_by(f64::total_cmp);
         let count = Some(means.len()).filter(|count| *count >= self.least_peers)?;
         let median = means[count / 2].midpoint(means[(count - 1) / 2]);
-        (curve.standing? > median).then(|| Verdict {
+        (curve.standing.unwrap_or(f64::INFINITY) > median).then(|| Verdict {
             step: curve.steps,
             reason: format!("it was worse than the median of {count} that succeeded"),
         })
     }
 
     fn judge_by_rank(&self, curve: &Curve, rung: usize, eta: f64) -> Option<Verdict> {
-        let own = curve.marks[rung]?;
+        let own = curve.marks[rung];
         let all = self.ended.values().chain(self.running.values());
-        let (mut count, mut better) = (0, 0);
+        let (mut count, mut better) = (usize::from(own.is_none()), 0);
         for loss in all.filter_map(|peer| *peer.marks.get(rung)?) {
             count += 1;
-            better += usize::from(loss < own);
+            better += usize::from(own.is_none_or(|own| loss < own));
         }
         let seats = ((count as f64 / eta) as usize).max(1);
         (count > self.least_peers && better >= seats).then(|| Verdict {
@@ -267,7 +279,7 @@ mod tests {
                 &[1.0; 3],
                 None,
             ),
-            ("its own NaN", [&[0.0; 3]; 3], &[NAN, NAN, 1.0], Some(3)),
+            ("its own NaN", [&[0.0; 3]; 3], &[NAN, NAN, 1.0], Some(2)),
             ("shorter peers", [&[1.0]; 3], &[2.0; 3], Some(2)),
             ("equal", [&[0.1; 9]; 3], &[0.1; 9], None),
         ] {
@@ -306,6 +318,14 @@ mod tests {
                 &curves[..3]
             ),
             [None, None, Some(2)]
+        );
+    }
+
+    #[test]
+    fn halving_stops_a_diverged_trial_only_where_others_have_values() {
+        assert_eq!(
+            stops("asha", &[], &[&[NAN, 1.0, 1.0], &[NAN; 9]]),
+            [None, Some(3)]
         );
     }
 

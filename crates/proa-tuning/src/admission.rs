@@ -1,5 +1,6 @@
 //! The parts of admission that the engine and a cluster's webhooks share, beside [`Checker`].
 
+use proa_api::json::items;
 use proa_api::katib::ExperimentSpec;
 use proa_api::{FieldPath, Problems, keys};
 use serde::Deserialize;
@@ -31,6 +32,19 @@ pub fn admit_edit(kind: &str, old: &Value, new: &mut Value) -> Problems {
                     new.pointer_mut("/spec/trialTemplate"),
                 ) {
                     template.entry(field).or_insert_with(|| known.clone());
+                }
+            }
+            // Katib's SDK sends the parameters back without the fields that it does not know.
+            let sent = new
+                .pointer_mut("/spec/parameters")
+                .and_then(Value::as_array_mut);
+            for (sent, stored) in sent
+                .into_iter()
+                .flatten()
+                .zip(items(&old["spec"]["parameters"]))
+            {
+                if let (Some(sent), Some(when)) = (sent.as_object_mut(), stored.get("when")) {
+                    sent.entry("when").or_insert_with(|| when.clone());
                 }
             }
             problems.extend(checker.experiment(new).errors().cloned());

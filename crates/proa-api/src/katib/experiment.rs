@@ -8,7 +8,8 @@ use serde_json::{Map, Value};
 
 use super::{Condition, Conditions, MetricsCollectorSpec, Objective, Observation, record, words};
 
-/// Why an Experiment ended: it used up its trials.
+/// Why an Experiment ended: it used up its time, or its trials.
+pub const MAX_DURATION_REACHED: &str = "ExperimentMaxDurationReached";
 pub const MAX_TRIALS_REACHED: &str = "ExperimentMaxTrialsReached";
 
 record!(
@@ -29,7 +30,7 @@ record!(
         metrics_collector_spec: MetricsCollectorSpec,
         trial_template: Option<TrialTemplate>,
         // Katib has none of the rest.
-        /// Such as `2h`, from the Experiment's start.
+        /// Such as `2h`. The time between an end and a resumption does not count.
         max_duration: String,
         /// Values by parameter, to try first. The algorithm chooses those that are left out.
         initial_points: Vec<BTreeMap<String, String>>,
@@ -183,6 +184,8 @@ record!(ExperimentStatus {
     pareto_trial_list: Vec<String>,
     /// What `auto` chose, and why.
     algorithm_choice: String,
+    /// The time between its ends and their resumptions.
+    idle_seconds: u32,
 });
 
 /// `observation` is always written: Katib's SDK crashes without it.
@@ -209,12 +212,12 @@ impl Experiment {
 
     /// Whether it has ended in a way that a larger budget undoes.
     pub fn is_resumable(&self) -> bool {
-        self.ending()
-            .is_some_and(|ending| ending.reason == MAX_TRIALS_REACHED)
-            && matches!(
-                self.spec.resume_policy,
-                Some(ResumePolicy::LongRunning | ResumePolicy::FromVolume)
-            )
+        self.ending().is_some_and(|ending| {
+            [MAX_TRIALS_REACHED, MAX_DURATION_REACHED].contains(&&*ending.reason)
+        }) && matches!(
+            self.spec.resume_policy,
+            Some(ResumePolicy::LongRunning | ResumePolicy::FromVolume)
+        )
     }
 
     /// The ending, unless a larger budget is about to undo it.
@@ -225,7 +228,20 @@ impl Experiment {
             .max_trial_count
             .is_none_or(|total| i64::from(total) > started);
         self.ending()
-            .filter(|_| !(has_budget && self.is_resumable()))
+            .filter(|_| !(has_budget && self.is_resumable() && self.has_time_left()))
+    }
+
+    /// Whether `maxDuration` allows more than the Experiment had used when it ended.
+    pub fn has_time_left(&self) -> bool {
+        let used = self
+            .status
+            .as_ref()
+            .and_then(ExperimentStatus::time_used)
+            .unwrap_or_default();
+        // Each of the stored times was rounded down.
+        self.spec
+            .time_budget()
+            .is_none_or(|budget| budget >= used + SignedDuration::from_secs(1))
     }
 
     pub fn best(&self) -> Option<&OptimalTrial> {
@@ -244,6 +260,16 @@ impl ExperimentSpec {
 }
 
 impl ExperimentStatus {
+    /// Once it has ended.
+    pub fn time_used(&self) -> Option<SignedDuration> {
+        let whole = self
+            .completion_time
+            .as_ref()?
+            .0
+            .duration_since(self.start_time.as_ref()?.0);
+        Some(whole - SignedDuration::from_secs(self.idle_seconds.into()))
+    }
+
     pub fn trials_finished(&self) -> u32 {
         self.trials
             .saturating_sub(self.trials_pending)

@@ -222,19 +222,15 @@ impl Follower<'_> {
         );
         Some(match &plan.source {
             Source::Events { path } => {
-                let restarted = match &primary.phase {
-                    Phase::Running(started) | Phase::Ended(Exit { started, .. })
-                        if self.attempt > 0 =>
-                    {
-                        Some((*started).into())
-                    }
-                    _ => None,
+                let (Phase::Running(started) | Phase::Ended(Exit { started, .. })) = &primary.phase
+                else {
+                    return None;
                 };
                 Reader::Events(EventFolder::new(
                     file?,
                     path.as_ref(),
                     &plan.metrics,
-                    restarted,
+                    (*started).into(),
                 ))
             }
             Source::Scrape(endpoint) => {

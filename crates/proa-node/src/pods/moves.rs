@@ -1,11 +1,13 @@
 //! The ports that a Pod got in place of those that its template declares.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use k8s_openapi::api::core::v1::{Container, ContainerPort, EnvVar, Pod, Probe, TCPSocketAction};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 use proa_shim::collect::Source;
+use regex::Regex;
 
 use super::{containers, metrics};
 use crate::ports::Ports;
@@ -14,6 +16,9 @@ use crate::ports::Ports;
 const ANNOTATION: &str = "node.proa.dev/ports";
 pub const VARIABLE: &str = "PORT";
 const LOCAL_HOSTS: [&str; 6] = ["", "localhost", "127.0.0.1", "0.0.0.0", "[::]", "[::1]"];
+static NAMES_A_PORT: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?i)[^a-z]port[^a-z]|^port[^a-z]|:\d+$").expect("a fixed pattern")
+});
 
 #[derive(Default, PartialEq)]
 pub struct Moves(BTreeMap<u16, u16>);
@@ -54,7 +59,7 @@ impl Moves {
             return Ok(());
         };
         spec.containers.iter_mut().for_each(await_first_port);
-        moves.make(pod);
+        moves.make(pod, |_| true);
         Ok(())
     }
 
@@ -71,17 +76,13 @@ impl Moves {
             return Ok(());
         };
         let moves = Moves([(endpoint.port, free.take().await?)].into());
-        let words = primary.command.iter().chain(&primary.args).flatten();
-        let values = primary
-            .env
+        // A bare number may be a hyperparameter.
+        let is_meant = |context: &str| NAMES_A_PORT.is_match(context);
+        if texts(primary)
             .iter()
-            .flatten()
-            .flat_map(|variable| &variable.value);
-        if words
-            .chain(values)
-            .any(|text| moves.rewrite(text).is_some())
+            .any(|(context, text)| is_meant(context) && moves.rewrite(text).is_some())
         {
-            moves.make(pod);
+            moves.make(pod, is_meant);
             return Ok(());
         }
         let (ports, port) = (primary.ports.get_or_insert_default(), endpoint.port.into());
@@ -94,31 +95,28 @@ impl Moves {
         Ok(())
     }
 
-    fn make(&self, pod: &mut Pod) {
+    fn make(&self, pod: &mut Pod, is_meant: fn(&str) -> bool) {
         if let Some(spec) = &mut pod.spec {
             let init = spec.init_containers.iter_mut().flatten();
             init.chain(&mut spec.containers)
-                .for_each(|one| self.apply(one));
+                .for_each(|one| self.apply(one, is_meant));
         }
         let pairs = self.0.iter().map(|(from, to)| format!("{from}={to}"));
         let text = pairs.collect::<Vec<_>>().join(",");
         pod.annotations_mut().insert(ANNOTATION.into(), text);
     }
 
-    fn apply(&self, container: &mut Container) {
+    fn apply(&self, container: &mut Container, is_meant: fn(&str) -> bool) {
+        for (_, text) in texts(container)
+            .into_iter()
+            .filter(|(context, _)| is_meant(context))
+        {
+            *text = self.rewrite(text).unwrap_or_else(|| text.clone());
+        }
         let mut numbers = Vec::new();
         let mut texts: Vec<&mut String> = Vec::new();
         let ports = container.ports.iter_mut().flatten();
         numbers.extend(ports.map(|port| &mut port.container_port));
-        texts.extend(
-            container
-                .command
-                .iter_mut()
-                .chain(&mut container.args)
-                .flatten(),
-        );
-        let variables = container.env.iter_mut().flatten();
-        texts.extend(variables.filter_map(|variable| variable.value.as_mut()));
         let probes = [
             &mut container.startup_probe,
             &mut container.readiness_probe,
@@ -176,6 +174,33 @@ impl Moves {
             || host.is_some_and(|host| LOCAL_HOSTS.contains(&host));
         is_port.then(|| format!("{before}{actual}"))
     }
+}
+
+/// A container's words and variables, each with itself and the flag or name before it.
+fn texts(container: &mut Container) -> Vec<(String, &mut String)> {
+    let (mut all, mut flag) = (Vec::new(), String::new());
+    for word in container
+        .command
+        .iter_mut()
+        .chain(&mut container.args)
+        .flatten()
+    {
+        let context = format!("{flag} {word}");
+        flag = if word.starts_with('-') && !word.contains('=') {
+            word.clone()
+        } else {
+            String::new()
+        };
+        all.push((context, word));
+    }
+    for EnvVar { name, value, .. } in container.env.iter_mut().flatten() {
+        all.extend(
+            value
+                .as_mut()
+                .map(|value| (format!("{name} {value}"), value)),
+        );
+    }
+    all
 }
 
 /// Without this, a program that ignores its new port would look ready, and answer nobody.

@@ -80,12 +80,7 @@ impl Worker<'_> {
         else {
             return Ok(None);
         };
-        let mut pods = self
-            .pods
-            .list(&ListParams::default().labels(&format!("{NAME_LABEL}={name}")))
-            .await?
-            .items;
-        pods.retain(|pod| controller_uid(&pod.metadata) == job.metadata.uid.as_deref());
+        let mut pods = self.pods_of(&job).await?;
         let old = PyTorchJobStatus::deserialize(&job.status).unwrap_or_default();
         let started = old
             .start_time
@@ -105,6 +100,7 @@ impl Worker<'_> {
         // A Pod that was refused is missing, and so is refused again.
         if end.is_none() && pods.len() < replicas::places(&job).len() {
             end = self.create(&job).await?.err().map(Err);
+            pods = self.pods_of(&job).await?;
         }
         if let Some(end) = &end {
             let master_ended = pods
@@ -124,6 +120,13 @@ impl Worker<'_> {
             set_status(&self.shared.config.client, &job, &status).await?;
         }
         Ok(until)
+    }
+
+    async fn pods_of(&self, job: &PyTorchJob) -> kube::Result<Vec<Pod>> {
+        let ours = ListParams::default().labels(&format!("{NAME_LABEL}={}", job.name_any()));
+        let mut pods = self.pods.list(&ours).await?.items;
+        pods.retain(|pod| controller_uid(&pod.metadata) == job.metadata.uid.as_deref());
+        Ok(pods)
     }
 
     /// Makes the gang, and the Pods that are missing.

@@ -9,7 +9,7 @@ mod record;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, BufReader, Seek, SeekFrom};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -28,8 +28,8 @@ pub struct EventFolder {
     root: PathBuf,
     /// The same folder as the workload sees it, which a metric's name may end in.
     seen_as: PathBuf,
-    /// Older files are those of an attempt that failed.
-    since: Option<SystemTime>,
+    /// Older files are those of another trial, or of an attempt that failed.
+    since: SystemTime,
     /// How far each file has been read.
     offsets: BTreeMap<PathBuf, u64>,
     wanted: Vec<Wanted>,
@@ -49,13 +49,8 @@ struct Wanted {
 }
 
 impl EventFolder {
-    /// `restarted` is when the workload began, unless this is its first attempt.
-    pub fn new(
-        root: &Path,
-        seen_as: &Path,
-        metrics: &[String],
-        restarted: Option<SystemTime>,
-    ) -> Self {
+    /// `started` is when the workload began.
+    pub fn new(root: &Path, seen_as: &Path, metrics: &[String], started: SystemTime) -> Self {
         let wanted = |name: &String| Wanted {
             name: name.clone(),
             ..Wanted::default()
@@ -63,7 +58,7 @@ impl EventFolder {
         Self {
             root: root.into(),
             seen_as: seen_as.into(),
-            since: restarted.map(|time| time - CLOCK_TICK),
+            since: started - CLOCK_TICK,
             offsets: BTreeMap::new(),
             wanted: metrics.iter().map(wanted).collect(),
             other_tags: BTreeSet::new(),
@@ -107,7 +102,7 @@ impl EventFolder {
         {
             if let Some(tag) = stand_in {
                 warnings.push(format!(
-                    "`{name}` was read from `{tag}`, the only tag that starts so"
+                    "`{name}` was read from `{tag}`, the only tag that starts so; only a whole name is read while the trial runs"
                 ));
             } else if let Some(last) = folders.last().filter(|_| folders.len() > 1) {
                 let folder = last.file_name().unwrap_or_default().display();
@@ -135,7 +130,10 @@ impl EventFolder {
                 .to_str()
                 .filter(|name| name.contains("tfevents"))?;
             let about = entry.metadata().ok().filter(|about| about.is_file())?;
-            (about.modified().ok() >= self.since).then(|| (entry.into_path(), about.len()))
+            // Unlike the time of its last write, this is new for a file that was copied in.
+            let changed = Duration::new(about.ctime().unsigned_abs(), about.ctime_nsec() as u32);
+            (SystemTime::UNIX_EPOCH + changed >= self.since)
+                .then(|| (entry.into_path(), about.len()))
         };
         let files = entries
             .by_ref()
@@ -263,7 +261,12 @@ mod tests {
             )
             .unwrap();
         }
-        let mut folder = EventFolder::new(root.path(), "/logs".as_ref(), &[metric.into()], None);
+        let mut folder = EventFolder::new(
+            root.path(),
+            "/logs".as_ref(),
+            &[metric.into()],
+            SystemTime::UNIX_EPOCH + CLOCK_TICK,
+        );
         folder.close();
         let mut samples = Vec::new();
         assert!(folder.read(&mut samples));
@@ -347,17 +350,10 @@ mod tests {
             root.path().join("tfevents.1"),
         );
         fs::write(&stale, framed("a", 0.0)).unwrap();
-        File::open(stale)
-            .unwrap()
-            .set_modified(SystemTime::UNIX_EPOCH)
-            .unwrap();
+        std::thread::sleep(2 * CLOCK_TICK);
         let whole = [framed("a", 1.0), framed("a", 2.0)].concat();
-        let mut folder = EventFolder::new(
-            root.path(),
-            root.path(),
-            &["a".into()],
-            Some(SystemTime::now()),
-        );
+        let mut folder =
+            EventFolder::new(root.path(), root.path(), &["a".into()], SystemTime::now());
         let mut samples = Vec::new();
         for length in 0..=whole.len() {
             fs::write(&path, &whole[..length]).unwrap();

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use kube::ResourceExt;
 use proa_api::json::items;
-use proa_api::katib::{Experiment, NameValue, Parameter, Trial, finite};
+use proa_api::katib::{CollectorKind, Experiment, NameValue, Parameter, Trial, finite};
 use proa_api::metadata::is_on;
 use proa_api::schema::{Reading, Schema};
 use proa_api::{FieldPath, Problems, keys, pytorch};
@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::template::job_path;
 use crate::experiment::new_trial;
-use crate::instrument::{command_words, instrument};
+use crate::instrument::{command_words, instrument, metrics_folder};
 use crate::template::Template;
 
 type CheckJob<'a> = &'a dyn Fn(&Value, &FieldPath) -> Problems;
@@ -131,6 +131,7 @@ pub fn check(
     check_primary_labels(trial, pod, is_indexed, &at_pod, problems);
     for (index, container) in items(&pod["spec"]["containers"]).enumerate() {
         if container["name"] == trial.spec.primary_container_name.as_str() {
+            check_event_folder(trial, pod, container, &at_containers.index(index), problems);
             check_command(
                 container,
                 is_on(&trial.metadata, keys::SHELL),
@@ -209,6 +210,41 @@ fn check_primary_labels(
                 at.join("metadata.labels"),
                 message,
                 "add the label here, or remove it there",
+            );
+        }
+    }
+}
+
+/// Trials that write into one folder at the same time would each be given the others' values.
+fn check_event_folder(
+    trial: &Trial,
+    pod: &Value,
+    container: &Value,
+    at: &FieldPath,
+    problems: &mut Problems,
+) {
+    let collector = &trial.spec.metrics_collector;
+    let Some(folder) = metrics_folder(collector)
+        .filter(|_| collector.collector.kind == Some(CollectorKind::TensorFlowEvent))
+    else {
+        return;
+    };
+    for (index, mount) in items(&container["volumeMounts"]).enumerate() {
+        let is_private = |volume: &Value| {
+            volume["name"] == mount["name"]
+                && (volume["emptyDir"].is_object() || volume["ephemeral"].is_object())
+        };
+        if mount["mountPath"]
+            .as_str()
+            .is_some_and(|path| folder.starts_with(path))
+            && mount["subPath"].is_null()
+            && mount["subPathExpr"].is_null()
+            && !items(&pod["spec"]["volumes"]).any(is_private)
+        {
+            problems.warn(
+                at.child("volumeMounts").index(index),
+                "trials that run at once share this folder, and would read each other's event files",
+                "add `subPathExpr: $(KATIB_TRIAL_NAME)`",
             );
         }
     }

@@ -210,13 +210,21 @@ pub fn check_edit(old: &Value, new: &Value) -> Problems {
     let is_only_time = EDITABLE[..3]
         .iter()
         .all(|count| before[count] == after[count]);
-    match (old.ending(), new.spec.max_trial_count) {
+    let edited = Experiment {
+        status: old.status.clone(),
+        ..new
+    };
+    match (old.ending(), edited.spec.max_trial_count) {
         (Some(ending), _) if !old.is_resumable() => problems.error(
             at,
             format!("the Experiment has ended ({})", ending.reason),
-            "only one that used up its trials, with `resumePolicy: LongRunning` or `FromVolume`, can go on",
+            "only one that used up its trials or its time, with `resumePolicy: LongRunning` or `FromVolume`, can go on",
         ),
-        (_, Some(total)) if i64::from(total) <= i64::from(started) && !is_only_time => problems.error(
+        (Some(_), _) if !edited.has_time_left() => {
+            let used = old.status.as_ref().and_then(|status| status.time_used()).unwrap_or_default();
+            problems.error(at.child("maxDuration"), format!("the Experiment has used {used:#}"), "raise it above that")
+        }
+        (ending, Some(total)) if i64::from(total) <= i64::from(started) && (ending.is_some() || !is_only_time) => problems.error(
             at.child("maxTrialCount"),
             format!("{total} is not above the {started} trials that have started"),
             "raise it, or end the Experiment with `proa cancel`",

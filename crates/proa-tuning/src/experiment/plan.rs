@@ -4,7 +4,7 @@
 //! - Cost does not depend on how many trials have finished.
 //! - An Experiment finishes only when none of its trials is active.
 
-use proa_api::katib::{ExperimentSpec, MAX_TRIALS_REACHED};
+use proa_api::katib::{ExperimentSpec, MAX_DURATION_REACHED, MAX_TRIALS_REACHED};
 
 /// With no budget at all, a program that cannot work would be tried forever.
 const HOPELESS_TRIALS: u32 = 100;
@@ -66,7 +66,7 @@ impl Ending {
             Self::Goal => "ExperimentGoalReached",
             Self::MaxTrials => MAX_TRIALS_REACHED,
             Self::Exhausted => "ExperimentSuggestionEndReached",
-            Self::OutOfTime => "ExperimentMaxDurationReached",
+            Self::OutOfTime => MAX_DURATION_REACHED,
             Self::TooManyFailures | Self::Hopeless | Self::Broken(_) => "ExperimentFailed",
             Self::Cancelled => "ExperimentCancelled",
         }

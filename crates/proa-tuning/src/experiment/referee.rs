@@ -23,6 +23,8 @@ pub struct Referee {
     due: BTreeSet<u32>,
     /// Curves that have ended and are still to be read, each with whether its trial succeeded.
     ended: BTreeMap<u32, (Reading, bool)>,
+    /// Until it has judged once, the curves are those that an earlier referee saw.
+    is_new: bool,
 }
 
 struct Reading {
@@ -47,6 +49,7 @@ impl Referee {
             indexes: HashMap::new(),
             due: BTreeSet::new(),
             ended: BTreeMap::new(),
+            is_new: true,
         })
     }
 
@@ -115,6 +118,9 @@ impl Referee {
                 self.read(*index, &mut reading).await?;
                 self.running.insert(*index, reading);
             }
+        }
+        if std::mem::take(&mut self.is_new) {
+            due.iter().for_each(|index| self.stopper.resume(*index));
         }
         if has_new_peers {
             due.extend(self.running.keys());

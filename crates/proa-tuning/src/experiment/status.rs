@@ -93,7 +93,8 @@ pub fn next(
         newest
     };
     ExperimentStatus {
-        start_time: old.start_time.clone().or_else(|| Some(now.clone())),
+        start_time: old.start_time.clone(),
+        idle_seconds: old.idle_seconds,
         completion_time: ending.map(|_| now.clone()),
         last_reconcile_time: old.last_reconcile_time.clone(),
         conditions,

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::{OptionFuture, join_all};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
 use kube::{Api, Resource, ResourceExt};
 use proa_api::katib::{Experiment, ExperimentStatus, Phase, Trial};
@@ -70,7 +70,10 @@ struct Worker<'a> {
     learned: usize,
     referee: Option<Referee>,
     has_claim: bool,
+    /// When it would have started, had it never been idle.
     started: Timestamp,
+    /// How things stood when asking last gave no trial. It is not tried again until they change.
+    asked_in_vain: Option<(Tally, Option<i64>)>,
     inline_template: Option<Template>,
     /// Why no trial can be made.
     trouble: Option<Trouble>,
@@ -97,6 +100,17 @@ impl<'a> Worker<'a> {
         else {
             return Ok(None);
         };
+        let (mut status, now) = (
+            experiment.status.clone().unwrap_or_default(),
+            Timestamp::now(),
+        );
+        if let Some(ended) = &status.completion_time {
+            status.idle_seconds +=
+                u32::try_from(now.as_second() - ended.0.as_second()).unwrap_or(0);
+        }
+        let idle = SignedDuration::from_secs(status.idle_seconds.into());
+        let started = status.start_time.as_ref().map_or(now, |time| time.0 + idle);
+        status.start_time.get_or_insert_with(proa_control::now);
         Ok(Some(Self {
             cx,
             view,
@@ -110,16 +124,15 @@ impl<'a> Worker<'a> {
             learned: 0,
             referee: None,
             has_claim: false,
-            started: (experiment.status.as_ref())
-                .and_then(|status| status.start_time.as_ref())
-                .map_or_else(Timestamp::now, |time| time.0),
+            started,
+            asked_in_vain: None,
             retry_at: Instant::now(),
             inline_template: None,
             trouble: None,
             listings: 0,
             killed: BTreeSet::new(),
             shed: BTreeSet::new(),
-            status: experiment.status.clone().unwrap_or_default(),
+            status,
             is_status_stale: true,
             status_due: Instant::now(),
             unpublished: Unpublished::default(),
@@ -136,9 +149,14 @@ impl<'a> Worker<'a> {
             self.advisor.set_budget(budget);
             let tally = self.tally();
             let step = next_step(budget, tally);
+            let standing = (tally, self.experiment.metadata.generation);
             let may_retry = matches!(step, Step::Start(_));
             let ending = match step {
-                Step::Start(_) if Instant::now() < self.retry_at => None,
+                Step::Start(_)
+                    if Instant::now() < self.retry_at || self.asked_in_vain == Some(standing) =>
+                {
+                    None
+                }
                 Step::Start(count) => {
                     self.trouble = self.start(count.min(BATCH)).await?.err();
                     self.is_status_stale = true;
@@ -151,11 +169,15 @@ impl<'a> Worker<'a> {
                             self.retry_at = Instant::now() + RETRY_PERIOD;
                             None
                         }
-                        _ => None,
+                        _ => {
+                            self.asked_in_vain =
+                                (tally.active > 0 && self.tally() == tally).then_some(standing);
+                            None
+                        }
                     }
                 }
                 Step::Shed(count) => self.shed(count).await.map(|()| None)?,
-                Step::Kill => self.kill().await.map(|()| None)?,
+                Step::Kill => self.kill(tally).await.map(|()| None)?,
                 Step::Wait => None,
                 Step::Finish(ending) => Some(ending),
             };
@@ -274,6 +296,7 @@ impl<'a> Worker<'a> {
         if self.ledger.remove(index) {
             self.listings = 0;
         }
+        self.asked_in_vain = None;
         self.advisor.forget(index);
         self.referee
             .iter_mut()
@@ -316,7 +339,11 @@ impl<'a> Worker<'a> {
                 Err(error) => return trouble_of(error).map(Err),
             }
         }
-        // A service may take a minute, which a cancellation need not wait for.
+        // A service may take a minute, which the status and the end need not wait for.
+        if self.advisor.state().is_some() {
+            self.publish(None).await?;
+        }
+        let out_of_time = OptionFuture::from(self.time_left().map(sleep));
         let (mut view, is_remote) = (self.view.clone(), self.advisor.state().is_some());
         let cancelled = async {
             view.wait_for(|view| is_on(&view.experiment.metadata, keys::CANCEL))
@@ -329,6 +356,7 @@ impl<'a> Worker<'a> {
                 Err(trouble) => return Ok(Err(trouble)),
             },
             true = cancelled, if is_remote => return Ok(Ok(())),
+            Some(()) = out_of_time, if is_remote => return Ok(Ok(())),
         };
         let mut trials = Vec::new();
         for proposal in proposals {
@@ -440,11 +468,16 @@ impl<'a> Worker<'a> {
         Ok(())
     }
 
-    async fn kill(&mut self) -> kube::Result<()> {
+    async fn kill(&mut self, tally: Tally) -> kube::Result<()> {
+        // What trials have found by the end of a time budget is worth having.
+        let order = match tally.is_out_of_time && !tally.is_cancelled {
+            true => json!({keys::STOP_EARLY: "the time budget was spent"}),
+            false => json!({keys::CANCEL: "true"}),
+        };
         // Newest first, so that none starts in the room that an older one leaves.
         for index in self.ledger.active().into_iter().rev() {
             if self.killed.insert(index) {
-                self.annotate(index, json!({keys::CANCEL: "true"})).await?;
+                self.annotate(index, order.clone()).await?;
             }
         }
         Ok(())

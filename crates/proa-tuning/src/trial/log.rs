@@ -1,6 +1,7 @@
 //! Keeps the end of a trial's log, which would otherwise go with its Pods.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use futures::AsyncBufReadExt;
 use k8s_openapi::api::core::v1::Pod;
@@ -15,6 +16,8 @@ use crate::kubelets::Error;
 const MOST_BYTES: usize = 4 << 20;
 const MOST_LINES: i64 = 20_000;
 const MOST_PODS: usize = 10;
+const MOST_LOOKS: usize = 20;
+const LOOK_PERIOD: Duration = Duration::from_millis(250);
 
 /// The Pods that a trial's metrics come from, oldest first.
 pub async fn primary_pods(client: &Client, trial: &Trial) -> kube::Result<Vec<Pod>> {
@@ -56,6 +59,22 @@ pub fn telling_containers(pod: &Pod, primary: &str) -> Vec<String> {
         .chain(failed.map(|container| container.name.as_str()))
         .map(str::to_owned)
         .collect()
+}
+
+/// A kubelet gives no log until it has told of the container's start, which a first report can precede.
+pub async fn until_readable(client: &Client, trial: &Trial) -> kube::Result<()> {
+    let is_pending = |pod: &Pod| {
+        pod.status
+            .as_ref()
+            .is_some_and(|status| status.phase.as_deref() == Some("Pending"))
+    };
+    for _ in 0..MOST_LOOKS {
+        if !primary_pods(client, trial).await?.iter().any(is_pending) {
+            break;
+        }
+        tokio::time::sleep(LOOK_PERIOD).await;
+    }
+    Ok(())
 }
 
 /// Stores the end of the trial's log, before its Pods go.

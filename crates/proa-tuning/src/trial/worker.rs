@@ -305,13 +305,14 @@ impl<'a> Job<'a> {
         trial: &Trial,
         mut view: Receiver<View>,
     ) -> Result<(), Error> {
-        if trial.annotations().contains_key(keys::STOP_EARLY) {
-            // Its attempt is about to end badly, and must still count.
-            self.cx
-                .records
-                .keep(trial.uid().unwrap_or_default())
-                .await?;
+        if trial.annotations().contains_key(keys::STOP_STEP) && self.cx.kubelets.is_some() {
+            log::until_readable(&self.cx.client, trial).await?;
         }
+        // Its attempt is about to end badly, and its curve must stay.
+        self.cx
+            .records
+            .keep(trial.uid().unwrap_or_default())
+            .await?;
         self.remove(&job.metadata, DeleteParams::foreground())
             .await?;
         while self.read().await?.is_some() {
@@ -322,13 +323,22 @@ impl<'a> Job<'a> {
 
     /// The outcome of a trial that was told to stop, and whose job has gone.
     async fn stopped(&self, trial: &Trial) -> Result<Outcome, Error> {
-        if let Some(why) = trial.annotations().get(keys::STOP_EARLY) {
-            let summary = self.summary().await?;
-            if summary.has_objective(&trial.spec.objective) {
-                return Ok(Outcome::stopped_early(why).observed(summary.observation()));
+        let Some(why) = trial.annotations().get(keys::STOP_EARLY) else {
+            return Ok(Outcome::new(Phase::Killed, "Trial was stopped"));
+        };
+        let (summary, stopped) = (self.summary().await?, Outcome::stopped_early(why));
+        let outcome = match summary.has_objective(&trial.spec.objective) {
+            true => stopped,
+            false if trial.annotations().contains_key(keys::STOP_STEP) => {
+                let lack = summary.why_unavailable(&trial.spec, &Default::default());
+                Outcome::new(
+                    Phase::MetricsUnavailable,
+                    format!("{lack}. {}", stopped.message),
+                )
             }
-        }
-        Ok(Outcome::new(Phase::Killed, "Trial was stopped"))
+            false => return Ok(Outcome::new(Phase::Killed, stopped.message)),
+        };
+        Ok(outcome.observed(summary.observation()))
     }
 
     async fn summary(&self) -> Result<Summary, Error> {

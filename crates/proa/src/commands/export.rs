@@ -18,7 +18,7 @@ use crate::{objects, output};
 #[derive(Args)]
 pub struct Export {
     experiment: String,
-    /// Every reported value of every trial, in place of a row for each trial
+    /// Every value that counts of every trial, in place of a row for each trial
     #[arg(long)]
     curves: bool,
     /// Each parameter's share in how much each objective varies
