@@ -61,7 +61,7 @@ pub(crate) fn explain(turn: Turn<'_>) -> String {
                 .into()
         }
         Plan::Process { startup } => format!(
-            "A Gaussian process after {startup} results from a Sobol sequence, since it needs the fewest trials for up to {MOST_AXES} parameters"
+            "A Gaussian process and TPE in turns, after {startup} results from a Sobol sequence, since that needs the fewest trials for up to {MOST_AXES} parameters"
         ),
         Plan::WideTpe => {
             format!("Multivariate TPE, since there are more than {MOST_AXES} parameters")
@@ -72,13 +72,18 @@ pub(crate) fn explain(turn: Turn<'_>) -> String {
     }
 }
 
-/// Searches the whole space and the best trial's surroundings in turn.
+/// Searches the whole space and the best trial's surroundings in turn. Every third trial is
+/// TPE's, which goes by ranks alone and so leads on where the process has a wrong picture.
 fn improve(turn: Turn<'_>, index: u32, rng: &mut Rng) -> Option<Point> {
+    let is_local = match index % 3 {
+        0 => return Tpe::JOINT.propose(turn, index, rng),
+        phase => phase == 1,
+    };
     let chart = Chart::new(turn.space);
     let evidence = Evidence::gather(turn.history, bayes::LIMITS, rng);
     let observations = chart.observations(&evidence);
     let mut process = Process::fit(&observations);
-    let radius = (index % 2 == 1).then(|| {
+    let radius = is_local.then(|| {
         let leader = &observations[process.leader].place;
         let mut distances: Vec<_> = observations
             .iter()

@@ -105,8 +105,7 @@ impl History {
 
     /// Gives back the trial that this replaces.
     pub fn put(&mut self, id: Id, trial: Trial) -> Option<Trial> {
-        let is_on_front = self.front.as_ref().is_some_and(|front| front.contains(id));
-        let is_same_result = is_on_front && self.trials[&id].outcome == trial.outcome;
+        let is_same_result = self.is_on_front(id) && self.trials[&id].outcome == trial.outcome;
         let front = self.front.take_if(|_| is_same_result);
         let replaced = self.remove(id);
         self.front = front.or(self.front.take());
@@ -236,6 +235,10 @@ impl History {
 
     pub fn front(&self) -> impl Iterator<Item = Id> {
         self.front.iter().flat_map(|front| front.members().rev())
+    }
+
+    pub fn is_on_front(&self, id: Id) -> bool {
+        self.front.as_ref().is_some_and(|front| front.contains(id))
     }
 
     pub fn learned(&self) -> impl Iterator<Item = &Trial> {

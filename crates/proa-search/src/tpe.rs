@@ -66,7 +66,11 @@ impl Tpe {
         if history.scored() < self.startup_trials.max(1) {
             return sobol::propose(turn, index);
         }
-        let evidence = Evidence::gather(history, LIMITS, rng);
+        let mut evidence = Evidence::gather(history, LIMITS, rng);
+        // Of several objectives, the whole front is good for something, and none of it is bad.
+        evidence
+            .scored
+            .sort_by_key(|one| !history.is_on_front(one.id));
         let good_count = (self.good_share * history.scored() as f64).ceil() as usize;
         let good_count = good_count.clamp(1, LIMITS.best).min(evidence.scored.len());
         let (good, others) = evidence.scored.split_at(good_count);
@@ -79,7 +83,8 @@ impl Tpe {
                 .map(|(rank, one)| (one.point, weight(rank)));
             // A running trial counts as bad, which steers others away from it.
             let unscored = evidence.failed.iter().chain(&evidence.running).copied();
-            let others = others.iter().map(|one| one.point).chain(unscored);
+            let others = others.iter().filter(|one| !history.is_on_front(one.id));
+            let others = others.map(|one| one.point).chain(unscored);
             Model {
                 good: Parzen::new(space, axes.clone(), good, self.prior_weight),
                 others: Parzen::new(

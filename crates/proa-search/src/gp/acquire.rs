@@ -148,7 +148,9 @@ impl Hunt<'_> {
         let gain = self.process.record - mean;
         match self.acquisition {
             Acquisition::ExpectedImprovement => {
-                libm::log(deviation) + log_improvement(gain / deviation)
+                // Without the signal's share, a noisy search keeps measuring its leader again.
+                libm::log(deviation * self.process.signal(deviation))
+                    + log_improvement(gain / deviation)
             }
             Acquisition::ChanceOfImprovement => (gain - MARGIN) / deviation,
             Acquisition::LowerBound => gain + CONFIDENCE * deviation,

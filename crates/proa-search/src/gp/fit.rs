@@ -10,6 +10,10 @@ use super::chart::gaps;
 use super::factor::{Factor, add, dot};
 
 const STEPS: usize = 24;
+/// How far the logarithms of most length scales lie from their mean.
+const KINSHIP: f64 = 0.3;
+/// Among the worse half of the results, those beyond a jump of this factor have diverged.
+const CLIFF: f64 = 100.0;
 
 /// A normal belief about the logarithm of a setting, and the limits of that logarithm.
 struct Belief {
@@ -55,6 +59,10 @@ pub(super) fn fit(observations: &[Observation<'_>]) -> Fit {
         .collect();
     above.sort_by(f64::total_cmp);
     let quantile = |part: usize| above.get(above.len() / part).copied().unwrap_or(1.0);
+    let cliff = above[above.len() / 2..]
+        .windows(2)
+        .find(|pair| pair[1] > CLIFF * pair[0]);
+    let ceiling = cliff.map_or(f64::MAX, |pair| 2.0 * pair[0]);
     let pairs = observations
         .iter()
         .enumerate()
@@ -67,12 +75,12 @@ pub(super) fn fit(observations: &[Observation<'_>]) -> Fit {
             .collect(),
         excess: observations
             .iter()
-            .map(|one| (one.loss - least) / quantile(2))
+            .map(|one| (one.loss - least).min(ceiling) / quantile(2))
             .collect(),
     };
 
     // Distances grow with the number of axes, and so must the length scales.
-    let length = libm::log(0.4 * (axes as f64).sqrt());
+    let length = libm::log(0.3 * (axes as f64).sqrt());
     let mut beliefs: Vec<_> = (0..axes)
         .map(|_| Belief {
             centre: length,
@@ -100,7 +108,8 @@ pub(super) fn fit(observations: &[Observation<'_>]) -> Fit {
         .collect();
     let mut last_slopes = vec![0.0; logs.len()];
     for _ in 0..STEPS {
-        let gradient = problem.gradient(&problem.solve(&logs));
+        let mut gradient = problem.gradient(&problem.solve(&logs));
+        pool(&logs[..axes], &mut gradient);
         for (i, belief) in beliefs.iter().enumerate() {
             let mut slope =
                 gradient[i] - (logs[i] - belief.centre) / (belief.deviation * belief.deviation);
@@ -115,6 +124,16 @@ pub(super) fn fit(observations: &[Observation<'_>]) -> Fit {
         }
     }
     problem.solve(&logs)
+}
+
+/// Pulls the length scales together, so that a few results cannot dismiss an axis by chance.
+/// The pull is that of Student's t, which lets go of an axis that clearly differs.
+fn pool(logs: &[f64], gradient: &mut [f64]) {
+    let mean = logs.iter().sum::<f64>() / logs.len() as f64;
+    for (slope, log) in gradient.iter_mut().zip(logs) {
+        let offset = log - mean;
+        *slope -= 4.0 * offset / (3.0 * KINSHIP * KINSHIP + offset * offset);
+    }
 }
 
 impl Problem {

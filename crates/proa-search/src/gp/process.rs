@@ -68,6 +68,13 @@ impl Process {
         )
     }
 
+    /// How much of the doubt about a result, at a place of this deviation, is not just noise.
+    pub fn signal(&self, deviation: f64) -> f64 {
+        let variance = deviation * deviation;
+        let total = variance + self.fit.noise;
+        variance / (total + (total * self.fit.noise).sqrt())
+    }
+
     /// The length scale of the chart's axis number `position`.
     pub fn length(&self, position: usize) -> f64 {
         1.0 / self.fit.relevance[position].sqrt()
