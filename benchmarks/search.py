@@ -166,9 +166,8 @@ def auto_latency(driver: Driver, case: tuple[int, int, int]) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("--driver", type=Path, help="proa-search's example of that name")
-    source.add_argument("--through", type=Path, help="measure quality through this proa's `tune`")
+    parser.add_argument("--driver", type=Path, help="proa-search's example of that name")
+    parser.add_argument("--through", type=Path, help="measure quality through this proa's `tune`")
     parser.add_argument("--only", choices=["quality", "latency"])
     parser.add_argument("--problems", nargs="+", choices=PROBLEMS, default=list(PROBLEMS))
     compared = ["tpe", "multivariate-tpe", "cmaes", "auto"]
@@ -178,6 +177,8 @@ def main() -> None:
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--cache", type=Path, help="keep Optuna's results in this file")
     args = parser.parse_args()
+    if not args.driver and not args.through:
+        parser.error("give --driver or --through")
 
     peer.optuna.logging.set_verbosity(peer.optuna.logging.ERROR)
     warnings.filterwarnings("ignore", module="sklearn|optuna")
