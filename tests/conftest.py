@@ -42,6 +42,15 @@ def kubectl(proa):
 
 
 @pytest.fixture
+def browser():
+    """Name it last, so that it closes before what it looks at is taken away."""
+    from browser import chromium
+
+    with chromium() as instance:
+        yield instance
+
+
+@pytest.fixture
 def corpus():
     folder = os.environ.get("PROA_CORPUS")
     require(folder and Path(folder, "katib").is_dir(), "PROA_CORPUS names no folder with katib/")

@@ -172,8 +172,9 @@ def test_katibs_sdk_edits_a_budget_and_reads_logs_and_metrics(proa):
     when = {"parameter": "x", "values": ["1"]}
     copy["spec"]["parameters"].append({"name": "y", "when": when} | choices(1))
     client.create_experiment(copy)
-    client.edit_experiment_budget("made", max_trial_count=2)
     client.wait_for_experiment_condition("made", timeout=120, polling_interval=1)
+    client.edit_experiment_budget("made", max_trial_count=2)
+    assert "2 succeeded" in proa("watch", "made").stderr
     assert [found.metadata.name for found in client.list_experiments()] == ["made", "sdk"]
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from kfp import compiler, dsl, kubernetes
-from kfp.dsl import Dataset, Input, Metrics, Model, Output
+from kfp.dsl import HTML, ClassificationMetrics, Dataset, Input, Markdown, Metrics, Model, Output
 
 IMAGE = "busybox:1"
 component = dsl.component(base_image="python:3.11")
@@ -289,3 +289,69 @@ def contents(data: Input[Dataset]) -> str:
 def imported(uri: str) -> str:
     data = dsl.importer(uri, Dataset, metadata={"source": "the lab"}).output
     return contents(data=data).output
+
+
+@component
+def load(summary: Output[Dataset]) -> None:
+    import numpy
+    from sklearn.datasets import load_digits
+
+    pixels, digits = load_digits(return_X_y=True)
+    numpy.savez("/data/digits.npz", pixels=pixels, digits=digits)
+    with open(summary.path, "w") as table:
+        table.write("digit,images\n")
+        table.writelines(f"{n},{count}\n" for n, count in enumerate(numpy.bincount(digits)))
+    print(f"{len(digits)} images")
+
+
+@component
+def fit(gamma: float) -> float:
+    import numpy
+    from sklearn.svm import SVC
+
+    data = numpy.load("/data/digits.npz")
+    model = SVC(gamma=gamma).fit(data["pixels"][:300], data["digits"][:300])
+    return float(model.score(data["pixels"][300:900], data["digits"][300:900]))
+
+
+@component
+def evaluate(
+    scores: list,
+    note: str,
+    accuracy: Output[Metrics],
+    classes: Output[ClassificationMetrics],
+    notes: Output[Markdown],
+    report: Output[HTML],
+) -> None:
+    from pathlib import Path
+
+    import numpy
+    from sklearn import metrics
+    from sklearn.svm import SVC
+
+    data = numpy.load("/data/digits.npz")
+    model = SVC().fit(data["pixels"][:300], data["digits"][:300])
+    pixels, truth = data["pixels"][900:], data["digits"][900:]
+    accuracy.log_metric("accuracy", model.score(pixels, truth))
+    matrix = metrics.confusion_matrix(truth, model.predict(pixels))
+    classes.log_confusion_matrix([str(digit) for digit in range(10)], matrix.tolist())
+    false, true, bounds = metrics.roc_curve(truth == 8, model.decision_function(pixels)[:, 8])
+    classes.log_roc_curve(false[1:].tolist(), true[1:].tolist(), bounds[1:].tolist())
+    Path(notes.path).write_text(
+        f"## Scores\n\nThe best of {len(scores)} is **{max(scores):.3f}**. {note}"
+    )
+    Path(report.path).write_text(f"<h1 style='color: teal'>Report</h1>{note}")
+    print(f"tested on {len(truth)} images {note}")
+
+
+@pipeline
+def digits(note: str = "") -> None:
+    claim = kubernetes.CreatePVC(
+        pvc_name_suffix="-data", access_modes=["ReadWriteOnce"], size="1Gi"
+    )
+    tasks = [load()]
+    with dsl.ParallelFor([0.0003, 0.001, 0.003], name="each gamma") as gamma:
+        tasks.append(fit(gamma=gamma).after(tasks[0]))
+    tasks.append(evaluate(scores=dsl.Collected(tasks[1].output), note=note))
+    for task in tasks:
+        kubernetes.mount_pvc(task, pvc_name=claim.outputs["name"], mount_path="/data")

@@ -184,6 +184,11 @@ impl Node {
         .await
     }
 
+    pub async fn default_caller(&self) -> Result<Caller, Error> {
+        self.blocking(|shared| Ok(shared.callers.origin(None)?.caller.clone()))
+            .await
+    }
+
     /// Where the work of the default caller would run.
     pub async fn default_site(&self) -> Result<Site, Error> {
         self.blocking(|shared| {

@@ -43,14 +43,15 @@ struct Wanted {
     doubt: Option<String>,
 }
 
-struct Series<'a> {
-    name: &'a str,
+/// One line of a page.
+pub struct Series<'a> {
+    pub name: &'a str,
     labels: &'a str,
     rest: &'a str,
 }
 
 impl<'a> Series<'a> {
-    fn parse(line: &'a str) -> Option<Self> {
+    pub fn parse(line: &'a str) -> Option<Self> {
         let found = SERIES.captures(line)?;
         let part = |group| found.get(group).map_or("", |part| part.as_str());
         Some(Self {
@@ -66,6 +67,13 @@ impl<'a> Series<'a> {
             .map(|found| found.extract().1)
     }
 
+    /// Empty if absent, and with any escapes as they were written.
+    pub fn label(&self, wanted: &str) -> &'a str {
+        self.labels()
+            .find(|[name, _]| *name == wanted)
+            .map_or("", |[_, value]| value)
+    }
+
     fn selects(&self, other: &Self) -> bool {
         self.name == other.name
             && self
@@ -74,7 +82,7 @@ impl<'a> Series<'a> {
     }
 
     /// A time may follow it.
-    fn value(&self) -> Option<(&'a str, f64)> {
+    pub fn value(&self) -> Option<(&'a str, f64)> {
         let text = self.rest.split_whitespace().next()?;
         Some((text, text.parse().ok()?))
     }

@@ -1,6 +1,7 @@
 //! An Experiment's trials as the rows of a table.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -18,8 +19,6 @@ pub struct Row {
     pub state: &'static str,
     pub started: Option<Timestamp>,
     pub ended: Option<Timestamp>,
-    /// No other trial beats it in every objective.
-    pub optimal: bool,
     /// These are as they were given and printed.
     pub parameters: BTreeMap<String, String>,
     #[serde(serialize_with = "as_numbers")]
@@ -43,7 +42,6 @@ impl Row {
             state: trial.phase().name(),
             started: status.and_then(|status| Some(status.start_time.as_ref()?.0)),
             ended: status.and_then(|status| Some(status.completion_time.as_ref()?.0)),
-            optimal: false,
             parameters: assignments.map(|one| (one.name, one.value)).collect(),
             metrics: metrics.collect(),
             message: trial.message().into(),
@@ -78,7 +76,8 @@ fn as_numbers<S: serde::Serializer>(
 pub struct Table {
     spec: ExperimentSpec,
     /// In the order of their creation.
-    pub rows: Vec<Row>,
+    pub rows: Vec<Arc<Row>>,
+    optimal: HashSet<String>,
 }
 
 impl Table {
@@ -100,12 +99,12 @@ impl Table {
             let ours = page.iter().filter(|trial| {
                 controller_uid(&trial.metadata) == experiment.metadata.uid.as_deref()
             });
-            rows.extend(ours.map(Row::of));
+            rows.extend(ours.map(Row::of).map(Arc::new));
         }
         Ok(Self::new(experiment.spec.clone(), rows))
     }
 
-    pub fn new(spec: ExperimentSpec, mut rows: Vec<Row>) -> Self {
+    pub fn new(spec: ExperimentSpec, mut rows: Vec<Arc<Row>>) -> Self {
         // Past 99,999 trials the numbers in their names get longer.
         rows.sort_by(|a, b| (a.trial.len(), &a.trial).cmp(&(b.trial.len(), &b.trial)));
         let mut front = ParetoFront::default();
@@ -114,10 +113,31 @@ impl Table {
                 .iter()
                 .for_each(|losses| front.insert(index, losses.clone()));
         }
-        (0..)
-            .zip(&mut rows)
-            .for_each(|(index, row)| row.optimal = front.contains(index));
-        Self { spec, rows }
+        let optimal = front
+            .indexes()
+            .map(|index| rows[index as usize].trial.clone())
+            .collect();
+        Self {
+            spec,
+            rows,
+            optimal,
+        }
+    }
+
+    /// Whether no other trial beats it in every objective.
+    pub fn is_optimal(&self, row: &Row) -> bool {
+        self.optimal.contains(&row.trial)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Row> {
+        self.rows.iter().map(AsRef::as_ref)
+    }
+
+    /// A row as JSON.
+    pub fn item(&self, row: &Row) -> Value {
+        let mut item = serde_json::json!(row);
+        item["optimal"] = self.is_optimal(row).into();
+        item
     }
 
     /// The objectives first.
@@ -141,8 +161,11 @@ impl Table {
         names
     }
 
-    /// A heading, then a line of cells for each trial.
-    pub fn cells(&self) -> impl Iterator<Item = Vec<String>> {
+    /// A heading, then a line of cells for each of `rows`.
+    pub fn cells<'a>(
+        &'a self,
+        rows: impl IntoIterator<Item = &'a Row>,
+    ) -> impl Iterator<Item = Vec<String>> {
         let (parameters, metrics) = (self.parameters(), || self.metrics());
         let fixed = ["trial", "state", "started", "ended", "optimal"]
             .map(String::from)
@@ -162,7 +185,7 @@ impl Table {
                 row.state.into(),
                 time(row.started),
                 time(row.ended),
-                row.optimal.to_string(),
+                self.is_optimal(row).to_string(),
             ];
             fixed
                 .into_iter()
@@ -170,7 +193,7 @@ impl Table {
                 .chain([row.message.clone()])
                 .collect()
         };
-        std::iter::once(heading).chain(self.rows.iter().map(line))
+        std::iter::once(heading).chain(rows.into_iter().map(line))
     }
 
     /// Each parameter's share in the variation of objective number `objective`, largest first.
@@ -186,7 +209,7 @@ impl Table {
         };
         proa_search::importance(
             &self.spec,
-            &self.rows.iter().filter_map(result).collect::<Vec<_>>(),
+            &self.all().filter_map(result).collect::<Vec<_>>(),
         )
     }
 }

@@ -119,6 +119,8 @@ enum Command {
     },
     /// Stop the engine; running trials and steps go on, and the next engine picks them up
     Stop,
+    /// Open the pages in a browser, and keep the engine up until `proa stop`
+    Ui(commands::ui::Ui),
     /// Print a kubeconfig for kubectl, and keep the engine up until `proa stop`
     Kubeconfig,
     /// Print the base URL for SDKs, token included, and keep the engine up until `proa stop`
@@ -282,6 +284,7 @@ impl Command {
                 proa_cluster::run(options).await
             }
             Self::Stop => commands::access::stop(place.home("stop")?).await,
+            Self::Ui(ui) => ui.run(place).await,
             Self::Kubeconfig => commands::access::kubeconfig(place).await,
             Self::Url { db_manager: true } => commands::access::db_manager(place).await,
             Self::Url { .. } => commands::access::url(place).await,

@@ -67,7 +67,7 @@ impl Engine {
         Some((engine, hello))
     }
 
-    fn new(home: Home, may_start: bool) -> Self {
+    pub fn new(home: Home, may_start: bool) -> Self {
         let place = home.clone();
         let connector = service_fn(move |_: Uri| {
             let home = place.clone();

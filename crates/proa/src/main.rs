@@ -32,6 +32,7 @@ mod place;
 mod priorities;
 mod programs;
 mod protocol;
+mod web;
 
 use std::process::ExitCode;
 

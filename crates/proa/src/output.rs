@@ -130,9 +130,15 @@ pub fn brief(value: &str) -> String {
 }
 
 pub fn csv(rows: impl IntoIterator<Item = impl IntoIterator<Item = String>>) -> anyhow::Result<()> {
+    Ok(io::stdout().write_all(&csv_bytes(rows)?)?)
+}
+
+pub fn csv_bytes(
+    rows: impl IntoIterator<Item = impl IntoIterator<Item = String>>,
+) -> anyhow::Result<Vec<u8>> {
     let mut csv = csv::Writer::from_writer(Vec::new());
     for row in rows {
         csv.write_record(row.into_iter().map(inert))?;
     }
-    Ok(io::Write::write_all(&mut io::stdout(), &csv.into_inner()?)?)
+    Ok(csv.into_inner()?)
 }

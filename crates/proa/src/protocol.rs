@@ -16,6 +16,8 @@ pub const STOP: &str = "/proa/stop";
 pub const CALLERS: &str = "/proa/callers";
 /// Takes a Pod's UID, and gives the scheduler's `Why`, or null.
 pub const WHY: &str = "/proa/why";
+/// Gives the [`Entrance`], and changes nothing.
+pub const ENTRANCE: &str = "/proa/entrance";
 /// Takes a `Caller` for work that names none, keeps the engine up, and gives an [`Entrance`].
 pub const OPEN: &str = "/proa/open";
 

@@ -17,9 +17,13 @@ use crate::place::{Host, Place};
 use crate::protocol::{self, Entrance};
 
 /// From now on, work from kubectl and SDKs runs in this folder and environment.
-async fn open(place: &Place) -> anyhow::Result<Entrance> {
+pub async fn open(place: &Place) -> anyhow::Result<Entrance> {
     let (engine, caller) = (Engine::start(place).await?, Caller::current()?);
     Ok(again_if_cut(|| engine.post(protocol::OPEN, &caller)).await?)
+}
+
+pub async fn entrance(engine: &Engine) -> kube::Result<Entrance> {
+    again_if_cut(|| engine.post(protocol::ENTRANCE, &())).await
 }
 
 pub async fn url(place: &Place) -> anyhow::Result<()> {

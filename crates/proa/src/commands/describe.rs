@@ -155,7 +155,7 @@ async fn experiment(
     if !status.pareto_trial_list.is_empty() {
         section(
             "Pareto front",
-            results::rows(&table, table.rows.iter().filter(|row| row.optimal)),
+            results::rows(&table, table.all().filter(|row| table.is_optimal(row))),
         )?;
     }
     for (index, (metric, _)) in objective.objectives().enumerate() {

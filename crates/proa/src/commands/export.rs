@@ -54,8 +54,8 @@ impl Export {
             return self.print_importance(&experiment, &table);
         }
         match self.output {
-            Form::Csv => output::csv(table.cells()),
-            Form::Json => print_list(&table.rows),
+            Form::Csv => output::csv(table.cells(table.all())),
+            Form::Json => print_list(table.all().map(|row| table.item(row))),
         }
     }
 

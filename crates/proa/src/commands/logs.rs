@@ -113,6 +113,10 @@ pub async fn last_lines(engine: &Engine, object: &Object) -> anyhow::Result<Vec<
 }
 
 impl End {
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
     pub fn lines(&self) -> Vec<String> {
         let text = String::from_utf8_lossy(&self.0);
         // Of a progress bar, only its last state.

@@ -21,4 +21,5 @@ pub mod run;
 pub mod scheduler;
 mod shorthand;
 pub mod tune;
+pub mod ui;
 pub mod why;

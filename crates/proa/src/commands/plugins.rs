@@ -8,7 +8,7 @@ use std::path::Path;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
-use regex::Regex;
+use proa_shim::scrape::Series;
 
 use crate::client::Engine;
 use crate::exit::bad_input;
@@ -17,19 +17,21 @@ use crate::place::Place;
 
 const METRIC: &str = "scheduler_plugin_evaluation_total";
 const POINTS: [&str; 4] = ["PreFilter", "Filter", "PreScore", "Score"];
+pub const HEADINGS: [&str; 7] = [
+    "Profile", "Plugin", POINTS[0], POINTS[1], POINTS[2], POINTS[3], "Used",
+];
 const MOST_BYTES: u64 = 256 << 20;
 
 /// By profile and plugin, the calls at each point where it is enabled.
 type Calls = BTreeMap<(String, String), [Option<u64>; 4]>;
 
 pub async fn run(place: &Place, file: Option<&Path>) -> anyhow::Result<()> {
-    let mut calls = Calls::new();
-    match file {
+    let rows = match file {
         Some(path) => {
-            let read = if path == Path::new("-") {
-                add(&mut calls, io::stdin())
-            } else {
-                File::open(path).and_then(|file| add(&mut calls, file))
+            let mut calls = Calls::new();
+            let read = match path == Path::new("-") {
+                true => add(&mut calls, io::stdin()),
+                false => File::open(path).and_then(|file| add(&mut calls, file)),
             };
             read.map_err(|error| {
                 bad_input(
@@ -37,24 +39,32 @@ pub async fn run(place: &Place, file: Option<&Path>) -> anyhow::Result<()> {
                     "name a file of Prometheus metrics",
                 )
             })?;
+            rows(calls)?
         }
-        None => {
-            for text in metrics(&Engine::start(place).await?).await? {
-                add(&mut calls, &text[..])?;
-            }
-        }
+        None => of_scheduler(&Engine::start(place).await?).await?,
+    };
+    Ok(output::table(
+        "",
+        &[vec![HEADINGS.map(str::to_uppercase).into()], rows].concat(),
+    )?)
+}
+
+/// A row under [`HEADINGS`] for each plugin of proa's scheduler.
+pub async fn of_scheduler(engine: &Engine) -> anyhow::Result<Vec<Vec<String>>> {
+    let mut calls = Calls::new();
+    for text in metrics(engine).await? {
+        add(&mut calls, &text[..])?;
     }
+    rows(calls)
+}
+
+fn rows(calls: Calls) -> anyhow::Result<Vec<Vec<String>>> {
     if calls.is_empty() {
         return Err(bad_input(
             format!("there is no series `{METRIC}`"),
             "give what a scheduler serves at /metrics",
         ));
     }
-    let heading = ["PROFILE", "PLUGIN"]
-        .into_iter()
-        .chain(POINTS)
-        .chain(["USED"])
-        .map(str::to_uppercase);
     let mut calls: Vec<_> = calls.into_iter().collect();
     let is_used = |counts: &[Option<u64>]| counts.iter().flatten().any(|count| *count > 0);
     calls.sort_by_key(|((profile, _), counts)| (profile.clone(), !is_used(counts)));
@@ -67,12 +77,7 @@ pub async fn run(place: &Place, file: Option<&Path>) -> anyhow::Result<()> {
             .chain([used.into()])
             .collect()
     });
-    Ok(output::table(
-        "",
-        &std::iter::once(heading.collect())
-            .chain(rows)
-            .collect::<Vec<_>>(),
-    )?)
+    Ok(rows.collect())
 }
 
 /// Of the engine, or of each of the chart's schedulers.
@@ -108,27 +113,23 @@ async fn metrics(engine: &Engine) -> anyhow::Result<Vec<Vec<u8>>> {
 }
 
 fn add(calls: &mut Calls, metrics: impl io::Read) -> io::Result<()> {
-    let series = Regex::new(&format!(r"^\W*{METRIC}\{{(.*)\}}\s+(\S+)")).expect("a fixed pattern");
-    let label = Regex::new(r#"(\w+)="((?:[^"\\]|\\.)*)""#).expect("a fixed pattern");
     for line in BufReader::new(metrics.take(MOST_BYTES)).lines() {
         let line = line?;
-        let Some((_, [labels, value])) = series.captures(&line).map(|found| found.extract()) else {
+        let Some(series) = Series::parse(line.trim_start_matches('\u{feff}'))
+            .filter(|series| series.name == METRIC)
+        else {
             continue;
         };
-        let labels: BTreeMap<_, _> = label
-            .captures_iter(labels)
-            .map(|found| found.extract().1)
-            .map(|[key, value]| (key, value))
-            .collect();
-        let text = |key| labels.get(key).copied().unwrap_or_default();
-        if let (Some(point), Ok(value)) = (
-            POINTS
-                .iter()
-                .position(|point| *point == text("extension_point")),
-            value.parse::<f64>(),
-        ) {
+        if let Some((point, (_, value))) = POINTS
+            .iter()
+            .position(|point| *point == series.label("extension_point"))
+            .zip(series.value())
+        {
             let count = calls
-                .entry((text("profile").into(), text("plugin").into()))
+                .entry((
+                    series.label("profile").into(),
+                    series.label("plugin").into(),
+                ))
                 .or_default()[point]
                 .get_or_insert(0);
             *count = count.saturating_add(value as u64);

@@ -84,6 +84,7 @@ impl Retry {
         let interrupts = signal(SignalKind::interrupt())?;
         let object = submit(&engine, object).await?;
         note!("{} started again", object.arguments());
+        super::ui::tell(&engine, &crate::web::page_of(&object), &object.arguments()).await;
         run::attend(&engine, &[object], &self.start, interrupts).await
     }
 

@@ -12,6 +12,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::apply::{self, is_work};
 use super::cancel::cancel;
+use super::ui;
 use crate::cli::{Format, Start, Target};
 use crate::client::{Engine, again_if_cut};
 use crate::exit::{Exit, bad_input};
@@ -62,6 +63,7 @@ pub async fn run(engine: &Engine, manifests: &[Manifest], start: &Start) -> anyh
     for manifest in work {
         let object = submit(engine, manifest, start.fit, false).await?;
         note!("{} started", object.arguments());
+        ui::tell(engine, &crate::web::page_of(&object), &object.arguments()).await;
         started.push(object);
     }
     attend(engine, &started, start, interrupts).await

@@ -101,12 +101,16 @@ fn read(path: &Path) -> anyhow::Result<Option<Stored>> {
     Ok(Some(stored))
 }
 
+pub fn new_token() -> String {
+    hex::encode(rand::random::<[u8; 24]>())
+}
+
 fn generate() -> anyhow::Result<Stored> {
     let made =
         rcgen::generate_simple_self_signed(["localhost", "127.0.0.1", "::1"].map(String::from))?;
     Ok(Stored {
         format: FORMAT,
-        token: hex::encode(rand::random::<[u8; 24]>()),
+        token: new_token(),
         certificate: made.cert.pem(),
         key: made.signing_key.serialize_pem(),
         api_port: 0,

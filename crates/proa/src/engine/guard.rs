@@ -13,16 +13,16 @@ use proa_registry::Prefix;
 use subtle::ConstantTimeEq;
 
 use super::routes::failure;
-use crate::protocol::Entrance;
+use crate::web;
 
 struct Guard {
     token: String,
     is_loopback: bool,
 }
 
-pub fn guard(routes: Router, entrance: &Entrance, bound: SocketAddr) -> Router {
+pub fn guard(routes: Router, token: &str, bound: SocketAddr) -> Router {
     let guard = Arc::new(Guard {
-        token: entrance.token.clone(),
+        token: token.into(),
         is_loopback: bound.ip().is_loopback(),
     });
     // Routing comes after the guard, which may take the token off the path.
@@ -34,6 +34,15 @@ pub fn guard(routes: Router, entrance: &Entrance, bound: SocketAddr) -> Router {
 async fn admit(State(guard): State<Arc<Guard>>, mut request: Request, next: Next) -> Response {
     match guard.check(&mut request) {
         Ok(()) => next.run(request).await,
+        Err((StatusCode::UNAUTHORIZED, _))
+            if request
+                .uri()
+                .path()
+                .split('/')
+                .any(|part| part == &web::ROOT[1..]) =>
+        {
+            web::locked()
+        }
         Err((code, message)) => failure(code, message),
     }
 }

@@ -47,7 +47,9 @@ use crate::exit::bad_input;
 use crate::home::Home;
 use crate::protocol::{self, Entrance};
 use access::Access;
+pub use access::new_token;
 use admission::Admission;
+pub use guard::guard;
 use listeners::Clients;
 
 pub enum Mode {
@@ -242,7 +244,14 @@ async fn start(
         .merge(parts.pipelines.kubeflow_routes())
         .merge(parts.models.routes())
         .fallback_service(api);
-    let guarded = guard::guard(api.clone(), &parts.entrance, access.api.local_addr()?);
+    // Through the socket, a page that is being looked at counts as a client.
+    let own = Engine::new(parts.home.clone(), false);
+    let pages = crate::web::routes(own, Some(parts.node.clone()), "default", true);
+    let guarded = guard(
+        pages.fallback_service(api.clone()),
+        &parts.entrance.token,
+        access.api.local_addr()?,
+    );
     let private = routes::private(parts.clone())
         .merge(proa_serving::routes(serving, |_| None))
         .fallback_service(api);

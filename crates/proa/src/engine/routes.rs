@@ -33,6 +33,10 @@ pub(super) fn private(parts: Arc<Parts>) -> Router {
         .route(protocol::CALLERS, post(stage_caller))
         .route(protocol::OPEN, post(open))
         .route(
+            protocol::ENTRANCE,
+            post(async |State(parts): Shared| Json(&parts.entrance).into_response()),
+        )
+        .route(
             protocol::WHY,
             post(async |State(parts): Shared, Json(uid)| Json(parts.explainer.why(uid).await)),
         )

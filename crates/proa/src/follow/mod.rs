@@ -24,7 +24,7 @@ use serde::de::DeserializeOwned;
 use crate::client::Engine;
 use crate::commands::logs::{self, Reading};
 use crate::objects::{Object, SERVICES};
-pub use waiting::{ask_scheduler, remedy, unplaced_reason, waiting_reason};
+pub use waiting::{ask_scheduler, remedy, unplaced_reason, waiting_reason, why_pending};
 
 /// How often a follower asks why work waits, which also brings back an engine that died.
 const PULSE: Duration = Duration::from_millis(500);

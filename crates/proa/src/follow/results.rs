@@ -39,10 +39,13 @@ pub fn print(experiment: &Experiment, leaders: Vec<Row>) -> std::io::Result<()> 
         return Ok(());
     };
     let (table, is_sole) = (
-        Table::new(experiment.spec.clone(), leaders),
+        Table::new(
+            experiment.spec.clone(),
+            leaders.into_iter().map(Into::into).collect(),
+        ),
         objective.additional_objectives.is_empty(),
     );
-    let shown = || table.rows.iter().filter(|row| is_sole || row.optimal);
+    let shown = || table.all().filter(|row| is_sole || table.is_optimal(row));
     output::table("", &rows(&table, shown()))?;
     if !is_sole {
         return outln!(

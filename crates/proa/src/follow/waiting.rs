@@ -76,7 +76,7 @@ async fn ask_why(engine: &Engine, object: &Object) -> kube::Result<Option<String
     }))
 }
 
-fn why_pending(pod: &Pod) -> Option<&str> {
+pub fn why_pending(pod: &Pod) -> Option<&str> {
     let status = pod
         .status
         .as_ref()

@@ -240,7 +240,8 @@ async fn claim_place(engine: &Engine, run: &Run, claim: &str) -> anyhow::Result<
     })
 }
 
-async fn metrics(reader: &Reader<'_>) -> anyhow::Result<Rows> {
+/// Each with its step, name and value.
+pub async fn metrics(reader: &Reader<'_>) -> anyhow::Result<Rows> {
     let (mut rows, mut after) = (Vec::new(), 0);
     for _ in 0..MOST_PAGES {
         let page = reader.page(after).await?;

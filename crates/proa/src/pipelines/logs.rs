@@ -19,7 +19,7 @@ use crate::follow::ending;
 use crate::objects::Object;
 use crate::output::plain;
 
-const MAIN: &str = "main";
+pub const MAIN: &str = "main";
 
 /// With no `word`, every step's log in turn.
 pub async fn logs(

@@ -14,12 +14,13 @@ use proa_api::pipelines::{StepCounts, TaskRun};
 use crate::client::Engine;
 use crate::exit::bad_input;
 use crate::objects::{self, Object};
-pub use describe::{describe_run, describe_schedule, describe_step};
+pub use describe::{describe_run, describe_schedule, describe_step, metrics};
 pub use file::{PipelineFile, check_step};
 pub use follow::follow;
-pub use logs::logs;
+pub use logs::{MAIN, logs};
 pub use reader::{Reader, select};
 pub use settings::Settings;
+pub use tree::overall;
 
 /// The Run that `object` is or belongs to, and the step that is meant. None for other kinds.
 pub async fn run_and_step(
@@ -41,7 +42,7 @@ pub async fn run_and_step(
 }
 
 /// How many steps there are of each outcome, in words.
-fn counts(steps: &StepCounts) -> String {
+pub fn counts(steps: &StepCounts) -> String {
     let counts = [
         (steps.succeeded.saturating_sub(steps.cached), "succeeded"),
         (steps.cached, "cached"),

@@ -98,6 +98,16 @@ impl<'a> Reader<'a> {
         self.copy("file", &about(path, uri), out).await
     }
 
+    pub async fn open_file(
+        &self,
+        uri: &str,
+        path: &str,
+    ) -> anyhow::Result<impl futures::AsyncBufRead + use<>> {
+        self.engine
+            .open(&self.url("file", &about(path, uri))?)
+            .await
+    }
+
     pub async fn copy_log(&self, path: &str, index: usize, out: impl Write) -> anyhow::Result<()> {
         let ask = Ask {
             index,

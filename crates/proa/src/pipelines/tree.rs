@@ -173,7 +173,7 @@ fn grow(steps: &[Summary]) -> Vec<Node<'_>> {
     nodes
 }
 
-fn overall(counts: &StepCounts) -> TaskPhase {
+pub fn overall(counts: &StepCounts) -> TaskPhase {
     let ranked = [
         (counts.running, TaskPhase::Running),
         (counts.failed, TaskPhase::Failed),

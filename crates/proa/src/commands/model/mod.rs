@@ -1,6 +1,6 @@
 //! `proa model`: a client of the registry's REST API. The namespace is the project.
 
-mod api;
+pub mod api;
 mod batch;
 mod deploy;
 mod register;

@@ -122,6 +122,9 @@ impl Register {
             None => Files::default(),
         };
         let mut version = json!({"labels": self.labels.into_iter().collect::<BTreeMap<_, _>>()});
+        if let Some(path) = &self.path {
+            version["properties"] = json!({"source": std::path::absolute(path)?.to_string_lossy()});
+        }
         let kind = match (self.kind.as_deref(), &self.image) {
             (None | Some("custom"), Some(image)) => {
                 version["custom_predictor"] =

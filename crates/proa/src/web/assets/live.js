@@ -1,0 +1,89 @@
+// Keeps the page as the server would draw it now, without disturbing whoever is using it.
+import { Idiomorph } from "./vendor/idiomorph.js";
+
+const PERIOD_MS = 1500;
+const SOON_MS = 200;
+const main = document.getElementById("main");
+const drawnFrom = new WeakMap();
+let lastText = "";
+let latest = 0;
+let holds = 0;
+
+async function draw(isStale) {
+  for (const element of main.querySelectorAll("[data-widget]")) {
+    const { widget, json } = element.dataset;
+    if (!isStale && drawnFrom.get(element) === json) continue;
+    drawnFrom.set(element, json);
+    (await import(`./${widget}.js`)).draw(element, JSON.parse(json));
+  }
+}
+
+export const drawAll = () => draw(true);
+
+function mayChange(old, next) {
+  if (old.dataset?.widget && old.dataset.widget === next.dataset?.widget) {
+    old.dataset.json = next.dataset.json;
+    old.ariaLabel = next.ariaLabel;
+    return false;
+  }
+  const isUsers = old.matches?.("output, input, textarea, select") && old.type !== "hidden";
+  return !(isUsers && old.id === next.id && old.name === next.name && (old.type !== "checkbox" || old.value === next.value));
+}
+
+export async function refresh() {
+  const turn = ++latest;
+  const answer = await fetch(location.href).catch(() => null);
+  const text = await answer?.text().catch(() => null);
+  document.getElementById("offline").hidden = Boolean(text);
+  if (!text || turn !== latest || holds > 0 || text === lastText) return;
+  lastText = text;
+  const next = new DOMParser().parseFromString(text, "text/html").getElementById("main");
+  if (!next) return;
+  Idiomorph.morph(main, [...next.childNodes], {
+    morphStyle: "innerHTML",
+    callbacks: { beforeNodeMorphed: mayChange, beforeAttributeUpdated: (name) => name !== "aria-busy" },
+  });
+  await draw(false);
+}
+
+// Stops updates until the function that it gives is called.
+export function hold() {
+  holds += 1;
+  return () => (holds -= 1);
+}
+
+// Shows another view of this page, without losing the place in it.
+export function go(url) {
+  history.pushState(null, "", url);
+  return refresh();
+}
+
+export async function follow() {
+  while ("live" in main.dataset) {
+    await new Promise((wake) => setTimeout(wake, main.querySelector("[data-pending]") ? SOON_MS : PERIOD_MS));
+    if (!document.hidden && holds === 0 && getSelection().isCollapsed) await refresh();
+  }
+}
+
+addEventListener("popstate", refresh);
+
+main.addEventListener("click", async (event) => {
+  const link = event.target.closest("a[data-stay]");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  const revealed = link.dataset.reveals;
+  await go(link.getAttribute("href"));
+  if (revealed) document.getElementById(revealed).scrollIntoView({ block: "nearest" });
+});
+
+main.addEventListener("submit", (event) => {
+  const form = event.target;
+  if (!("stay" in form.dataset)) return;
+  event.preventDefault();
+  const url = new URL(location);
+  const adds = "adds" in form.dataset;
+  url.searchParams.delete("page");
+  for (const [name, value] of new FormData(form)) url.searchParams[adds ? "append" : "set"](name, value);
+  if (adds) form.reset();
+  go(url);
+});
