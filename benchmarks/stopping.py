@@ -1,6 +1,6 @@
 """Epochs that early stopping spends on a real training task, beside the same search without it.
 
-Each seed runs one random search three times, so that all rules see the same trials. Every epoch
+Each seed runs one random search under each rule, so that all see the same trials. Every epoch
 that a trial printed counts, those that it ran while it was being stopped included.
 """
 
@@ -15,7 +15,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-RULES = [None, "asha", "medianstop"]
+RULES = ["none", "asha:start_step=3", "asha", "medianstop"]
 SPACE = ["lr=log:1e-5..1e-1", "alpha=log:1e-6..1e1", "width=log:16..512", "batch=16,32,64"]
 
 
@@ -34,7 +34,7 @@ def train(epochs: int, lr: float, alpha: float, width: int, batch: int) -> None:
         print(f"error={1 - network.score(x_val, y_val)}")
 
 
-def search(args: argparse.Namespace, rule: str | None, seed: int) -> tuple[int, float]:
+def search(args: argparse.Namespace, rule: str, seed: int) -> tuple[int, float]:
     """The epochs spent, and the best validation error."""
     with tempfile.TemporaryDirectory() as home:
         env = os.environ | {"PROA_HOME": home, "OMP_NUM_THREADS": "1"}
@@ -46,22 +46,12 @@ def search(args: argparse.Namespace, rule: str | None, seed: int) -> tuple[int, 
             ).stdout
 
         flags = f"--minimize error --algorithm random --seed {seed} --trials {args.trials}".split()
-        flags += ["--parallel", "2", *(["--early-stopping", rule] if rule else [])]
+        flags += ["--parallel", "2", *([] if rule == "none" else ["--early-stopping", rule])]
         flags += [word for parameter in SPACE for word in ("-p", parameter)]
         trial = [sys.executable, __file__, "--epochs", str(args.epochs), "--train"]
         try:
-            words = [
-                "tune",
-                *flags,
-                "-o",
-                "json",
-                "--",
-                *trial,
-                "{lr}",
-                "{alpha}",
-                "{width}",
-                "{batch}",
-            ]
+            values = ["{lr}", "{alpha}", "{width}", "{batch}"]
+            words = ["tune", *flags, "-o", "json", "--", *trial, *values]
             name = json.loads(proa(*words))["metadata"]["name"]
             curves = list(csv.DictReader(io.StringIO(proa("export", name, "--curves"))))
         finally:
@@ -74,7 +64,8 @@ def main() -> None:
     parser.add_argument("--proa", type=Path)
     parser.add_argument("--trials", type=int, default=40)
     parser.add_argument("--epochs", type=int, default=27)
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--rules", nargs="+", default=RULES)
     parser.add_argument("--train", nargs=4, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.train:
@@ -83,16 +74,11 @@ def main() -> None:
         return
 
     print("| Rule | Epochs | Share | Mean best error | Best error by seed |\n|---|---|---|---|---|")
-    for rule in RULES:
+    for rule in args.rules:
         epochs, errors = zip(*(search(args, rule, seed) for seed in range(args.seeds)), strict=True)
         share = sum(epochs) / (args.seeds * args.trials * args.epochs)
         each = ", ".join(f"{error:.2%}" for error in errors)
-        cells = [
-            rule or "None",
-            f"{sum(epochs):,}",
-            f"{share:.0%}",
-            f"{statistics.mean(errors):.2%}",
-        ]
+        cells = [rule, f"{sum(epochs):,}", f"{share:.0%}", f"{statistics.mean(errors):.2%}"]
         print(f"| {' | '.join(cells)} | {each} |", flush=True)
 
 

@@ -76,7 +76,7 @@ def chromium():
     require(path, "chromium is not on PATH")
     with sync_playwright() as playwright:
         process = playwright.chromium.launch(executable_path=path, args=FLAGS)
-        browser = Browser(process.new_page(viewport=WIDE))
+        browser = Browser(process.new_context(viewport=WIDE).new_page())
         yield browser
         process.close()
     assert browser.errors == []

@@ -106,11 +106,14 @@ def test_an_experiment_is_plotted_filtered_compared_and_extended(proa, browser):
     first, second = (text.split()[0] for text in column(page, 1)[:2])
     page.get_by_label(f"Choose {first}").check()
     page.get_by_label(f"Choose {second}").check()
+    page.get_by_label("Add a filter").fill(second)
+    page.keyboard.press("Enter")
+    expect(page.locator("#trials tbody tr")).to_have_count(1)
     page.get_by_label("Trials to add").fill("2")
     browser.click("Add trials")
     browser.shows("62 of 62")
     browser.click("Compare chosen")
-    expect(page.locator(".comparison thead th")).to_have_text([first, second])
+    expect(page.locator(".comparison thead th")).to_have_text([second, first])
     expect(page.locator("tr:has-text('optimizer')")).not_to_have_class("differs")
     expect(page.locator("#curves canvas")).to_have_count(2)
     browser.look("compare-trials")
@@ -135,9 +138,11 @@ def test_a_file_is_checked_run_cancelled_and_deleted(proa, browser):
     browser.look("submit")
 
     del made["spec"]["maxTrailCount"]
+    pod_of(made)["containers"][0]["securityContext"] = {"runAsUser": 5}
     page.locator("#text").fill(yaml.safe_dump(made))
     browser.click("Run")
     browser.has_state("Running")
+    browser.shows("securityContext", "#said")
     browser.shows("No results to plot yet")
     browser.look("empty-experiment")
     assert eventually(lambda: proa.lines("folder")) == [str(proa.work)]
@@ -299,7 +304,7 @@ def test_a_model_is_deployed_asked_shifted_and_rolled_back(proa, serving, traine
 
     browser.follow("Deploy")
     with page.expect_navigation():
-        page.get_by_label("Environment").select_option("big")
+        page.locator("select[name=environment]").select_option("big")
     browser.drawn()
     browser.shows("At most 8Gi")
     page.get_by_label("CPU of a replica").fill("9")
@@ -337,12 +342,14 @@ def test_a_model_is_deployed_asked_shifted_and_rolled_back(proa, serving, traine
         browser.look("model")
     browser.click("Roll back traffic")
     browser.shows("version 1: 100%")
+    expect(page.get_by_label("Version 1")).to_have_value("100")
     page.get_by_label("Where to send it").select_option("2:here")
     assert author() == "large"
 
     browser.click("Undeploy", within=page.locator("#here-2"))
     browser.click("Undeploy", within=page.get_by_role("dialog"))
     expect(page.locator("#here-2")).to_have_count(0)
+    expect(page.locator("#to option")).to_have_text(["here", "here, version 1"])
     browser.follow("Models")
     browser.shows(url)
     browser.look("models")
@@ -365,7 +372,7 @@ def test_markup_in_names_values_and_logs_stays_text(proa, serving, trained, brow
     proa.run(made)
     proa.run(named(job(f"cat <<'END'\n{MARKUP}\nEND\nexit 1"), "failing"), code=1)
     odd = shutil.copytree(trained["small"], proa.work / "<b id=injected>")
-    serving.model("register", odd, "--name", "m")
+    serving.model("register", odd, "--name", "odd")
     (trial,) = (
         one
         for one in proa.get("trials")
@@ -382,7 +389,7 @@ def test_markup_in_names_values_and_logs_stays_text(proa, serving, trained, brow
         (f"/experiments/default/e/compare?trial={trial}", "table"),
         (f"/trials/default/{trial}", "#log"),
         ("/jobs/default/failing", "#log"),
-        ("/models/default/m", "#versions"),
+        ("/models/default/odd", "#versions"),
     ]:
         browser.visit(path)
         browser.shows("<b id=injected>", place)
@@ -428,6 +435,8 @@ def test_nothing_works_without_the_token_or_from_another_origin(proa, browser):
     assert "alert bad" in status_of(f"{base}actions/delete", flag)[2]
     assert status_of(f"{base}secrets/default/any")[0] == 404
     assert len(proa.get("experiments")) == 1
+    assert status_of(f"{origin}/t/{token}/api/v1/pods")[0] == 401
+    assert status_of(f"{proa('url').stdout.strip()}/ui/")[0] == 401
     policy = status_of(base)[1]["Content-Security-Policy"]
     assert "default-src 'none'" in policy and "unsafe" not in policy
 
@@ -436,5 +445,14 @@ def test_nothing_works_without_the_token_or_from_another_origin(proa, browser):
     browser.start(base)
     browser.page.goto(link, wait_until="commit")
     browser.has_state("Succeeded")
-    assert all("401" in error for error in browser.errors)
+
+    browser.drawn()
+    proa("stop")
+    expect(browser.page.locator("#offline")).to_be_visible()
+    renewed = proa("ui").stdout.strip()
+    assert status_of(base)[0] == 401
+    browser.page.context.new_page().goto(renewed)
+    browser.page.wait_for_url(f"{renewed}experiments/default/secret")
+    browser.has_state("Succeeded")
+    assert [error for error in browser.errors if not re.search("401|ERR_", error)] == []
     browser.errors.clear()

@@ -38,6 +38,8 @@ pub struct Entrance {
     /// Katib's gRPC service for metrics.
     pub db_manager: SocketAddr,
     pub token: String,
+    /// New at each start, since an open tab goes on sending it to whoever has the port next.
+    pub page_token: String,
     /// PEM.
     pub certificate: String,
 }

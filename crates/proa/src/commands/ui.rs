@@ -46,7 +46,7 @@ impl Ui {
             return self.offer(
                 &format!(
                     "http://{}/t/{}{ROOT}{page}",
-                    entrance.address, entrance.token
+                    entrance.address, entrance.page_token
                 ),
                 home.path(),
             );
@@ -67,7 +67,7 @@ impl Ui {
         )?;
         note!("serving the pages until Ctrl-C");
         tokio::select! {
-            served = axum::serve(listener, guard(pages, &token, address)).into_future() => Ok(served?),
+            served = axum::serve(listener, guard(pages, &token, &token, address)).into_future() => Ok(served?),
             stopped = tokio::signal::ctrl_c() => Ok(stopped?),
         }
     }
@@ -96,7 +96,7 @@ pub async fn tell(engine: &Engine, page: &str, words: &str) {
         Host::Machine(_) => {
             if let Ok(entrance) = access::entrance(engine).await {
                 let prefix = if std::io::stderr().is_terminal() {
-                    format!("/t/{}", entrance.token)
+                    format!("/t/{}", entrance.page_token)
                 } else {
                     String::new()
                 };

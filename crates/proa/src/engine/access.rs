@@ -81,6 +81,7 @@ impl Access {
             db_manager_alias,
             tls,
             entrance: Entrance {
+                page_token: new_token(),
                 db_manager: db_manager_address,
                 address,
                 token: stored.token,

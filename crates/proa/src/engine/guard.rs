@@ -17,12 +17,14 @@ use crate::web;
 
 struct Guard {
     token: String,
+    page_token: String,
     is_loopback: bool,
 }
 
-pub fn guard(routes: Router, token: &str, bound: SocketAddr) -> Router {
+pub fn guard(routes: Router, token: &str, page_token: &str, bound: SocketAddr) -> Router {
     let guard = Arc::new(Guard {
         token: token.into(),
+        page_token: page_token.into(),
         is_loopback: bound.ip().is_loopback(),
     });
     // Routing comes after the guard, which may take the token off the path.
@@ -34,13 +36,7 @@ pub fn guard(routes: Router, token: &str, bound: SocketAddr) -> Router {
 async fn admit(State(guard): State<Arc<Guard>>, mut request: Request, next: Next) -> Response {
     match guard.check(&mut request) {
         Ok(()) => next.run(request).await,
-        Err((StatusCode::UNAUTHORIZED, _))
-            if request
-                .uri()
-                .path()
-                .split('/')
-                .any(|part| part == &web::ROOT[1..]) =>
-        {
+        Err((StatusCode::UNAUTHORIZED, _)) if is_page(split_token(request.uri().path()).1) => {
             web::locked()
         }
         Err((code, message)) => failure(code, message),
@@ -72,24 +68,26 @@ impl Guard {
                 "requests from other origins are refused",
             ));
         }
-        let bearer = text(header::AUTHORIZATION).and_then(|value| value.split_once(' '));
-        let has_bearer = bearer.is_some_and(|(scheme, token)| {
-            scheme.eq_ignore_ascii_case("bearer") && self.accepts(token)
-        });
         let target = request
             .uri()
             .path_and_query()
             .map_or("", |target| target.as_str());
-        let prefixed = target
-            .strip_prefix("/t/")
-            .and_then(|rest| rest.split_once('/'))
-            .filter(|(token, _)| self.accepts(token));
-        match prefixed.and_then(|(_, rest)| format!("/{rest}").parse().ok()) {
+        let (prefixed, rest) = split_token(target);
+        let token = if is_page(rest) {
+            &self.page_token
+        } else {
+            &self.token
+        };
+        let accepts = |given: &str| bool::from(given.as_bytes().ct_eq(token.as_bytes()));
+        let bearer = text(header::AUTHORIZATION).and_then(|value| value.split_once(' '));
+        let has_bearer = bearer
+            .is_some_and(|(scheme, token)| scheme.eq_ignore_ascii_case("bearer") && accepts(token));
+        match rest.parse().ok().filter(|_| prefixed.is_some_and(accepts)) {
             Some(uri) => {
                 *request.uri_mut() = uri;
                 request
                     .extensions_mut()
-                    .insert(Prefix(format!("/t/{}", self.token)));
+                    .insert(Prefix(format!("/t/{token}")));
             }
             None if has_bearer => {}
             None => {
@@ -101,10 +99,20 @@ impl Guard {
         }
         Ok(())
     }
+}
 
-    fn accepts(&self, token: &str) -> bool {
-        token.as_bytes().ct_eq(self.token.as_bytes()).into()
-    }
+/// The token at the start of a path, if any, and the rest.
+fn split_token(target: &str) -> (Option<&str>, &str) {
+    let parts = target
+        .strip_prefix("/t/")
+        .and_then(|rest| Some(rest.split_at(rest.find('/')?)));
+    parts.map_or((None, target), |(token, rest)| (Some(token), rest))
+}
+
+fn is_page(target: &str) -> bool {
+    target
+        .strip_prefix(web::ROOT)
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', '?']))
 }
 
 /// Any other name may be one that a web page has pointed at this machine.

@@ -250,6 +250,7 @@ async fn start(
     let guarded = guard(
         pages.fallback_service(api.clone()),
         &parts.entrance.token,
+        &parts.entrance.page_token,
         access.api.local_addr()?,
     );
     let private = routes::private(parts.clone())

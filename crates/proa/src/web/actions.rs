@@ -24,6 +24,8 @@ use crate::{home, objects};
 
 /// After this, the work goes on unwatched, and the page shows how it ends.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// After this, the command is ended.
+const LONGEST: Duration = Duration::from_secs(3600);
 const MOST_SHOWN: usize = 20_000;
 
 pub fn form(visit: &Visit, verb: &str, fields: &[(&str, &str)], content: Markup) -> Markup {
@@ -101,7 +103,10 @@ pub async fn submit_page(visit: &Visit) -> Page {
         .actions {
             button.primary { "Run" }
             button formaction=(visit.url("/actions/check")) { "Only check" }
-            @if let Some(folder) = folder { span.muted { "It runs in " code { (folder.display()) } } }
+            @if let Some(folder) = folder {
+                input type="hidden" name="folder" value=(folder.display());
+                span.muted { "It runs in " code { (folder.display()) } }
+            }
         }
         output #verdict {}
     } };
@@ -198,6 +203,15 @@ async fn act(visit: &Visit, verb: &str, fields: &Fields) -> anyhow::Result<Outco
     let flags = [flags, vec![format!("--namespace={}", field("namespace"))]].concat();
     let file = (verb == "predict").then(|| ("request.json", field("text")));
     let mut outcome = match proa(visit, command, &flags, &operands, file).await? {
+        // Their output is for scripts: a name or a URL.
+        Some((said, output)) if ["retry", "traffic"].contains(&verb) && output.status.success() => {
+            Outcome {
+                said: Some(said)
+                    .filter(|said| !said.is_empty())
+                    .unwrap_or("Done.".into()),
+                ..Outcome::default()
+            }
+        }
         Some((said, output)) => Outcome {
             has_failed: !output.status.success(),
             said: said + &String::from_utf8_lossy(&output.stdout),
@@ -219,6 +233,12 @@ async fn submit(visit: &Visit, verb: &str, fields: &Fields) -> anyhow::Result<Ou
     let (site, mut flags) = (visit.site, Vec::new());
     flags.extend((!site.shows_all).then(|| format!("--namespace={}", site.namespace)));
     if verb == "run" {
+        let (shown, folder) = (fields.get("folder"), site.caller().await?.folder);
+        ensure!(
+            shown.is_empty() || shown == folder.to_string_lossy(),
+            "work now starts in {}; reload this page, or run `proa ui` in {shown}",
+            folder.display()
+        );
         let parameters = fields
             .get("parameters")
             .lines()
@@ -313,19 +333,20 @@ async fn proa(
         tokio::fs::write(folder.path().join(name), text).await?;
         command.arg(folder.path().join(name));
     }
-    let Ok(output) = timeout(
-        PATIENCE,
-        command.stdin(Stdio::null()).kill_on_drop(true).output(),
-    )
-    .await
-    else {
+    let within = format!("{}/", folder.path().display());
+    // It goes on whether or not the browser waits.
+    let running = tokio::spawn(async move {
+        let _folder = folder;
+        let command = command.stdin(Stdio::null()).kill_on_drop(true);
+        timeout(LONGEST, command.output()).await
+    });
+    let Ok(output) = timeout(PATIENCE, running).await else {
         return Ok(None);
     };
     let mut output =
-        output.with_context(|| format!("cannot run proa in {}", caller.folder.display()))?;
+        output??.with_context(|| format!("cannot run proa in {}", caller.folder.display()))?;
     let tidy = |bytes: &[u8]| {
-        let text = console::strip_ansi_codes(&String::from_utf8_lossy(bytes))
-            .replace(&format!("{}/", folder.path().display()), "");
+        let text = console::strip_ansi_codes(&String::from_utf8_lossy(bytes)).replace(&within, "");
         text.split_inclusive('\n')
             .filter(|line| !line.starts_with(crate::commands::ui::LINK))
             .collect::<String>()

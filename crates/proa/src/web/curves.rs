@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use futures::future::try_join_all;
 use maud::{Markup, html};
 use proa_api::katib::finite;
 use proa_tuning::export::Row;
+use tokio::sync::Mutex;
 
 use super::Visit;
 use super::charts::{Chart, Line, Shape};
@@ -16,34 +18,47 @@ use crate::commands::metrics;
 
 const MOST_POINTS: usize = 200;
 
+/// A running trial's series is read again after so many times as long as the last reading took.
+const REST: u32 = 20;
+
 /// Each metric's values, by step.
-pub struct Curves(BTreeMap<String, Vec<(f64, f64)>>);
+struct Curves(BTreeMap<String, Vec<(f64, f64)>>);
+
+/// The last reading, and when the next is due.
+#[derive(Default)]
+pub struct Kept(Mutex<Option<(Arc<Curves>, Instant)>>);
+
+async fn fetch(visit: &Visit, namespace: &str, trial: &str) -> anyhow::Result<Curves> {
+    let mut values = BTreeMap::<_, Vec<_>>::new();
+    for [_, name, value] in metrics::series(visit.engine(), namespace, trial).await? {
+        values.entry(name).or_default().push(finite(&value));
+    }
+    let thin = |(name, values): (String, Vec<Option<f64>>)| {
+        let points: Vec<_> = (1u32..)
+            .zip(values)
+            .filter_map(|(step, value)| Some((step.into(), value?)))
+            .collect();
+        (name, spread(&points, MOST_POINTS).copied().collect())
+    };
+    Ok(Curves(values.into_iter().map(thin).collect()))
+}
 
 async fn read(visit: &Visit, namespace: &str, row: &Row) -> anyhow::Result<Arc<Curves>> {
-    let fetch = async {
-        let mut values = BTreeMap::<_, Vec<_>>::new();
-        for [_, name, value] in metrics::series(visit.engine(), namespace, &row.trial).await? {
-            values.entry(name).or_default().push(finite(&value));
-        }
-        let thin = |(name, values): (String, Vec<Option<f64>>)| {
-            let points: Vec<_> = (1u32..)
-                .zip(values)
-                .filter_map(|(step, value)| Some((step.into(), value?)))
-                .collect();
-            (name, spread(&points, MOST_POINTS).copied().collect())
-        };
-        Ok(Curves(values.into_iter().map(thin).collect()))
-    };
-    match row.ended {
-        Some(ended) => {
-            visit
-                .site
-                .curves
-                .get(format!("{namespace}/{}/{ended}", row.trial), fetch)
-                .await
-        }
-        None => fetch.await.map(Arc::new),
+    let key = format!("{namespace}/{}/{:?}", row.trial, row.ended);
+    let kept = visit
+        .site
+        .curves
+        .get(key, async { Ok(Kept::default()) })
+        .await?;
+    let (mut last, start) = (kept.0.lock().await, Instant::now());
+    if let Some((curves, due)) = &*last
+        && (row.ended.is_some() || start < *due)
+    {
+        return Ok(curves.clone());
     }
+    let curves = Arc::new(fetch(visit, namespace, &row.trial).await?);
+    *last = Some((curves.clone(), start + REST * start.elapsed()));
+    Ok(curves)
 }
 
 /// A chart for each of `metrics`, with a line for each trial.

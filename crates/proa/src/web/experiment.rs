@@ -279,14 +279,18 @@ impl View<'_> {
         let sample = html! { @if self.ranked.len() > MOST_MARKS { span.muted { "An even sample of " (self.ranked.len()) } } (plots::legend()) };
         html! {
             .columns.uneven { (card("Best so far", self.best_so_far())) (card("Importance", importance)) }
-            @if !spec.objective.additional_objectives.is_empty() {
-                (card_with("Pareto front", html! { span.muted { (front.len()) " trials that no other beats in every objective" } }, html! {
-                    .multiples.large { @for other in objectives().skip(1) { (plots::scatter(&objective, &other, &marks, &linked)) } }
-                }))
-            }
             @if !spec.parameters.is_empty() {
                 (card_with("Parallel coordinates", html! { span.muted { "Drag along an axis to filter" } (sample) }, html! { (plots::parallel(&axes, &marks)) (self.filters("brushed")) }))
-                (card("Each parameter", html! { .multiples { @for axis in parameters() { (plots::scatter(&axis, &objective, &marks, &[])) } } }))
+            }
+            .columns {
+                @if !spec.parameters.is_empty() {
+                    (card("Each parameter", html! { .multiples { @for axis in parameters() { (plots::scatter(&axis, &objective, &marks, &[])) } } }))
+                }
+                @if !spec.objective.additional_objectives.is_empty() {
+                    (card_with("Pareto front", html! { span.muted { (front.len()) " trials that no other beats in every objective" } }, html! {
+                        .multiples.large { @for other in objectives().skip(1) { (plots::scatter(&objective, &other, &marks, &linked)) } }
+                    }))
+                }
             }
         }
     }
@@ -369,7 +373,7 @@ impl View<'_> {
             ),
             Ok(Some(shares)) => html! { .shares { @for (name, share) in shares.iter().take(10) {
                 @let percent = format!("{:.0}%", share * 100.0);
-                span { (cut(name, 24)) } (bar(&[("busy", *share)], 1.0, &percent)) span.muted { (percent) }
+                span { (cut(name, 24)) } (bar(&[("first", *share)], 1.0, &percent)) span.muted { (percent) }
             } } p.muted { "Each parameter's share in how much " (cut(self.metric(), 40)) " varies." } },
         }
     }

@@ -78,6 +78,7 @@ impl Page {
                             button #theme type="button" aria-label="Switch between light and dark" title="Light or dark" { "◐" }
                         }
                     }
+                    p #paused role="status" hidden { "Updates wait while text is selected." }
                     p #offline role="status" hidden { "proa does not answer. This page goes on when " code { "proa ui" } " has started it again." }
                     main #main data-live[!self.is_still] {
                         .heading {
@@ -146,8 +147,9 @@ pub fn failure(visit: &Visit, error: &anyhow::Error) -> Response {
 
 /// The answer to a link without the token. A browser that has been given that goes on by itself.
 pub fn locked() -> Response {
-    const SCRIPT: &str = "const prefix = localStorage.getItem('prefix');\
-        if (prefix && location.pathname.startsWith('/ui')) location.replace(prefix + location.pathname + location.search);";
+    const SCRIPT: &str = r"const prefix = localStorage.getItem('prefix');
+        const path = prefix + location.pathname.replace(/^\/t\/\w+/, '');
+        if (prefix && path !== location.pathname) location.replace(path + location.search);";
     const STYLE: &str = "html { color-scheme: light dark; font: 1.1rem/1.6 system-ui; margin: 20vh 1rem; text-align: center }";
     let [script, style] = [SCRIPT, STYLE]
         .map(|text| base64::engine::general_purpose::STANDARD.encode(Sha256::digest(text)));
@@ -158,7 +160,7 @@ pub fn locked() -> Response {
         (DOCTYPE)
         html lang="en" {
             head { meta charset="utf-8"; title { "proa" } link rel="icon" href="data:,"; style { (PreEscaped(STYLE)) } script { (PreEscaped(SCRIPT)) } }
-            body { h1 { "A token is needed" } p { "Run " code { "proa ui" } " once. After that, this link works in that browser." } }
+            body { h1 { "A token is needed" } p { "Run " code { "proa ui" } ". After that, this link works in that browser." } }
         }
     };
     (

@@ -128,7 +128,7 @@ fn schedule_row(visit: &Visit, schedule: &Schedule) -> Markup {
             }
             td { (status.runs) }
             td { @if let Some(run) = &status.last_run { a href=(visit.url(&format!("/runs/{namespace}/{run}"))) { (run) } } }
-            td { (delete_button(visit, "schedule", &namespace, &name, "")) }
+            td { .actions { (delete_button(visit, "schedule", &namespace, &name, "")) } }
         }
     }
 }

@@ -61,7 +61,8 @@ struct Site {
     nodes: Recent<Mirror<scheduler::Machine>>,
     trials: Recent<Mirror<proa_tuning::export::Row>>,
     importance: Recent<experiment::Importance>,
-    curves: Recent<curves::Curves>,
+    curves: Recent<curves::Kept>,
+    logs: Recent<maud::Markup>,
     runs: Recent<run::Known>,
     loads: Recent<load::History>,
 }
@@ -89,6 +90,7 @@ pub fn routes(engine: Engine, node: Option<Node>, namespace: &str, shows_all: bo
         trials: Recent::of(8),
         importance: Recent::of(64),
         curves: Recent::of(256),
+        logs: Recent::of(32),
         runs: Recent::of(8),
         loads: Recent::of(64),
     }));

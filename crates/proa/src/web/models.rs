@@ -183,14 +183,14 @@ impl Model<'_> {
                 } }
             }
         } };
-        // It is drawn afresh only when the rule changes, so that no update undoes what is typed.
+        // A field is drawn afresh only when the rule changes, so that no update undoes what is typed.
         let state =
             format!("{weights:?}{}", running.len()).replace(|c: char| !c.is_ascii_digit(), "_");
-        let shift = html! { .shift id={ "shift-" (place) (state) } {
+        let shift = html! { .shift {
             (form(visit, "traffic", &[self.target(place, "").as_slice(), &[("mirror", &*mirror.map(|version| version.to_string()).unwrap_or_default())]].concat(), html! {
                 @for version in running.iter().rev().filter_map(|one| one["version_id"].as_u64()).filter(|version| Some(*version) != mirror) {
                     @let weight = weights.iter().find(|(known, _)| *known == version).map_or(if running.len() == 1 { 100.0 } else { 0.0 }, |(_, weight)| *weight);
-                    label { "Version " (version) input type="number" name={ "weight." (version) } value=(weight) min="0" max="100" required; "%" }
+                    label { "Version " (version) input id={ "weight-" (place) "-" (version) (state) } type="number" name={ "weight." (version) } value=(weight) min="0" max="100" required; "%" }
                 }
                 button { "Shift traffic" }
             }))
@@ -242,7 +242,7 @@ impl Model<'_> {
             td.prose { (self.origin(version)) }
             td.prose { @for (key, value) in version["labels"].as_object().into_iter().flatten().take(10) { span.chip { (key) " " b { (text_of(value)) } } " " } }
             td { (created(version)) }
-            td { a.button href=(self.deploy_link(&text_of(&version["id"]), "")) { "Deploy" } }
+            td { .actions { a.button href=(self.deploy_link(&text_of(&version["id"]), "")) { "Deploy" } } }
         } } };
         html! { (table(&["Version", "Format", "Came from", "Labels", "Registered", ""], rows)) (pages) }
     }

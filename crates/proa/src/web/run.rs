@@ -19,6 +19,9 @@ use super::{Visit, graph, step};
 use crate::objects::Object;
 use crate::pipelines::Reader;
 
+/// In percent. Objects keep whole seconds, so a short step seems to take none.
+const LEAST_BAR: f64 = 2.0;
+
 /// What is remembered of one epoch of a run.
 pub struct Known {
     reader: Mutex<Reader<'static>>,
@@ -109,6 +112,9 @@ pub async fn page(visit: &Visit, namespace: &str, name: &str) -> anyhow::Result<
         steps,
         shown.map_or(node, |step| &step.path),
     );
+    let narrowed = html! { @if !node.is_empty() {
+        a.chip href=(visit.with(&[("node", "")])) data-stay title="Show every step" { (cut(node, 60)) " ×" }
+    } };
     let values = |all: &std::collections::BTreeMap<String, _>| {
         facts(
             all.iter()
@@ -125,8 +131,11 @@ pub async fn page(visit: &Visit, namespace: &str, name: &str) -> anyhow::Result<
             (stat("Steps", steps.len(), work.progress()))
             (stat("Time", took(status.start_time.as_ref().map(|time| time.0), work.ended), html! { "Started " (when(work.started)) @if run.spec.retries > 0 { ", retry " (run.spec.retries) } }))
         }
-        .columns { (card_with("Graph", switch, drawing)) section.card #step { (detail) } }
-        (card_with("Timeline", html! { @if !node.is_empty() { a.chip href=(visit.with(&[("node", "")])) data-stay title="Show every step" { (cut(node, 60)) " ×" } } }, timeline(visit, steps, &listed)))
+        .columns.beside {
+            (card_with("Graph", switch, drawing))
+            section.card #step { (detail) }
+            (card_with("Timeline", narrowed, timeline(visit, steps, &listed)))
+        }
         .columns {
             @if !run.spec.parameters.is_empty() { (card("Parameters", values(&run.spec.parameters))) }
             @if !status.outputs.is_empty() { (card("Outputs", values(&status.outputs))) }
@@ -148,10 +157,9 @@ pub async fn page(visit: &Visit, namespace: &str, name: &str) -> anyhow::Result<
 fn timeline(visit: &Visit, all: &[Summary], listed: &[&Summary]) -> Markup {
     let span = |step: &Summary| {
         let [start, end] = times(step);
-        // A step's last second counts, so that a short one has a bar too.
         Some((
             start?.as_second(),
-            end.unwrap_or_else(Timestamp::now).as_second() + 1,
+            end.unwrap_or_else(Timestamp::now).as_second(),
         ))
     };
     let (first, last) = all
@@ -160,7 +168,8 @@ fn timeline(visit: &Visit, all: &[Summary], listed: &[&Summary]) -> Markup {
         .fold((i64::MAX, i64::MIN), |(first, last), (start, end)| {
             (first.min(start), last.max(end))
         });
-    let percent = |seconds: i64| 100.0 * seconds as f64 / (last - first).max(1) as f64;
+    let percent =
+        |seconds: i64| (100.0 - LEAST_BAR) * seconds as f64 / (last - first).max(1) as f64;
     let mut listed = listed.to_vec();
     listed.sort_by_key(|step| span(step).map_or(i64::MAX, |(start, _)| start));
     let (shown, pages) = paged(visit, &listed);
@@ -169,7 +178,7 @@ fn timeline(visit: &Visit, all: &[Summary], listed: &[&Summary]) -> Markup {
         td { a href=(visit.with(&[("step", &step.path), ("page", page)])) data-stay data-reveals="step" { (cut(&step.path, 70)) } }
         td { (badge(&state(step))) }
         td.full { @if let Some((start, end)) = span(step) {
-            svg.bar.span aria-hidden="true" { rect.(tone(&state(step))) x=(format!("{:.2}%", percent(start - first))) width=(format!("{:.2}%", percent(end - start).max(0.4))) height="100%" rx="3" {} }
+            svg.bar.span aria-hidden="true" { rect.(tone(&state(step))) x=(format!("{:.2}%", percent(start - first))) width=(format!("{:.2}%", percent(end - start) + LEAST_BAR)) height="100%" rx="3" {} }
         } }
         td { (took(start, end)) }
     } } };

@@ -157,7 +157,7 @@ fn usage(resource: &str, used: &Amounts, whole: &Amounts) -> (String, Markup) {
     } else {
         "None".into()
     };
-    let bar = bar(&[("busy", used)], whole, &words);
+    let bar = bar(&[("first", used)], whole, &words);
     (words, bar)
 }
 

@@ -138,7 +138,13 @@ async fn log(
         // It may not have started, or just have gone.
         let _ = copy_pod(&pods, pod, params, &mut end).await?;
     } else if let Some(last) = step.detail.logs.len().checked_sub(1) {
-        reader.copy_log(&step.summary.path, last, &mut end).await?;
+        // A kept log does not change, and can only be read from its start.
+        let read = async {
+            reader.copy_log(&step.summary.path, last, &mut end).await?;
+            Ok(parts::log(end.bytes()))
+        };
+        let key = format!("{} {:?}", step.detail.logs[last], status.completion_time);
+        return Ok(Markup::clone(&*visit.site.logs.get(key, read).await?));
     }
     Ok(parts::log(end.bytes()))
 }

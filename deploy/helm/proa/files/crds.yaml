@@ -491,6 +491,9 @@ spec:
                 items:
                   type: string
                 type: array
+              idleSeconds:
+                minimum: 0
+                type: integer
               killedTrialList:
                 items:
                   type: string

@@ -12,11 +12,17 @@ function isConfirmed(question, verb) {
   return new Promise((answer) => dialog.addEventListener("close", () => answer(dialog.returnValue === "yes"), { once: true }));
 }
 
-async function send(url, body) {
-  const text = await fetch(url, { method: "POST", body }).then((answer) => answer.text(), () => "");
+function parse(text) {
   const said = new DOMParser().parseFromString(text, "text/html").querySelector("pre");
-  return said ?? Object.assign(document.createElement("pre"), { className: "alert bad", textContent: "proa does not answer." });
+  return said ?? Object.assign(document.createElement("pre"), { className: "alert bad", textContent: "proa does not answer. Run `proa ui`." });
 }
+
+const send = async (url, body) => parse(await fetch(url, { method: "POST", body }).then((answer) => answer.text(), () => ""));
+
+// The answer to the form that led here, which may hold warnings.
+const carried = sessionStorage.getItem("said");
+sessionStorage.removeItem("said");
+if (carried) document.getElementById("said").replaceChildren(parse(carried));
 
 addEventListener("submit", async (event) => {
   const { target: form, submitter: button } = event;
@@ -32,7 +38,10 @@ addEventListener("submit", async (event) => {
   const release = body.get("next") ? hold() : () => {};
   button.ariaBusy = "true";
   const said = await send(button.getAttribute("formaction") ?? form.getAttribute("action"), body);
-  if (said.dataset.next) return location.assign(said.dataset.next);
+  if (said.dataset.next) {
+    if (said.textContent) sessionStorage.setItem("said", said.outerHTML);
+    return location.assign(said.dataset.next);
+  }
   button.ariaBusy = null;
   release();
   const output = form.querySelector("output") ?? document.getElementById("said");

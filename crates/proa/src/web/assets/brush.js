@@ -8,7 +8,9 @@ function filters({ key, list, low, high, log }, from, to) {
     const isInside = (_, at) => from <= (at + 0.5) / list.length && (at + 0.5) / list.length <= to;
     return [`${key}=${list.filter(isInside).join("|")}`];
   }
-  const value = (unit) => Number((log ? low * (high / low) ** unit : low + (high - low) * unit).toPrecision(4));
+  // An axis that is short beside its values needs more digits.
+  const digits = Math.min(17, 4 + Math.max(0, Math.round(Math.log10(Math.abs(high) / (high - low)))) || 4);
+  const value = (unit) => Number((log ? low * (high / low) ** unit : low + (high - low) * unit).toPrecision(digits));
   // An end of the axis leaves that side open.
   return [from > 0 && `${key}>=${value(from)}`, to < 1 && `${key}<=${value(to)}`].filter(Boolean);
 }

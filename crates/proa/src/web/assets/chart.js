@@ -2,6 +2,7 @@
 import uPlot from "./vendor/uplot.js";
 
 const HEIGHT = 250;
+const LEAST_SECONDS = 30;
 const COLOURS = ["first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth"];
 const plots = new WeakMap();
 const resizes = new ResizeObserver((entries) => {
@@ -56,12 +57,12 @@ export function draw(element, { x, y, time, log, series }) {
     width: element.clientWidth,
     height: HEIGHT,
     cursor: { y: false, drag: { x: false } },
-    scales: { x: { time }, y: { distr: log ? 3 : 1 } },
+    scales: { x: time ? { time, range: (_, first, last) => [Math.min(first, last - LEAST_SECONDS), last] } : { time }, y: { distr: log ? 3 : 1 } },
     axes: [
       axis(time ? undefined : x, time ? { size: 44, space: 90 } : { size: 28, values, incrs: areWhole ? wholeSteps : undefined }),
       axis(y, { size: 52, values, ...(log && { filter: powers, grid: { stroke: grid, width: 1, filter: powers } }) }),
     ],
-    series: [{ label: x, ...(!time && { value: (_, value) => spell(value) }) }, ...lines],
+    series: [{ label: x, value: (_, value) => (time && value ? new Date(value * 1000).toLocaleTimeString() : spell(value)) }, ...lines],
   };
   const tables = series.map(({ points }) => [points.map(([at]) => at), points.map(([, value]) => value)]);
   plots.set(element, new uPlot(options, uPlot.join(tables), element));

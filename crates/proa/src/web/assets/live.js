@@ -3,8 +3,11 @@ import { Idiomorph } from "./vendor/idiomorph.js";
 
 const PERIOD_MS = 1500;
 const SOON_MS = 200;
+const PATIENCE_MS = 90_000;
 const main = document.getElementById("main");
 const drawnFrom = new WeakMap();
+// Ticked boxes, whose rows may leave the screen before they are compared.
+const ticked = new Map();
 let lastText = "";
 let latest = 0;
 let holds = 0;
@@ -14,7 +17,7 @@ async function draw(isStale) {
     const { widget, json } = element.dataset;
     if (!isStale && drawnFrom.get(element) === json) continue;
     drawnFrom.set(element, json);
-    (await import(`./${widget}.js`)).draw(element, JSON.parse(json));
+    await import(`./${widget}.js`).then(({ draw }) => draw(element, JSON.parse(json))).catch(reportError);
   }
 }
 
@@ -26,14 +29,19 @@ function mayChange(old, next) {
     old.ariaLabel = next.ariaLabel;
     return false;
   }
+  if (old.options && next.options && old.innerHTML !== next.innerHTML) {
+    const { value } = old;
+    old.replaceChildren(...next.cloneNode(true).childNodes);
+    old.selectedIndex = Math.max(0, [...old.options].findIndex((option) => option.value === value));
+  }
   const isUsers = old.matches?.("output, input, textarea, select") && old.type !== "hidden";
   return !(isUsers && old.id === next.id && old.name === next.name && (old.type !== "checkbox" || old.value === next.value));
 }
 
 export async function refresh() {
   const turn = ++latest;
-  const answer = await fetch(location.href).catch(() => null);
-  const text = await answer?.text().catch(() => null);
+  const answer = await fetch(location.href, { signal: AbortSignal.timeout(PATIENCE_MS) }).catch(() => null);
+  const text = answer?.status !== 401 && (await answer?.text().catch(() => null));
   document.getElementById("offline").hidden = Boolean(text);
   if (!text || turn !== latest || holds > 0 || text === lastText) return;
   lastText = text;
@@ -43,6 +51,7 @@ export async function refresh() {
     morphStyle: "innerHTML",
     callbacks: { beforeNodeMorphed: mayChange, beforeAttributeUpdated: (name) => name !== "aria-busy" },
   });
+  for (const box of main.querySelectorAll("input[form=compare]")) box.checked ||= ticked.has(box.value);
   await draw(false);
 }
 
@@ -61,11 +70,26 @@ export function go(url) {
 export async function follow() {
   while ("live" in main.dataset) {
     await new Promise((wake) => setTimeout(wake, main.querySelector("[data-pending]") ? SOON_MS : PERIOD_MS));
-    if (!document.hidden && holds === 0 && getSelection().isCollapsed) await refresh();
+    const isFree = getSelection().isCollapsed;
+    document.getElementById("paused").hidden = isFree;
+    if (!document.hidden && holds === 0 && isFree) await refresh().catch(reportError);
   }
 }
 
 addEventListener("popstate", refresh);
+
+// Another tab has been given the token of a new engine.
+addEventListener("storage", ({ key }) => key === "prefix" && "live" in main.dataset && location.reload());
+
+main.addEventListener("change", ({ target: { form, checked, name, value } }) => {
+  if (form?.id === "compare") ticked[checked ? "set" : "delete"](value, name);
+});
+
+main.addEventListener("formdata", ({ target, formData }) => {
+  for (const [value, name] of target.id === "compare" ? ticked : []) {
+    if (!formData.getAll(name).includes(value)) formData.append(name, value);
+  }
+});
 
 main.addEventListener("click", async (event) => {
   const link = event.target.closest("a[data-stay]");
