@@ -140,6 +140,16 @@ def test_katibs_sdk_edits_a_budget_and_reads_logs_and_metrics(proa):
         print("done")
 
     client = katib.KatibClient(config_file=str(proa.kubeconfig()), namespace="default")
+
+    def edit_budget(name, trials):
+        # The SDK sends back the version that it read, so a new status meanwhile is a conflict.
+        try:
+            client.edit_experiment_budget(name, max_trial_count=trials)
+        except RuntimeError as error:
+            assert error.__context__.status == 409
+            return False
+        return True
+
     space = {"x": katib.search.double(min=0.1, max=0.9)}
     options = dict(objective_metric_name="score", algorithm_name="sobol", retain_trials=True)
     client.tune(
@@ -153,7 +163,7 @@ def test_katibs_sdk_edits_a_budget_and_reads_logs_and_metrics(proa):
     eventually(lambda: client.is_experiment_running("sdk"))
     (first,) = eventually(lambda: [t for t in client.list_trials("sdk") if t.status])
     name, x = first.metadata.name, first.spec.parameter_assignments[0].value
-    client.edit_experiment_budget("sdk", max_trial_count=3)
+    eventually(lambda: edit_budget("sdk", 3))
     lines = client.get_job_logs("sdk", name, follow=True)
     assert next(lines) == f"score={x}"
     (proa.work / "go").touch()
@@ -173,7 +183,7 @@ def test_katibs_sdk_edits_a_budget_and_reads_logs_and_metrics(proa):
     copy["spec"]["parameters"].append({"name": "y", "when": when} | choices(1))
     client.create_experiment(copy)
     client.wait_for_experiment_condition("made", timeout=120, polling_interval=1)
-    client.edit_experiment_budget("made", max_trial_count=2)
+    eventually(lambda: edit_budget("made", 2))
     assert "2 succeeded" in proa("watch", "made").stderr
     assert [found.metadata.name for found in client.list_experiments()] == ["made", "sdk"]
 
