@@ -77,3 +77,11 @@ def test_a_job_runs_with_its_log_on_standard_output(cluster, remote):
     pod_of(made)["containers"][0]["image"] = cluster.images.busybox
     result = remote("run", remote.write(made), code=1)
     assert result.stdout == "oops\n" and "failed" in result.stderr
+
+
+def test_doctor_looks_at_the_cluster(remote):
+    said = remote("doctor").stdout
+    assert re.search(r"^ok +Cluster +Kubernetes v1\.", said, re.M)
+    assert re.search(r"^ok +proa +it answers", said, re.M)
+    assert re.search(r"^ok +Nodes +\d+ of \d+ ready\. CPUs: [1-9]", said, re.M)
+    assert re.search(r"Storage +.*default", said)

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 
 use crate::commands::{self, tune::Tune};
 use crate::engine::{self, Mode};
@@ -133,6 +133,10 @@ enum Command {
     Metrics { trial: Option<String> },
     /// List the built-in examples, or write one into a new folder
     Example { name: Option<String> },
+    /// Check that this machine, or with `--context` a cluster, can run work
+    Doctor,
+    /// Print a shell's script that completes commands and flags
+    Completions { shell: clap_complete::Shell },
     /// What the Helm chart runs in a cluster.
     #[command(hide = true)]
     Controller(proa_cluster::Options),
@@ -226,6 +230,8 @@ impl Command {
             | Self::Kubeconfig
             | Self::Url { .. }
             | Self::Example { .. }
+            | Self::Doctor
+            | Self::Completions { .. }
             | Self::Graph(_)
             | Self::Scheduler(_)
             | Self::Plugins { .. }
@@ -289,6 +295,12 @@ impl Command {
             Self::Url { db_manager: true } => commands::access::db_manager(place).await,
             Self::Url { .. } => commands::access::url(place).await,
             Self::Metrics { trial } => commands::metrics::run(place, trial.as_deref()).await,
+            Self::Doctor => commands::doctor::run(place).await,
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "proa", &mut script);
+                Ok(outln!("{}", String::from_utf8(script)?.trim_end())?)
+            }
             Self::Example { name } => commands::example::run(name.as_deref()),
         }
     }

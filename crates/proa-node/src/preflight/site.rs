@@ -35,6 +35,11 @@ impl Site {
         })
     }
 
+    /// How much of a resource Pods may ask for in all.
+    pub fn has(&self, resource: &str) -> i64 {
+        self.machine.has(resource)
+    }
+
     pub(super) fn check(
         &self,
         metadata: &[At],

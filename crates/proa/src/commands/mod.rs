@@ -6,6 +6,7 @@ pub mod cancel;
 pub mod check;
 pub mod delete;
 pub mod describe;
+pub mod doctor;
 pub mod example;
 pub mod export;
 pub mod fetch;
