@@ -211,5 +211,6 @@ def test_an_edited_config_map_cannot_change_the_kind(experiment, kubectl):
 
 def test_proa_has_no_rights_that_it_does_not_need(kubectl):
     account = f"system:serviceaccount:{SYSTEM}:proa"
-    for right in "list secrets", "list configmaps", "create pvc", "patch pods", "create roles":
+    claims = "patch pvc", "delete pvc"
+    for right in "list secrets", "list configmaps", *claims, "patch pods", "create roles":
         assert kubectl("auth", "can-i", *right.split(), "--as", account, code=1).stdout == "no\n"

@@ -8,8 +8,11 @@ from pipeline_harness import shell, workflow
 from testbed import User
 
 
-def serve(remote, *flags):
-    return remote.start("ui", *flags).stdout.readline()
+def serve(remote):
+    process = remote.start("ui")
+    link = process.stdout.readline()
+    assert link, process.stderr.read()
+    return link
 
 
 def test_a_viewer_sees_and_only_an_editor_acts(cluster, experiment, kubectl, remote, browser):
@@ -23,7 +26,7 @@ def test_a_viewer_sees_and_only_an_editor_acts(cluster, experiment, kubectl, rem
         with open(admin) as file:
             config = json.load(file)
         config["users"][0]["user"] = {"token": user.token}
-        path = remote.root / f"{user.name}.json"
+        path = remote.root / f"{user.name.rpartition(':')[2]}.json"
         path.write_text(json.dumps(config))
         remote.env["KUBECONFIG"] = str(path)
         return browser.start(serve(remote))
