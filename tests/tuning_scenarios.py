@@ -48,7 +48,7 @@ writer.close()
 
 
 def outcomes(place):
-    return {value_of(trial): last_condition(trial)["type"] for trial in place.get("trials")}
+    return {value_of(trial): last_condition(trial).get("type") for trial in place.get("trials")}
 
 
 def in_order(manifest, *values):

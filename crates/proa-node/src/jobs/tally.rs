@@ -35,19 +35,7 @@ impl Summary {
                 .into_iter()
                 .flat_map(|s| s.container_statuses.iter().flatten())
         };
-        let finished = containers()
-            .filter_map(|c| {
-                Some(
-                    c.state
-                        .as_ref()?
-                        .terminated
-                        .as_ref()?
-                        .finished_at
-                        .as_ref()?
-                        .0,
-                )
-            })
-            .max();
+        let finished = crate::pods::ended_at(pod);
         let text = |field: Option<&String>| field.cloned().unwrap_or_default();
         let was_preempted = proa_api::scheduling::was_preempted(pod);
         Some(Summary {

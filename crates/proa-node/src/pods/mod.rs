@@ -120,6 +120,14 @@ pub fn runs_for_ever(pod: &Pod) -> bool {
     (pod.spec.as_ref()).is_some_and(|spec| spec.restart_policy.as_deref() == Some("Always"))
 }
 
+/// When the last of its containers ended.
+pub fn ended_at(pod: &Pod) -> Option<jiff::Timestamp> {
+    let containers = pod.status.as_ref()?.container_statuses.iter().flatten();
+    let ends = containers.filter_map(|one| one.state.as_ref()?.terminated.as_ref());
+    ends.filter_map(|end| Some(end.finished_at.as_ref()?.0))
+        .max()
+}
+
 pub fn is_finished(pod: &Pod) -> bool {
     matches!(
         pod.status

@@ -21,7 +21,7 @@ use tokio::sync::watch;
 use super::replicas;
 use crate::machine::Misfit;
 use crate::objects::PyTorchJob;
-use crate::pods::is_finished;
+use crate::pods::{ended_at, is_finished};
 use crate::reasons::{self, Failure};
 use crate::{Shared, after, sleep_until};
 
@@ -235,23 +235,6 @@ fn phase(pod: &Pod) -> &str {
         .as_ref()
         .and_then(|status| status.phase.as_deref())
         .unwrap_or_default()
-}
-
-fn ended_at(pod: &Pod) -> Option<Timestamp> {
-    let containers = pod.status.as_ref()?.container_statuses.iter().flatten();
-    containers
-        .filter_map(|one| {
-            Some(
-                one.state
-                    .as_ref()?
-                    .terminated
-                    .as_ref()?
-                    .finished_at
-                    .as_ref()?
-                    .0,
-            )
-        })
-        .max()
 }
 
 /// The Master decides, or else all the Workers. A Pod that is being deleted will be replaced.
