@@ -136,7 +136,9 @@ async fn room_is_kept_where_a_wait_and_an_eviction_are_both_needed() {
     world
         .submit("server", gpus(1), json!({"restartPolicy": "Always"}))
         .await;
+    world.bound("server").await;
     world.submit("trial", gpus(1), json!({"priority": 5})).await;
+    world.bound("trial").await;
     world.submit("large", gpus(2), json!({"priority": 5})).await;
     world.waiting("large", "room is being kept").await;
     world.finish("trial").await;
