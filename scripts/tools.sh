@@ -65,11 +65,11 @@ lint_while_building() {
   export RUSTC_WORKSPACE_WRAPPER=clippy-driver CLIPPY_ARGS=-Dwarnings
 }
 
-# A known kubectl where micromamba can fetch one; otherwise whichever is on PATH.
-kubectl_tool() {
-  local folder=$TARGET/tools/kubectl
-  if [[ ! -x $folder/bin/kubectl ]] && command -v micromamba >/dev/null; then
-    micromamba create --quiet --yes --prefix "$folder" --channel conda-forge kubernetes-client=1.34
+# conda_tool PROGRAM PACKAGE: a known version where micromamba can fetch one; otherwise PATH's.
+conda_tool() {
+  local folder=$TARGET/tools/$1
+  if [[ ! -x $folder/bin/$1 ]] && command -v micromamba >/dev/null; then
+    micromamba create --quiet --yes --prefix "$folder" --channel conda-forge "$2"
   fi
   PATH=$folder/bin:$PATH
 }
@@ -89,6 +89,7 @@ test_tools() {
   serving_tools
   merlin_tools
   python_tools test tests/requirements.txt
-  kubectl_tool
+  conda_tool kubectl kubernetes-client=1.34
+  conda_tool actionlint actionlint=1.7
   torch_tools
 }

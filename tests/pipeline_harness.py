@@ -9,6 +9,7 @@ import yaml
 from harness import PROJECT, eventually, require
 
 SOURCES = PROJECT / "tests/pipelines"
+WITH_COMPONENTS = {"PYTHONPATH": str(PROJECT / "python"), "PYTHONDONTWRITEBYTECODE": "1"}
 WAIT_FOR_GO = "until [ -e go ]; do sleep .02; done"
 # `pid` names a grandchild, which only a signal to the whole group reaches.
 SLEEP = "echo began >>log; sleep 600 & echo $! >pid; wait"
@@ -23,9 +24,11 @@ def sdk_python(generation):
 def compile_all(folder):
     commands = []
     for generation in "v1", "v2":
-        (folder / generation).mkdir()
-        commands.append([sdk_python(generation), SOURCES / f"{generation}.py", folder / generation])
-    compilers = [subprocess.Popen(line, stderr=subprocess.PIPE, text=True) for line in commands]
+        for source, place in (generation, generation), (f"{generation}_loop", "loop"):
+            (folder / place).mkdir(exist_ok=True)
+            commands.append([sdk_python(generation), SOURCES / f"{source}.py", folder / place])
+    options = dict(stderr=subprocess.PIPE, text=True, env=os.environ | WITH_COMPONENTS)
+    compilers = [subprocess.Popen(line, **options) for line in commands]
     for compiler in compilers:
         _, errors = compiler.communicate()
         assert compiler.returncode == 0, errors

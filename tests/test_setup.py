@@ -1,8 +1,11 @@
-"""`proa doctor` and `proa completions`."""
+"""`proa doctor`, `proa completions` and the release workflow."""
 
 import re
+import shutil
 import subprocess
 import sys
+
+from harness import PROJECT, require
 
 
 def test_doctor_tells_what_there_is_and_starts_nothing(proa):
@@ -45,3 +48,8 @@ def test_bash_completes_commands_and_flags(proa):
     assert complete("tu") == ["tune"]
     assert complete("tune", "--early") == ["--early-stopping"]
     assert complete("model", "roll") == ["rollback"]
+
+
+def test_the_release_workflow_is_sound():
+    require(shutil.which("actionlint"), "actionlint is not on PATH")
+    subprocess.run(["actionlint", *PROJECT.glob(".github/workflows/*.yml")], check=True)

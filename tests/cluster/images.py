@@ -20,7 +20,7 @@ VARIABLES += ["PROA_TEST_KFP_IMAGE"]
 # The examples name it. Here it already holds what they would install.
 STOCK_PYTHON = "python:3.11"
 EXAMPLES_NEED = "pip* kfp kfp-[0-9]* sklearn scikit_learn* numpy* scipy* joblib* threadpoolctl*"
-EXAMPLES_NEED += " narwhals* cloudpickle*"
+EXAMPLES_NEED += " narwhals* cloudpickle* xgboost*"
 LIST_MODULES = """
 import json, sys, kubeflow.katib
 print(json.dumps([getattr(module, "__file__", None) or "" for module in sys.modules.values()]))

@@ -8,6 +8,7 @@ pub mod json;
 pub mod katib;
 pub mod keys;
 pub mod labels;
+pub mod lineage;
 pub mod metadata;
 pub mod pipelines;
 mod problem;
@@ -19,5 +20,6 @@ pub mod schema;
 pub mod serving;
 pub mod snapshot;
 pub mod spreadsheet;
+pub mod work;
 
 pub use problem::{FieldPath, Problem, Problems, Severity, choices, nearest};

@@ -66,6 +66,9 @@ impl Schema {
             (pipelines::API_VERSION, "PredictionJob") => {
                 schema!(Whole<serving::PredictionJobSpec, serving::PredictionJobStatus>)
             }
+            (pipelines::API_VERSION, "ModelTask") => {
+                schema!(Whole<serving::ModelTaskSpec, serving::ModelTaskStatus>)
+            }
             (katib::API_VERSION, "Experiment") => {
                 schema!(Whole<katib::ExperimentSpec, katib::ExperimentStatus>, katib::mend_lists)
             }

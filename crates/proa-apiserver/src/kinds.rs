@@ -311,6 +311,12 @@ static KINDS: &[&Kind] = &[
         columns: columns::PREDICTION_JOB,
         ..PROA
     },
+    &Kind {
+        kind: "ModelTask",
+        plural: "modeltasks",
+        columns: columns::MODEL_TASK,
+        ..PROA
+    },
 ];
 
 /// Every kind that the server stores.

@@ -250,7 +250,7 @@ async fn start(
             storage: storage.clone(),
             launcher: launcher(options, &client).await?,
         });
-        let runs = start_pipelines(options, site, parts)?;
+        let runs = start_pipelines(options, site, records.clone(), parts)?;
         if options.runs(Component::Api) {
             plain.add(runs.kubeflow_routes());
             guarded = guarded.merge(runs.routes()).merge(runs.kubeflow_routes());
@@ -277,6 +277,7 @@ async fn start(
         let webhook = ServingWebhook {
             client: client.clone(),
             serving,
+            has_registry: options.runs(Component::Api),
             telemetry: telemetry.clone(),
         };
         guarded = guarded.merge(webhook.routes());
@@ -325,14 +326,21 @@ async fn start(
 fn start_pipelines(
     options: &Options,
     site: Arc<pipelines::Cluster>,
+    series: Records,
     parts: &mut Parts,
 ) -> anyhow::Result<Pipelines> {
     let history = History::open(&options.data.join("pipelines.db"))?;
     let mut watches = Watches::new(site.client.clone());
     let of_steps = watcher::Config::default().labels(keys::RUN_LABEL);
     let pods = changes(Api::all(site.client.clone()), of_steps).boxed();
-    let (pipelines, controllers) =
-        Pipelines::new(site.acting.clone(), history, site, &mut watches, pods);
+    let (pipelines, controllers) = Pipelines::new(
+        site.acting.clone(),
+        history,
+        series,
+        site,
+        &mut watches,
+        pods,
+    );
     parts.start("watches of runs", watches.run());
     parts.start("pipeline controller", controllers);
     Ok(pipelines)
@@ -348,8 +356,14 @@ fn start_registry(
     if let Err(message) = proa_registry::Site::policy(&desk) {
         tracing::error!("models cannot be deployed: {message}");
     }
-    let (registry, deployments) =
-        Registry::new(acting, options.data.join("registry.db"), Arc::new(desk));
+    let mut watches = Watches::new(desk.client.clone());
+    let (registry, deployments) = Registry::new(
+        acting,
+        options.data.join("registry.db"),
+        Arc::new(desk),
+        &mut watches,
+    );
+    parts.start("watches of the registry", watches.run());
     parts.start("registry", deployments);
     serving::with_token_in_path(registry.routes())
 }

@@ -75,6 +75,13 @@ impl Storage {
         key.is_within(&self.root(namespace))
     }
 
+    /// The place of `uri`, if `namespace` may read it.
+    pub fn locate(&self, namespace: &str, uri: &str) -> Option<Key> {
+        self.store
+            .key_of(uri)
+            .filter(|key| self.is_open_to(namespace, key))
+    }
+
     pub fn is_open_to(&self, namespace: &str, key: &Key) -> bool {
         self.may_write(namespace, key) || self.shared.iter().any(|folder| key.is_within(folder))
     }

@@ -19,7 +19,15 @@ const FILES: [(&str, &[&str]); 3] = [
         ],
     ),
     // Apart, since a cluster that has KServe has one of them already.
-    ("serving-crds.yaml", &proa_serving::KINDS),
+    (
+        "serving-crds.yaml",
+        &[
+            "InferenceService",
+            "ModelEndpoint",
+            "PredictionJob",
+            "ModelTask",
+        ],
+    ),
     ("scheduling-crds.yaml", &["PodGroup"]),
 ];
 
@@ -49,7 +57,7 @@ fn the_chart_has_the_crds_of_the_rust_types() {
 fn definition(kind: &str) -> Value {
     let (api_version, categories) = match kind {
         "InferenceService" => (serving::KSERVE_API_VERSION, json!(["all", "proa"])),
-        "Run" | "TaskRun" | "Schedule" | "ModelEndpoint" | "PredictionJob" => {
+        "Run" | "TaskRun" | "Schedule" | "ModelEndpoint" | "PredictionJob" | "ModelTask" => {
             (pipelines::API_VERSION, json!(["all", "proa"]))
         }
         "PodGroup" => (scheduling::API_VERSION, json!(["proa"])),
@@ -182,7 +190,7 @@ fn columns(kind: &str) -> Vec<Value> {
             return vec![column("URL", "string", ".status.url"), ready, age];
         }
         "PodGroup" => return vec![column("MinMember", "integer", ".spec.minMember"), age],
-        "PredictionJob" => return vec![phase, age, message],
+        "PredictionJob" | "ModelTask" => return vec![phase, age, message],
         "Experiment" => vec![
             age,
             wide("Algorithm", "string", ".spec.algorithm.algorithmName"),

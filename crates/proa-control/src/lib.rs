@@ -4,6 +4,7 @@
 
 mod installation;
 mod lease;
+mod locks;
 mod pages;
 mod watches;
 mod workers;
@@ -11,6 +12,7 @@ mod writes;
 
 pub use installation::{Installation, Need, Unreachable};
 pub use lease::{Leadership, LeaseTerms};
+pub use locks::Locks;
 pub use pages::Pages;
 pub use watches::{Change, Watches, changes};
 pub use workers::Workers;

@@ -151,7 +151,7 @@ impl<'a> Drawing<'a> {
             Some(Work::Resource(it)) if [CLAIM, "VolumeSnapshot"].contains(&&*it.kind) => {
                 NodeKind::Volume
             }
-            Some(Work::Resource(_)) => NodeKind::Resource,
+            Some(Work::Resource(_) | Work::Ready(_)) => NodeKind::Resource,
         };
         let items = call.repeat.iter().map(|it| it.detail.as_str());
         let details = items.chain(call.condition.iter().map(|(_, text)| text.as_str()));

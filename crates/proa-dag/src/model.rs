@@ -108,6 +108,7 @@ pub(crate) enum Work {
     V2(v2::Container),
     Importer(v2::Importer),
     CreateClaim,
+    Ready(v2::Ready),
     Resource(Resource),
 }
 

@@ -72,11 +72,17 @@ pub fn is_pipeline(documents: &[Document]) -> bool {
 impl Pipeline {
     /// The pipeline is None if any finding is an error.
     pub fn load(documents: &[Document]) -> (Option<Pipeline>, Vec<Finding>) {
+        Self::load_within(documents, 0)
+    }
+
+    /// `depth` counts the tuning steps that this is the trial of.
+    fn load_within(documents: &[Document], depth: usize) -> (Option<Pipeline>, Vec<Finding>) {
         let sources: Vec<Source<'_>> = (documents.iter().enumerate())
             .map(|(index, document)| {
                 let value = document.to_value();
                 Source {
                     index,
+                    depth,
                     document,
                     is_protobuf: !v1::claims_it(&value),
                     value,
@@ -111,11 +117,15 @@ impl Pipeline {
 
     /// Gives the pipeline with its warnings. Each message starts with its line.
     pub fn parse(text: &str) -> Result<(Pipeline, Problems), Problems> {
+        Self::parse_within(text, 0)
+    }
+
+    pub(crate) fn parse_within(text: &str, depth: usize) -> Result<(Pipeline, Problems), Problems> {
         let documents = document::parse(text).map_err(|error| {
             let message = format!("line {}: {}", error.line, error.message);
             Problems::from_iter([refusal(FieldPath::root(), message, error.help.into())])
         })?;
-        let (pipeline, findings) = Self::load(&documents);
+        let (pipeline, findings) = Self::load_within(&documents, depth);
         let problems = (findings.into_iter())
             .map(|Finding { document, problem }| {
                 let line = (documents.get(document)).map_or(1, |it| it.line(&problem.field));
@@ -145,6 +155,12 @@ impl Pipeline {
         &self.settings.parameters
     }
 
+    /// Whether the pipeline has an output parameter of this name.
+    pub fn has_output(&self, name: &str) -> bool {
+        let main = self.components[self.main].group();
+        main.is_some_and(|main| main.parameters.iter().any(|(output, _)| output == name))
+    }
+
     /// Where the file wants its artifacts.
     pub fn root(&self) -> Option<&str> {
         self.settings.root.as_deref()
@@ -170,9 +186,7 @@ impl Pipeline {
 
     /// What `-p name=text` means, by the declared type.
     pub fn argument(&self, name: &str, text: &str) -> Result<Value, Problem> {
-        let kind = self.parameter(name)?.kind;
-        let typed = kind.read(text).filter(|_| self.format == Format::V2);
-        self.accept(name, &typed.unwrap_or_else(|| text.into()))
+        self.accept(name, &text.into())
     }
 
     /// Finds arguments that are unknown, missing, mistyped or not among the permitted values.
@@ -207,6 +221,8 @@ impl Pipeline {
         let value = match self.format {
             _ if given.is_null() => return Ok(Value::Null),
             Format::V1 => v1::argument(kind, given),
+            // A trial's values come as text.
+            Format::V2 if let Some(text) = given.as_str() => kind.read(text),
             Format::V2 => kind.fits(given).then(|| value::tidy(given.clone())),
         };
         let Some(value) = value else {

@@ -18,6 +18,8 @@ const MOST_COPIED: usize = 256 << 20;
 
 pub(crate) struct Source<'a> {
     pub index: usize,
+    /// How many tuning steps this is the trial of.
+    pub depth: usize,
     pub document: &'a Document,
     pub value: Value,
     /// Protobuf's JSON may spell any field in snake_case.

@@ -49,8 +49,8 @@ impl Pipelines {
 }
 
 /// What can be found wrong with a Run or a Schedule without the records.
-pub fn check(object: &Value, preflight: &dyn Fn(&Value) -> Problems) -> Problems {
-    let (spec, at) = (object["spec"].clone(), FieldPath::of("spec"));
+pub fn check(object: &Value, at: &FieldPath, preflight: &dyn Fn(&Value) -> Problems) -> Problems {
+    let (spec, at) = (object["spec"].clone(), at.child("spec"));
     if object["kind"] != "Schedule" {
         return check_text(
             serde_json::from_value(spec).unwrap_or_default(),

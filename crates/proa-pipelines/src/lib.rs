@@ -24,7 +24,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use futures::stream::BoxStream;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Client;
-use proa_control::{Change, Watches};
+use proa_control::{Change, Locks, Watches};
+use proa_records::Records;
 use proa_records::history::History;
 use tokio::sync::Notify;
 
@@ -41,7 +42,11 @@ pub struct Pipelines(Arc<Context>);
 struct Context {
     client: Client,
     history: History,
+    /// Takes the metrics of runs that are trials.
+    series: Records,
     site: Arc<dyn Site>,
+    /// By cache key: held while a trial's step works that result out.
+    results: Locks<String>,
     library: Library,
     pods: PodIndex,
     /// Wakes the sweep.
@@ -56,6 +61,7 @@ impl Pipelines {
     pub fn new(
         client: Client,
         history: History,
+        series: Records,
         site: Arc<dyn Site>,
         watches: &mut Watches,
         pods: BoxStream<'static, Change<Pod>>,
@@ -64,7 +70,9 @@ impl Pipelines {
             client,
             library: Library::new(history.clone()),
             history,
+            series,
             site,
+            results: Locks::default(),
             pods: PodIndex::default(),
             run_deleted: Notify::new(),
             has_live_runs: AtomicBool::new(true),

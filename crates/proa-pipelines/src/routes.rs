@@ -36,6 +36,19 @@ pub struct File {
     pub is_executable: bool,
 }
 
+/// What deleting a run would take away.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Footprint {
+    /// The URI of the folder that goes with the run, and its size.
+    pub folder: Option<String>,
+    pub bytes: u64,
+    /// The UIDs of the runs that have read its files, or taken them from the cache.
+    pub holders: Vec<String>,
+    /// The cache's newest result of some step is this run's.
+    pub is_cached: bool,
+}
+
 /// Each route reads the fields that it needs.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -69,6 +82,7 @@ impl Pipelines {
             .route(&route("log"), get(log))
             .route(&route("outputs"), get(outputs))
             .route(&route("pipeline"), get(pipeline))
+            .route(&route("footprint"), get(footprint))
             .route(&route("files"), get(files))
             .route(&route("file"), get(file))
             .with_state(self.0.clone())
@@ -194,6 +208,30 @@ async fn outputs(cx: Shared, place: Place, headers: HeaderMap) -> Answer<Json<Va
 async fn pipeline(cx: Shared, place: Place, headers: HeaderMap) -> Answer<String> {
     let Found { cx, run, .. } = find(cx, place, &headers, Right::Read).await?;
     (cx.library.text(&run.spec.pipeline_digest).await).map_err(missing)
+}
+
+async fn footprint(cx: Shared, place: Place, headers: HeaderMap) -> Answer<Json<Footprint>> {
+    let Found { cx, uid, .. } = find(cx, place, &headers, Right::Read).await?;
+    let (history, store) = (&cx.history, cx.site.store());
+    let mut footprint = Footprint {
+        holders: history.holders(uid.clone()).await.map_err(unavailable)?,
+        is_cached: history
+            .has_newest_result(uid.clone())
+            .await
+            .map_err(unavailable)?,
+        ..Footprint::default()
+    };
+    let record = history
+        .run(uid)
+        .await
+        .map_err(unavailable)?
+        .filter(|record| record.owns_folder);
+    if let Some(key) = record.and_then(|record| Key::new(&record.folder?).ok()) {
+        let files = store.list(&key).await.unwrap_or_default();
+        footprint.bytes = files.iter().flatten().map(|file| file.bytes).sum();
+        footprint.folder = Some(store.uri(&key));
+    }
+    Ok(Json(footprint))
 }
 
 async fn files(

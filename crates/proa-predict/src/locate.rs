@@ -59,8 +59,8 @@ pub struct Found {
 }
 
 /// Tells the format of a model's file or folder, without loading or running it.
-pub fn detect(path: &Path) -> Result<Format, Error> {
-    Ok(find(path, None)?.format)
+pub fn detect(path: &Path, declared: Option<Format>) -> Result<Format, Error> {
+    Ok(find(path, declared)?.format)
 }
 
 pub fn find(path: &Path, declared: Option<Format>) -> Result<Found, Error> {

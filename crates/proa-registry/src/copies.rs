@@ -14,7 +14,7 @@ use crate::render::{Runner, runner};
 use crate::rest::{COPIES, MOST_FILE_BYTES, escaped};
 
 /// As in MLflow, a version's model is this folder of its files.
-const MODEL: &str = "model";
+pub const MODEL: &str = "model";
 
 /// Refuses a version that nothing could run.
 pub async fn require_files(cx: &Context, scope: &Scope, version: &Version) -> Result<()> {

@@ -14,7 +14,7 @@ use serde_json::{Map, Value, json};
 use crate::failure::{Failure, Result};
 use crate::place::Place;
 use crate::policy::Environment;
-use crate::records::{Job, JobStatus, Scope, Version, new_id, now};
+use crate::records::{Job, JobStatus, Scope, Version, now};
 use crate::render::{self, Runner, Variables};
 use crate::settings::{SecretUse, Variable, cpu, memory};
 use crate::wish::check_variables;
@@ -85,7 +85,7 @@ struct Requests {
 }
 
 /// By Merlin's numbers.
-const SAVE_MODES: [SaveMode; 5] = [
+pub const SAVE_MODES: [SaveMode; 5] = [
     SaveMode::ErrorIfExists,
     SaveMode::Overwrite,
     SaveMode::Append,
@@ -213,6 +213,7 @@ pub async fn submit(
     version: &Version,
     mut config: Config,
     caller: Option<&str>,
+    uuid: String,
 ) -> Result<Entry<Job>> {
     let (cx, scope) = (place.cx, place.scope);
     config.settle(place.environment)?;
@@ -227,7 +228,7 @@ pub async fn submit(
         .await?;
     place.prepare().await?;
     let job = Job {
-        uuid: new_id().to_string(),
+        uuid,
         version: version.number,
         environment: place.environment.name.clone(),
         config: json!(config),
@@ -239,7 +240,10 @@ pub async fn submit(
     let name = name(scope, &job);
     let start = async {
         let folder = place.supply(version, &job.uuid).await?.unwrap_or_default();
-        let object = config.object(&name, render::model(format, version, &folder))?;
+        let mut object = config.object(&name, render::model(format, version, &folder))?;
+        if let Some(packages) = render::packages(version) {
+            object["metadata"]["annotations"][keys::PIP] = packages.into();
+        }
         place.put_secret(&name, secrets).await?;
         place
             .put::<PredictionJob>(&place.for_caller(&object, caller))

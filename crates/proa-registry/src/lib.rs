@@ -20,18 +20,21 @@ mod render;
 mod rest;
 mod rollout;
 mod settings;
+mod tasks;
 mod traffic;
+mod versions;
 mod wish;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::http::{HeaderMap, StatusCode};
 use futures::future::BoxFuture;
 use proa_artifacts::{Key, Store};
-use proa_control::retrying;
+use proa_control::{Locks, Watches, retrying};
 use proa_records::catalogue::Catalogue;
 use serde_json::Value;
 use tokio::sync::{OnceCell, OwnedMutexGuard, mpsc, watch};
@@ -39,6 +42,7 @@ use tokio::task::JoinSet;
 
 pub use policy::{Policy, check_settings, is_environments, read_environments};
 pub use rest::{CALLER_HEADER, MOST_FILE_BYTES, Prefix, artifact_path};
+pub use tasks::check_task;
 
 use failure::{Failure, Result};
 
@@ -60,6 +64,9 @@ pub trait Site: Send + Sync + 'static {
     /// The folder of the store that is a namespace's own.
     fn root(&self, namespace: &str) -> Key;
 
+    /// The place of `uri` in the store, if `namespace` may read it.
+    fn locate(&self, namespace: &str, uri: &str) -> Option<Key>;
+
     /// Where this process reaches a Service.
     fn address(&self, service: &Value) -> Option<SocketAddr>;
 
@@ -80,7 +87,8 @@ struct Context {
     path: PathBuf,
     /// Opened when first needed, since it costs a thread and memory.
     catalogue: OnceCell<Catalogue>,
-    locks: Mutex<HashMap<i64, Weak<tokio::sync::Mutex<()>>>>,
+    locks: Locks<i64>,
+    has_live_tasks: AtomicBool,
     /// Each pending record is sent once, which bounds the queue.
     changes: mpsc::UnboundedSender<Change>,
     /// How many changes are under way. It is sent whenever one ends.
@@ -102,6 +110,7 @@ impl Registry {
         client: kube::Client,
         path: PathBuf,
         site: Arc<dyn Site>,
+        watches: &mut Watches,
     ) -> (Self, impl Future<Output = ()> + Send + use<>) {
         let (changes, queue) = mpsc::unbounded_channel();
         let cx = Arc::new(Context {
@@ -109,12 +118,19 @@ impl Registry {
             site,
             path,
             catalogue: OnceCell::new(),
-            locks: Mutex::default(),
+            locks: Locks::default(),
+            has_live_tasks: true.into(),
             changes,
             under_way: watch::Sender::default(),
             cancelled: watch::Sender::default(),
         });
-        (Self(cx.clone()), run(cx, queue))
+        let tasks = tasks::control(cx.clone(), watches.subscribe());
+        (Self(cx.clone()), async move {
+            tokio::select! {
+                () = run(cx, queue) => {}
+                () = tasks => {}
+            }
+        })
     }
 
     /// Merlin's routes, and those of MLflow that its SDK calls.
@@ -123,7 +139,7 @@ impl Registry {
     }
 
     pub fn is_busy(&self) -> bool {
-        *self.0.under_way.borrow() > 0
+        *self.0.under_way.borrow() > 0 || self.0.has_live_tasks.load(Ordering::Relaxed)
     }
 }
 
@@ -187,17 +203,7 @@ impl Context {
     }
 
     async fn lock(&self, model: i64) -> OwnedMutexGuard<()> {
-        let lock = {
-            let mut locks = self.locks.lock().expect("no holder panics");
-            locks.retain(|_, lock| lock.strong_count() > 0);
-            let lock = locks
-                .get(&model)
-                .and_then(Weak::upgrade)
-                .unwrap_or_default();
-            locks.insert(model, Arc::downgrade(&lock));
-            lock
-        };
-        lock.lock_owned().await
+        self.locks.lock(model).await
     }
 
     /// The record, once it is no longer pending.

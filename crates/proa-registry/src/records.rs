@@ -9,6 +9,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use proa_api::lineage::Lineage;
 use proa_artifacts::Key;
 use proa_records::catalogue::{Entry, Shelf};
 use serde::{Deserialize, Serialize};
@@ -73,7 +74,7 @@ pub struct Model {
 }
 
 /// Its name is its number.
-#[derive(Deserialize, Serialize)]
+#[derive(Default, Deserialize, Serialize)]
 pub struct Version {
     pub number: u32,
     pub run_id: String,
@@ -85,6 +86,10 @@ pub struct Version {
     pub properties: Value,
     pub python_version: String,
     pub custom_predictor: Option<Program>,
+    /// What Python needs to load it on one machine.
+    #[serde(default)]
+    pub packages: Vec<String>,
+    pub lineage: Option<Lineage>,
     pub created_at: Timestamp,
 }
 
@@ -125,6 +130,8 @@ pub struct Endpoint {
     pub pending: Option<Rollout>,
     /// Counts every deployment that was begun.
     pub revision: u32,
+    /// The UID of the ModelTask that began the last one, if one did.
+    pub task: Option<String>,
     /// Why the last change failed, or what the pending one waits for.
     pub message: String,
     pub history: Vec<Deployment>,

@@ -48,6 +48,11 @@ pub fn model(format: &str, version: &Version, folder: &str) -> Value {
     json!({"modelFormat": {"name": format}, "storageUri": uri})
 }
 
+/// The value of [`keys::PIP`].
+pub fn packages(version: &Version) -> Option<String> {
+    Some(version.packages.join("\n")).filter(|all| !all.is_empty())
+}
+
 /// A container's variables. Of two with one name, the later stays.
 #[derive(Default)]
 pub struct Variables(Vec<Value>);
@@ -157,6 +162,7 @@ impl Deployable<'_> {
         let all = [
             (keys::MODEL_NAME, Some(self.scope.model.name.clone())),
             (keys::DEPLOYMENT, Some(self.revision.to_string())),
+            (keys::PIP, packages(self.version)),
             (annotations::MODE, Some(mode.into())),
             (annotations::WINDOW, self.server.scale_window.clone()),
             (annotations::GATEWAY_SHARE, share),

@@ -92,11 +92,6 @@ pub async fn propose(
     let is_running = before
         .as_ref()
         .is_some_and(|before| before.running.is_some());
-    let neighbours: Vec<String> = (others
-        .iter()
-        .filter(|other| other.environment == environment.name))
-    .map(|other| other.version.to_string())
-    .collect();
     if is_running
         && before
             .as_ref()
@@ -105,13 +100,6 @@ pub async fn propose(
         return Err(Failure::refused(
             "the `deployment_mode` of a running endpoint cannot change; undeploy it first",
         ));
-    } else if !is_running && neighbours.len() >= policy.server.max_deployed_versions as usize {
-        return Err(Failure::refused(format!(
-            "versions {} of `{}` are in `{}`, which is all that `max_deployed_versions` allows; undeploy one first",
-            neighbours.join(", "),
-            scope.model.name,
-            environment.name
-        )));
     }
 
     let mut endpoint = before.unwrap_or_else(|| Entry {
@@ -128,6 +116,7 @@ pub async fn propose(
             running: None,
             pending: None,
             revision: 0,
+            task: None,
             message: String::new(),
             history: Vec::new(),
             created_at: now(),
@@ -143,9 +132,34 @@ pub async fn propose(
         );
     }
     endpoint.revision += 1;
+    endpoint.task = None;
     endpoint.message.clear();
     endpoint.pending = Some(Rollout { settings, caller });
     Ok(endpoint)
+}
+
+/// Refuses a proposed endpoint that would be one too many.
+pub async fn require_room(
+    cx: &Context,
+    scope: &Scope,
+    proposed: &Endpoint,
+    policy: &Policy,
+) -> Result<()> {
+    let mut others = cx.children::<Endpoint>(scope.model.id).await?;
+    others.retain(|other| other.is_active() && other.environment == proposed.environment);
+    if proposed.running.is_some() || others.len() < policy.server.max_deployed_versions as usize {
+        return Ok(());
+    }
+    let versions: Vec<String> = others
+        .iter()
+        .map(|other| other.version.to_string())
+        .collect();
+    Err(Failure::refused(format!(
+        "versions {} of `{}` are in `{}`, which is all that `max_deployed_versions` allows; undeploy one first",
+        versions.join(", "),
+        scope.model.name,
+        proposed.environment
+    )))
 }
 
 pub async fn begin(cx: &Context, mut endpoint: Entry<Endpoint>) -> Result<Entry<Endpoint>> {
@@ -159,6 +173,14 @@ pub async fn begin(cx: &Context, mut endpoint: Entry<Endpoint>) -> Result<Entry<
     }
     cx.begin(Change::Endpoint(endpoint.id));
     Ok(endpoint)
+}
+
+/// Has a pending deployment end as one that failed.
+pub fn cancel(cx: &Context, endpoint: &Entry<Endpoint>) {
+    if endpoint.pending.is_some() {
+        cx.cancelled
+            .send_modify(|all| all.extend([(endpoint.id, endpoint.revision)]));
+    }
 }
 
 /// Makes a pending deployment, and stores how it ended. It may be repeated.

@@ -9,6 +9,7 @@
 mod auto;
 mod bayes;
 mod bell;
+mod budget;
 mod cmaes;
 mod condition;
 mod dimension;
@@ -36,6 +37,7 @@ mod tpe;
 mod turn;
 mod weighted;
 
+pub use budget::default_trials;
 pub use importance::importance;
 pub use method::{ALGORITHMS, assigned_names};
 pub use pareto::ParetoFront;

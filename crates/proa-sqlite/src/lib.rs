@@ -8,6 +8,7 @@
 //! - A file from a newer schema is refused before anything is written to it.
 
 mod connect;
+mod copy;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -18,6 +19,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use rusqlite::Connection;
 use tokio::sync::Semaphore;
 
+pub use crate::copy::{copy_together, replace_text};
 use crate::writer::Writer;
 
 /// Reads that may run at once. Each holds a connection and its page cache.

@@ -1,7 +1,7 @@
 //! The parts of admission that the engine and a cluster's webhooks share, beside [`Checker`].
 
 use proa_api::json::items;
-use proa_api::katib::ExperimentSpec;
+use proa_api::katib::{ExperimentSpec, pipeline};
 use proa_api::{FieldPath, Problems, keys};
 use serde::Deserialize;
 use serde_json::Value;
@@ -26,7 +26,12 @@ pub fn admit_edit(kind: &str, old: &Value, new: &mut Value) -> Problems {
         _ if old["spec"] == new["spec"] => {}
         "Experiment" => {
             // Defaults that came from a ConfigMap's template are not worked out again.
-            for field in ["successCondition", "failureCondition", "primaryPodLabels"] {
+            for field in [
+                "successCondition",
+                "failureCondition",
+                "primaryPodLabels",
+                "primaryContainerName",
+            ] {
                 if let (Some(known), Some(Value::Object(template))) = (
                     old["spec"]["trialTemplate"].get(field),
                     new.pointer_mut("/spec/trialTemplate"),
@@ -73,5 +78,7 @@ pub fn admit_edit(kind: &str, old: &Value, new: &mut Value) -> Problems {
 /// An Experiment's template with its placeholders unfilled, if it can be read.
 pub fn unfilled_job(experiment: &Value, stored: &StoredTemplate) -> Option<Value> {
     let spec = ExperimentSpec::deserialize(&experiment["spec"]).ok()?;
-    Some(check::load(&spec, stored, &mut Problems::new())?.tree)
+    Some(pipeline::as_run(
+        check::load(&spec, stored, &mut Problems::new())?.tree,
+    ))
 }

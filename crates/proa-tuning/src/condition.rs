@@ -44,7 +44,7 @@ fn holds(job: &str, path: &str, succeeded: bool) -> Option<JobEnd> {
     })
 }
 
-/// Whether a Job or a Pod will never change again, so that waiting for a condition is useless.
+/// Whether a Job, a Pod or a Run will never change again, so that waiting for a condition is useless.
 fn has_stopped(job: &str) -> bool {
     let text = |path| gjson::get(job, path).str().to_owned();
     match (text("apiVersion").as_str(), text("kind").as_str()) {
@@ -52,8 +52,16 @@ fn has_stopped(job: &str) -> bool {
             .iter()
             .any(|kind| holds(job, &of_type(kind), false).is_some()),
         ("v1", "Pod") => ["Succeeded", "Failed"].contains(&text("status.phase").as_str()),
+        ("proa.dev/v1", "Run") => {
+            ["Succeeded", "Failed", "Cancelled"].contains(&text("status.phase").as_str())
+        }
         _ => false,
     }
+}
+
+/// The path for an object whose `status.phase` is `phase`.
+pub fn of_phase(phase: &str) -> String {
+    format!(r#"status.[@this].#(phase=="{phase}")#"#)
 }
 
 /// The path for a standard condition of type `kind`.

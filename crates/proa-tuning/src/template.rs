@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use proa_api::document::{self, bare_value};
 use proa_api::katib::{NameValue, TrialParameter};
 use proa_api::schema::{Reading, Schema};
-use proa_api::{FieldPath, Problems};
+use proa_api::{FieldPath, Problems, pipelines};
 use regex::{Captures, Regex};
 use serde_json::{Map, Value};
 
@@ -26,6 +26,8 @@ pub struct Template {
     pub tree: Value,
     /// Unquoted placeholders in a kind with no known schema: their values are typed as YAML would.
     untyped: Vec<FieldPath>,
+    /// The text of a Run's pipeline. It stays out of the tree, so that no value goes into YAML.
+    pipeline: Option<Value>,
 }
 
 /// What a trial parameter refers to.
@@ -70,9 +72,19 @@ pub struct Filling<'a> {
 
 impl Template {
     pub fn inline(tree: Map<String, Value>) -> Self {
-        Self {
+        let mut template = Self {
             tree: tree.into(),
             untyped: Vec::new(),
+            pipeline: None,
+        };
+        template.set_pipeline_aside();
+        template
+    }
+
+    fn set_pipeline_aside(&mut self) {
+        if self.kind() == (pipelines::API_VERSION, "Run") {
+            let spec = self.tree.get_mut("spec").and_then(Value::as_object_mut);
+            self.pipeline = spec.and_then(|spec| spec.remove("pipeline"));
         }
     }
 
@@ -102,6 +114,7 @@ impl Template {
         let mut template = Self {
             tree: source.to_value(),
             untyped: Vec::new(),
+            pipeline: None,
         };
         let schema = template.schema();
         visit(
@@ -133,6 +146,7 @@ impl Template {
                 problems.push(problem);
             }
         }
+        template.set_pipeline_aside();
         Some(template)
     }
 
@@ -169,7 +183,10 @@ impl Template {
             .iter()
             .filter_map(|parameter| Some((parameter.name.as_str(), value_of(parameter)?)))
             .collect();
-        let expands_variables = matches!(self.kind(), ("batch/v1", "Job") | ("kubeflow.org/v1", _));
+        let expands_variables = matches!(
+            self.kind(),
+            ("batch/v1", "Job") | ("kubeflow.org/v1", _) | ("argoproj.io/v1alpha1", _)
+        );
         let mut job = self.tree.clone();
         visit(&mut job, &FieldPath::root(), "", &mut |value, at, key| {
             let Some(text) = value
@@ -206,6 +223,9 @@ impl Template {
         {
             metadata.insert("name".into(), trial.name.into());
             metadata.insert("namespace".into(), trial.namespace.into());
+        }
+        if let Some(text) = &self.pipeline {
+            job["spec"]["pipeline"] = text.clone();
         }
         job
     }

@@ -52,7 +52,7 @@ enum Command {
     Fetch(commands::fetch::Fetch),
     /// Draw a pipeline's steps and their dependencies
     Graph(commands::graph::Drawing),
-    /// Find the best values for a command's arguments
+    /// Find the best values for a command's arguments, or a pipeline's parameters
     Tune(Box<Tune>),
     #[command(flatten)]
     Program(Program),
@@ -98,6 +98,12 @@ enum Command {
     Cancel(Target),
     /// Stop work, and remove it with its results
     Delete(commands::delete::Delete),
+    /// Show the work that ended long ago and that nothing uses, and with `--yes` remove it
+    Clean(commands::clean::Clean),
+    /// Write the state directory into one file, while work goes on
+    Backup { file: PathBuf },
+    /// Fill an empty state directory from a backup
+    Restore { file: PathBuf },
     /// Run the engine in the foreground
     Server {
         /// The API's address [default: a loopback port, the same on every start]
@@ -227,6 +233,8 @@ impl Command {
         match self {
             Self::Server { .. }
             | Self::Stop
+            | Self::Backup { .. }
+            | Self::Restore { .. }
             | Self::Kubeconfig
             | Self::Url { .. }
             | Self::Example { .. }
@@ -266,6 +274,11 @@ impl Command {
             Self::Plugins { file } => commands::plugins::run(place, file.as_deref()).await,
             Self::Cancel(target) => commands::cancel::run(place, &target).await,
             Self::Delete(delete) => delete.run(place).await,
+            Self::Clean(clean) => clean.run(place).await,
+            Self::Backup { file } => commands::backup::backup(&place.home("backup")?, &file).await,
+            Self::Restore { file } => {
+                commands::backup::restore(&place.home("restore")?, &file).await
+            }
             Self::Server {
                 listen,
                 environments,

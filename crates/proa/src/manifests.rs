@@ -22,7 +22,7 @@ use crate::pipelines::{PipelineFile, check_step};
 use crate::place::Place;
 
 /// The kinds that users write; proa makes the others.
-const WRITTEN: [&str; 19] = [
+const WRITTEN: [&str; 20] = [
     "Experiment",
     "Run",
     "Schedule",
@@ -30,6 +30,7 @@ const WRITTEN: [&str; 19] = [
     "InferenceService",
     "ModelEndpoint",
     "PredictionJob",
+    "ModelTask",
     "Job",
     "Pod",
     "Deployment",
@@ -322,6 +323,7 @@ impl Manifest {
     /// `here` is absent for a cluster, which may have any kind and any program.
     pub fn check(&mut self, stored: StoredTemplate, here: Option<Here<'_>>) {
         let job = |job: &Value, at: &FieldPath| match here {
+            _ if is_run(job) => proa_pipelines::check(job, at, &|pod| check_step(pod, here)),
             Some(here) => check_job(job, at, here.severity, |job, at| here.preflight(job, at)),
             None if matches!(job["kind"].as_str(), Some("Job" | "Pod")) => preflight(job, at, None),
             None => Problems::new(),
@@ -356,7 +358,10 @@ impl Manifest {
             }
             "PodGroup" => proa_api::scheduling::check_group(&self.object),
             kind if proa_serving::KINDS.contains(&kind) => proa_serving::check(&self.object),
-            "Run" | "Schedule" => proa_pipelines::check(&self.object, &|pod| check_step(pod, here)),
+            "ModelTask" => proa_registry::check_task(&self.object, None),
+            "Run" | "Schedule" => proa_pipelines::check(&self.object, &FieldPath::root(), &|pod| {
+                check_step(pod, here)
+            }),
             _ => Problems::new(),
         });
     }
@@ -372,6 +377,10 @@ impl Here<'_> {
         problems.extend_new(local.into_warnings());
         problems
     }
+}
+
+pub fn is_run(job: &Value) -> bool {
+    job["apiVersion"] == proa_api::pipelines::API_VERSION && job["kind"] == "Run"
 }
 
 /// Gives a Job or a Pod to `preflight`. A kind that is not served here is a problem of `severity`.
@@ -398,7 +407,7 @@ pub fn check_job(
                 text("kind"),
                 text("apiVersion")
             ),
-            "on one machine, use a `Job` or a `PyTorchJob`",
+            "on one machine, use a `Job`, a `PyTorchJob`, a `Run` or an Argo `Workflow`",
         ),
     }
     problems

@@ -15,13 +15,14 @@ use crate::place::Place;
 
 pub const PAGE: u32 = 500;
 /// The kinds that are followed, in the order that a bare name is tried against them.
-pub const WORK: [&str; 8] = [
+pub const WORK: [&str; 9] = [
     "Experiment",
     "Run",
     "Trial",
     "InferenceService",
     "ModelEndpoint",
     "PredictionJob",
+    "ModelTask",
     "Job",
     "Pod",
 ];

@@ -253,10 +253,14 @@ impl Experiment {
 impl ExperimentSpec {
     /// `maxDuration`, if it is a time above zero.
     pub fn time_budget(&self) -> Option<SignedDuration> {
-        let span: Span = self.max_duration.trim().parse().ok()?;
-        let duration = span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?;
-        duration.is_positive().then_some(duration)
+        duration(&self.max_duration).filter(SignedDuration::is_positive)
     }
+}
+
+/// Such as `90s`, `2h30m` or `7d`.
+pub fn duration(text: &str) -> Option<SignedDuration> {
+    let span: Span = text.trim().parse().ok()?;
+    span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()
 }
 
 impl ExperimentStatus {

@@ -5,6 +5,8 @@
 mod condition;
 mod experiment;
 mod metrics;
+pub mod pipeline;
+pub mod shorthand;
 mod suggestion;
 mod trial;
 

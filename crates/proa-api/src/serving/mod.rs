@@ -1,4 +1,4 @@
-//! The resources that serve models: KServe's InferenceService, and two of proa's own.
+//! The resources that serve models: KServe's InferenceService, and three of proa's own.
 //!
 //! Parts of a Pod stay JSON, and have only their schema from Kubernetes' types: they are copied,
 //! and hardly read.
@@ -8,10 +8,12 @@ mod endpoint;
 pub mod gateway;
 mod job;
 mod service;
+mod task;
 
 pub use endpoint::*;
 pub use job::*;
 pub use service::*;
+pub use task::*;
 
 pub const KSERVE_API_VERSION: &str = "serving.kserve.io/v1beta1";
 

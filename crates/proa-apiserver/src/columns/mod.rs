@@ -7,7 +7,7 @@ use serde_json::Value;
 
 pub(crate) use self::pipelines::{CLAIM, RUN, SCHEDULE, SNAPSHOT, TASK_RUN};
 pub(crate) use self::serving::{
-    BUDGET, DEPLOYMENT, INFERENCE_SERVICE, MODEL_ENDPOINT, PREDICTION_JOB, SERVICE,
+    BUDGET, DEPLOYMENT, INFERENCE_SERVICE, MODEL_ENDPOINT, MODEL_TASK, PREDICTION_JOB, SERVICE,
 };
 use crate::object::{Json, now, seconds_of};
 

@@ -100,6 +100,15 @@ pub(crate) const PREDICTION_JOB: &[Column] = &[
     wide(field("Message", "status.message")),
 ];
 
+pub(crate) const MODEL_TASK: &[Column] = &[
+    NAME,
+    computed("Status", phase),
+    field("Version", "status.version"),
+    computed("Duration", duration),
+    AGE,
+    wide(field("Message", "status.message")),
+];
+
 /// A field of the condition `Ready`.
 fn ready(object: &Value, field: &str) -> String {
     let mut conditions = object.at("status.conditions").items().iter();

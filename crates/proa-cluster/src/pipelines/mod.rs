@@ -49,10 +49,7 @@ impl Site for Cluster {
     }
 
     fn locate(&self, run: &Run, uri: &str) -> Option<Key> {
-        let key = self.storage.store.key_of(uri)?;
-        self.storage
-            .is_open_to(&run.namespace()?, &key)
-            .then_some(key)
+        self.storage.locate(&run.namespace()?, uri)
     }
 
     fn reads_in_place(&self) -> bool {

@@ -43,6 +43,10 @@ impl Site for Desk {
         self.storage.root(namespace)
     }
 
+    fn locate(&self, namespace: &str, uri: &str) -> Option<Key> {
+        self.storage.locate(namespace, uri)
+    }
+
     fn address(&self, service: &Value) -> Option<SocketAddr> {
         pods::address(service)
     }

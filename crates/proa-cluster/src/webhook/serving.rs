@@ -1,5 +1,5 @@
-//! Admits InferenceServices, ModelEndpoints and PredictionJobs: the checks of `proa check`, what
-//! this cluster can read, and the submitter's right to make Pods.
+//! Admits the kinds that serve models: the checks of `proa check`, what this
+//! cluster can read, and the submitter's right to make Pods.
 
 use std::sync::Arc;
 
@@ -19,6 +19,7 @@ use crate::telemetry::Telemetry;
 pub struct ServingWebhook {
     pub client: Client,
     pub serving: Serving,
+    pub has_registry: bool,
     pub telemetry: Arc<Telemetry>,
 }
 
@@ -42,8 +43,15 @@ impl ServingWebhook {
         let mut object = request.object.clone();
         let [api_version, kind] =
             ["apiVersion", "kind"].map(|field| request.object[field].as_str().unwrap_or_default());
-        let schema = Schema::of(api_version, kind)
-            .filter(|_| proa_serving::KINDS.contains(&kind) && object["metadata"].is_object());
+        let is_task = kind == "ModelTask";
+        if is_task && !self.has_registry {
+            return Err(Refusal::Forbidden(
+                "a ModelTask needs the registry; set the chart's value `api.enabled`".into(),
+            ));
+        }
+        let schema = Schema::of(api_version, kind).filter(|_| {
+            (is_task || proa_serving::KINDS.contains(&kind)) && object["metadata"].is_object()
+        });
         let schema = schema.ok_or_else(|| {
             Refusal::Forbidden("this webhook admits only the kinds that serve models".into())
         })?;
@@ -53,9 +61,15 @@ impl ServingWebhook {
             &object["metadata"],
             &FieldPath::of("metadata"),
         ));
-        problems.extend_new(self.serving.admit(&object));
-        if !request.old_object.is_null() {
-            problems.extend(proa_serving::check_edit(&request.old_object, &object));
+        let old = Some(&request.old_object).filter(|old| !old.is_null());
+        if is_task {
+            problems.extend_new(proa_registry::check_task(&object, old));
+        } else {
+            problems.extend_new(self.serving.admit(&object));
+            problems.extend(
+                old.into_iter()
+                    .flat_map(|old| proa_serving::check_edit(old, &object)),
+            );
         }
         verdict(object, problems)
     }

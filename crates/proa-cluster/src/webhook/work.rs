@@ -20,7 +20,7 @@ use serde_json::Value;
 
 use super::{
     Refusal, Request, Verdict, Webhooks, conform, forbidden, is_control_plane, remove_annotation,
-    verdict,
+    require_pods, verdict,
 };
 use crate::access::{may, right};
 use crate::kinds::{pin, unpin};
@@ -150,6 +150,9 @@ impl Webhooks {
         request: &Request,
         job: &GroupVersionKind,
     ) -> Result<bool, Refusal> {
+        if katib::pipeline::is_pipeline(&job.api_version(), &job.kind) {
+            require_pods(&self.client, request).await?;
+        }
         let resource = self.kinds.discover(job).await?;
         // Whatever an unknown kind turns out to be, it is in its group.
         let plural = resource.as_ref().map_or("*", |resource| &resource.plural);
@@ -201,7 +204,10 @@ fn check(object: &mut Value, stored: StoredTemplate) -> (Option<GroupVersionKind
     let mut problems = metadata::check(&object["metadata"], &FieldPath::of("metadata"));
     let is_trial = object["kind"] == "Trial";
     let (job, at) = match is_trial {
-        true => (Some(object["spec"]["runSpec"].clone()), "spec.runSpec"),
+        true => (
+            Some(katib::pipeline::as_run(object["spec"]["runSpec"].clone())),
+            "spec.runSpec",
+        ),
         false => (unfilled_job(object, &stored), "spec.trialTemplate"),
     };
     let checker = Checker {
@@ -210,6 +216,11 @@ fn check(object: &mut Value, stored: StoredTemplate) -> (Option<GroupVersionKind
         job: &|job, at| match (job["apiVersion"].as_str(), job["kind"].as_str()) {
             (Some("batch/v1"), Some("Job")) | (Some("v1"), Some("Pod")) => {
                 proa_node::preflight(job, at, None)
+            }
+            (Some(proa_api::pipelines::API_VERSION), Some("Run")) => {
+                proa_pipelines::check(job, at, &|pod| {
+                    proa_node::preflight(pod, &FieldPath::root(), None)
+                })
             }
             _ => Problems::new(),
         },

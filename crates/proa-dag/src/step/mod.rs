@@ -1,5 +1,6 @@
 //! A step that is ready, and what each attempt at it must do.
 
+pub mod best;
 mod identity;
 pub mod kube;
 pub mod pod;
@@ -148,6 +149,7 @@ impl Task {
             Work::V2(container) => container.render(self, attempt).map(Action::Pod),
             Work::Importer(importer) => importer.render(self, attempt).map(Action::Import),
             Work::CreateClaim => v2::create_claim(self, attempt).map(Action::Resource),
+            Work::Ready(ready) => ready.render(self, attempt).map(Action::Resource),
             Work::Resource(resource) => resource.render(self, attempt).map(Action::Resource),
         }
     }

@@ -45,6 +45,10 @@ pub struct ResourceStep {
     /// The run is to own it.
     pub is_owned: bool,
     pub deadline: Option<Duration>,
+    /// It is a ready component's, whose object is named after the run.
+    pub is_ready_made: bool,
+    /// It is an Experiment that takes the defaults of `proa tune`.
+    pub is_shorthand: bool,
     success: Vec<Clause<String>>,
     failure: Vec<Clause<String>>,
     outputs: Vec<(String, Origin<String>)>,
@@ -106,6 +110,8 @@ impl Resource {
             object,
             is_owned: self.is_owned,
             deadline: self.deadline,
+            is_ready_made: false,
+            is_shorthand: false,
             success: clauses(&self.success)?,
             failure: clauses(&self.failure)?,
             outputs,
@@ -131,6 +137,10 @@ pub(crate) fn render_map(shape: &Shape, fill: Fill<'_>, what: &str) -> Result<Va
 }
 
 impl ResourceStep {
+    pub fn has_success_condition(&self) -> bool {
+        !self.success.is_empty()
+    }
+
     /// Any clause of the failure condition fails it; success takes every clause.
     pub fn verdict(&self, object: &Value) -> Verdict {
         if let Some(clause) = self.failure.iter().find(|it| it.matches(object)) {

@@ -1,4 +1,4 @@
-//! Reads an executor: a container, an importer, or one of the two images that stand for claims.
+//! Reads an executor: a container, an importer, or an image that stands for a claim or a ready component.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::container::{Container, Passthrough};
 use super::placeholder::{Names, Word};
-use super::{Context, WORKSPACE_PATH, settings, stubs};
+use super::{Context, WORKSPACE_PATH, ready, settings, stubs};
 use crate::Caching;
 use crate::model::{Component, Leaf, Work};
 use crate::read::Node;
@@ -55,6 +55,9 @@ pub(super) fn read<'a>(
         }
         Some("argostub/createpvc") => stubs::creator(&container),
         Some("argostub/deletepvc") => stubs::deleter(&container, &names),
+        Some(image) if let Some(name) = image.strip_prefix(ready::IMAGES) => {
+            ready::read(&container, name)?
+        }
         _ if !container.exists() => {
             executor.error("the executor does nothing", "give it a `container`");
             return None;

@@ -6,6 +6,7 @@ mod group;
 mod interface;
 mod placeholder;
 mod platform;
+mod ready;
 mod settings;
 mod stubs;
 mod task;
@@ -15,6 +16,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 pub(crate) use container::Container;
+pub(crate) use ready::Ready;
 pub(crate) use stubs::{Importer, create_claim};
 
 use crate::model::{self, Body, Component, Group};

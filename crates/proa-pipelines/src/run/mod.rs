@@ -4,6 +4,7 @@ mod janitor;
 mod pace;
 mod replay;
 mod scope;
+mod trial;
 mod worker;
 
 use std::collections::HashSet;
@@ -20,6 +21,7 @@ use crate::Context;
 pub use janitor::{Leftovers, delete_pod};
 pub use pace::Turn;
 pub use scope::{Scope, Stop};
+pub use trial::{Reporter, trial_of};
 
 struct Controller {
     cx: Arc<Context>,

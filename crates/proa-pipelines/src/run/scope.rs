@@ -12,6 +12,7 @@ use proa_records::history::RunRecord;
 use serde_json::json;
 use tokio::sync::watch;
 
+use super::Reporter;
 use crate::{Context, library, names, schedule, step};
 
 /// Why a run's steps are stopped. Its exit tasks still run.
@@ -36,6 +37,8 @@ pub struct Scope {
     /// Artifacts that a step has changed, by key, with that step's path.
     pub spoiled: watch::Sender<HashMap<String, String>>,
     pub notices: Vec<String>,
+    /// If the run is an unfinished Trial's.
+    pub trial: Option<Reporter>,
     /// The claims that the run makes for itself, by the pipeline's name for them.
     pub claims: BTreeMap<String, String>,
 }
@@ -121,6 +124,7 @@ impl Scope {
         schedule::expand(&run, &mut arguments);
         let execution = Execution::new(pipeline.clone(), arguments, facts).map_err(text)?;
         let scope = Self {
+            trial: Reporter::of(&cx, &run, &pipeline).await?,
             cx,
             run,
             uid,

@@ -13,7 +13,7 @@ use proa_api::pipelines::{Run, RunPhase, RunStatus, TaskPhase, TaskRunStatus, Va
 use proa_api::{keys, metadata};
 use proa_control::{now, retrying, set_status};
 use proa_dag::{Event, Execution, Outcome, Task};
-use proa_records::history::{Step, Summary};
+use proa_records::history::{Started, Step, Summary};
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -50,6 +50,8 @@ pub async fn run(cx: Arc<Context>, view: watch::Receiver<Arc<Run>>) {
                 pace: Pace::new(scope.pipeline.parallelism()),
                 replay: Replay::of(&scope).await,
                 steps: JoinSet::new(),
+                started: Vec::new(),
+                cancellations: JoinSet::new(),
                 status: &mut status,
                 scope,
                 execution,
@@ -67,6 +69,9 @@ struct Worker<'a> {
     execution: Execution,
     status: &'a mut RunStatus,
     steps: JoinSet<Finished>,
+    /// What finished steps have started, and may have left running.
+    started: Vec<Started>,
+    cancellations: JoinSet<()>,
     pace: Pace,
     replay: Replay,
     janitor: Janitor,
@@ -80,6 +85,12 @@ impl Worker<'_> {
         let ending = loop {
             if metadata::is_on(&view.borrow_and_update().metadata, keys::CANCEL) {
                 self.stop(Stop::Cancelled);
+            }
+            if self.scope.stop.borrow().is_some() {
+                for started in self.started.drain(..) {
+                    self.cancellations
+                        .spawn(step::cancel(self.scope.clone(), started));
+                }
             }
             let mut has_more = false;
             if next.is_none() {
@@ -124,7 +135,15 @@ impl Worker<'_> {
                 Ok(()) = view.changed() => {}
             }
         };
+        while self.cancellations.join_next().await.is_some() {}
         self.janitor.finish().await;
+        if let Some(trial) = &self.scope.trial {
+            let outputs = match &ending {
+                Some(Outcome::Succeeded(outputs)) => Some(outputs),
+                _ => None,
+            };
+            trial.conclude(&self.scope, outputs).await;
+        }
         match (ending, *self.scope.stop.borrow()) {
             (Some(Outcome::Cancelled), Some(Stop::Deadline)) => {
                 let seconds = self.scope.pipeline.deadline().unwrap_or_default().as_secs();
@@ -175,8 +194,8 @@ impl Worker<'_> {
             name,
             task_run: None,
             made_in: self.scope.epoch(),
-            missed_cache: false,
             status,
+            ..Summary::default()
         };
         let detail = Default::default();
         step::record(&self.scope, &Step { summary, detail }, None).await;
@@ -192,6 +211,7 @@ impl Worker<'_> {
     ) {
         let Step { summary, detail } = step;
         self.status.steps.add(&summary.status);
+        self.started.extend(summary.started);
         for claim in detail.claims.into_keys() {
             if self.status.claims.len() < MOST_CLAIMS && !self.status.claims.contains(&claim) {
                 self.status.claims.push(claim);

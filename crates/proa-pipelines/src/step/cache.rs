@@ -17,6 +17,7 @@ use proa_control::{error_text, is_status, retrying};
 use proa_dag::{Action, Caching, Task};
 use proa_records::history::{Cached, Step, digest};
 use serde_json::{Value, json};
+use tokio::sync::{OwnedMutexGuard, watch};
 
 use super::progress::Progress;
 use super::{attempt, outputs};
@@ -24,7 +25,7 @@ use crate::names::StepNames;
 use crate::run::Scope;
 use crate::{answered, patiently};
 
-type Parts = BTreeMap<String, String>;
+pub type Parts = BTreeMap<String, String>;
 
 /// Volumes whose content is known, or that start empty.
 const SETTLED_VOLUMES: [&str; 6] = [
@@ -36,6 +37,7 @@ const SETTLED_VOLUMES: [&str; 6] = [
     "projected",
 ];
 const MOST_CHANGES_NAMED: usize = 3;
+const MOST_FILES_NAMED: usize = 20;
 
 pub enum Verdict {
     Hit(Box<Cached>),
@@ -49,6 +51,8 @@ pub enum Verdict {
 pub struct Lookup {
     /// The step has a result on record, perhaps under another key.
     pub has_forerunner: bool,
+    /// Keeps the same step of other trials waiting.
+    pub working: Option<OwnedMutexGuard<()>>,
     key: String,
     step: String,
     parts: Parts,
@@ -69,6 +73,26 @@ impl Verdict {
         }
     }
 
+    /// The digests of the host's files and folders that the key covers, by path.
+    pub fn host_files(&self) -> Parts {
+        let parts = match self {
+            Self::Hit(cached) => Some(&cached.parts),
+            Self::Miss { lookup, .. } => lookup.as_ref().map(|lookup| &lookup.parts),
+        };
+        let file = |(name, digest): (&String, &String)| {
+            let path = name
+                .strip_prefix("the file `")
+                .or(name.strip_prefix("the folder `"))?;
+            Some((path.strip_suffix('`')?.into(), digest.clone()))
+        };
+        parts
+            .into_iter()
+            .flatten()
+            .filter_map(file)
+            .take(MOST_FILES_NAMED)
+            .collect()
+    }
+
     /// A step that an earlier engine began goes on as it began, whatever has changed since.
     pub fn for_step(self, progress: &Progress<'_>) -> Self {
         if !progress.is_adopted {
@@ -82,7 +106,14 @@ impl Verdict {
     }
 }
 
-pub async fn consult(scope: &Scope, task: &Task, names: &StepNames, identity: Parts) -> Verdict {
+/// `wait` is told what this waits for.
+pub async fn consult(
+    scope: &Scope,
+    task: &Task,
+    names: &StepNames,
+    identity: Parts,
+    wait: &watch::Sender<&'static str>,
+) -> Verdict {
     let most_age = match &task.caching {
         Caching::Off(reason) => return Verdict::never(reason),
         Caching::On { most_age } => *most_age,
@@ -91,6 +122,11 @@ pub async fn consult(scope: &Scope, task: &Task, names: &StepNames, identity: Pa
         Ok(lookup) => lookup,
         Err(reason) => return Verdict::never(reason),
     };
+    // Trials start together, and each would otherwise do the work that they share.
+    if scope.trial.is_some() && !scope.run.spec.no_cache {
+        wait.send_replace("another trial is running this step");
+        lookup.working = Some(scope.cx.results.lock(lookup.key.clone()).await);
+    }
     let read = || (scope.cx.history).nearest_cached(lookup.key.clone(), lookup.step.clone());
     let nearest = match scope.run.spec.no_cache || scope.run.spec.rerun.contains(&task.path) {
         true => Err("it was asked to run in any case".into()),
@@ -184,6 +220,7 @@ async fn lookup(
     let pipeline = (&scope.namespace, &scope.account, scope.pipeline.name());
     Ok(Lookup {
         has_forerunner: false,
+        working: None,
         key: digest(&json!((pipeline, &parts)).to_string()),
         step: digest(&json!((pipeline, &task.path)).to_string()),
         parts,

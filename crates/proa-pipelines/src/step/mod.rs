@@ -1,16 +1,19 @@
 //! One step: taken from the records, kept from before a retry, found in the cache, or run.
 
+mod best;
 mod cache;
 mod claims;
 mod ending;
 mod inputs;
 mod keep;
+mod lineage;
 mod log;
 mod outputs;
 mod pod;
 mod progress;
 mod resource;
 mod snapshot;
+mod started;
 mod target;
 
 use std::collections::BTreeMap;
@@ -21,19 +24,22 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kube::api::ObjectMeta;
 use proa_api::json::text_of;
-use proa_api::pipelines::{TaskPhase, TaskRunStatus, Values};
+use proa_api::pipelines::{TaskPhase, Values};
 use proa_api::scheduling::MOST_RESUBMISSIONS;
 use proa_artifacts::Key;
 use proa_control::{now, retrying};
 use proa_dag::{Action, Attempt, Fault, Task, TaskId};
 use proa_records::history::{Cached, Detail, Step, Summary, digest};
+use tokio::sync::watch;
 use tokio::time::sleep;
 
 use crate::names::StepNames;
 use crate::run::{Leftovers, Scope, Turn, delete_pod};
 use crate::shortened;
+pub use pod::main_log;
 use progress::Progress;
 pub use resource::ensure_claim;
+pub use started::cancel;
 
 const MOST_MESSAGE_BYTES: usize = 2048;
 const MOST_SHOWN_INPUT_BYTES: usize = 1024;
@@ -108,24 +114,7 @@ pub async fn run(scope: Arc<Scope>, task: Task, mut turn: Turn) -> Finished {
 
     let inputs = outputs::keys(&scope, &task.inputs);
     outputs::hold(&scope, inputs.iter().map(Key::as_str)).await;
-    let verdict = {
-        let mut consulted = pin!(cache::consult(&scope, &task, &names, identity));
-        let mut is_shown = false;
-        loop {
-            tokio::select! {
-                biased;
-                verdict = &mut consulted => break verdict,
-                () = sleep(progress::QUIET) => if is_stopped(&scope, &task) {
-                    break cache::Verdict::never("it was stopped");
-                } else if !std::mem::replace(&mut is_shown, true) {
-                    turn.has_reported();
-                    let mut shown = step.clone();
-                    shown.summary.status.message = "its packages and files are being prepared".into();
-                    record(&scope, &shown, None).await;
-                }
-            }
-        }
-    };
+    let verdict = consult(&scope, &task, &names, identity, &step, &mut turn).await;
     let progress = match Progress::open(&scope, &task, &names, step, turn, verdict.key()).await {
         Ok(progress) => progress,
         Err(failed) => {
@@ -144,6 +133,38 @@ pub async fn run(scope: Arc<Scope>, task: Task, mut turn: Turn) -> Finished {
     finished(step, Some(leftovers))
 }
 
+/// Asks the cache, and says what that waits for if it takes long.
+async fn consult(
+    scope: &Scope,
+    task: &Task,
+    names: &StepNames,
+    identity: cache::Parts,
+    step: &Step,
+    turn: &mut Turn,
+) -> cache::Verdict {
+    let wait = watch::Sender::new("its packages and files are being prepared");
+    let (mut consulted, mut shown) = (
+        pin!(cache::consult(scope, task, names, identity, &wait)),
+        step.clone(),
+    );
+    loop {
+        tokio::select! {
+            biased;
+            verdict = &mut consulted => return verdict,
+            () = sleep(progress::QUIET) => {
+                let why = *wait.borrow();
+                if is_stopped(scope, task) {
+                    return cache::Verdict::never("it was stopped");
+                } else if shown.summary.status.message != why {
+                    turn.has_reported();
+                    shown.summary.status.message = why.into();
+                    record(scope, &shown, None).await;
+                }
+            }
+        }
+    }
+}
+
 pub async fn record(scope: &Scope, step: &Step, entry: Option<&Cached>) {
     let write = || {
         let (run, epoch) = (scope.uid.clone(), scope.epoch());
@@ -154,8 +175,9 @@ pub async fn record(scope: &Scope, step: &Step, entry: Option<&Cached>) {
 
 impl Work<'_> {
     async fn complete(mut self, verdict: cache::Verdict) -> (Step, Leftovers) {
-        let (result, lookup) = match verdict.for_step(&self.progress) {
-            cache::Verdict::Hit(cached) => (Ok(self.take_over(*cached)), None),
+        self.progress.step.detail.files = verdict.host_files();
+        let (result, mut lookup) = match verdict.for_step(&self.progress) {
+            cache::Verdict::Hit(cached) => (Ok(self.take_over(*cached).await), None),
             cache::Verdict::Miss { reason, lookup } => {
                 self.progress.step.summary.missed_cache =
                     lookup.as_ref().is_some_and(|lookup| lookup.has_forerunner);
@@ -163,6 +185,8 @@ impl Work<'_> {
                 (self.attempts().await, lookup)
             }
         };
+        // Other trials wait until the result is on record.
+        let _working = lookup.as_mut().and_then(|lookup| lookup.working.take());
         let Step { summary, detail } = &mut self.progress.step;
         let status = &mut summary.status;
         (status.phase, status.message) = match result {
@@ -196,7 +220,19 @@ impl Work<'_> {
         (step, leftovers)
     }
 
-    fn take_over(&mut self, cached: Cached) -> Values {
+    async fn take_over(&mut self, cached: Cached) -> Values {
+        if let Some(trial) = &self.scope.trial
+            && let Ok(Action::Pod(step)) =
+                self.task
+                    .action(&attempt(self.scope, &self.names, 1, &self.scope.folder))
+            && trial.is_primary(&step)
+        {
+            let name = &self.names.task_run;
+            trial
+                .read_log(self.scope, name, main_log(&cached.logs).as_ref(), false)
+                .await;
+            trial.read_metrics(name, &cached.outputs).await;
+        }
         let Step { summary, detail } = &mut self.progress.step;
         summary.status.cached = true;
         summary.status.cache = format!("from the run `{}`", cached.run_name);
@@ -282,7 +318,8 @@ impl Work<'_> {
         let Step { summary, detail } = &mut self.progress.step;
         detail.stamps = outputs::seal(self.scope, &keys, &folder).await?;
         let lacks_files = |key: &Key| !detail.stamps.contains_key(key.as_str());
-        if summary.status.pod.is_none() && keys.iter().any(lacks_files) {
+        if summary.status.pod.is_none() && summary.started.is_none() && keys.iter().any(lacks_files)
+        {
             self.progress.remark = "there is nothing at its URI".into();
         }
         Ok(outputs)
@@ -317,10 +354,8 @@ fn blank(scope: &Scope, task: &Task, identity: &BTreeMap<String, String>) -> Ste
         summary: Summary {
             path: task.path.clone(),
             name: task.name.clone(),
-            task_run: None,
             made_in: scope.epoch(),
-            missed_cache: false,
-            status: TaskRunStatus::default(),
+            ..Summary::default()
         },
         detail: Detail {
             inputs,

@@ -63,8 +63,39 @@ impl Work<'_> {
             None => unless_stopped(scope, self.task, self.create(step, &name, folder)).await??,
         });
 
-        let Some((last, result)) = self.attend(step, &mut watched, found).await? else {
-            self.stop_pod(step, &mut watched, folder).await?;
+        let Some(trial) = scope.trial.as_ref().filter(|trial| trial.is_primary(step)) else {
+            return self.see_through(step, &mut watched, found, folder).await;
+        };
+        let ended = tokio::select! {
+            ended = self.see_through(step, &mut watched, found, folder) => ended,
+            never = trial.follow(scope, &name, &step.container) => match never {},
+        };
+        let log = log_key(folder, step, &step.container)?;
+        // A Pod that has gone leaves no log, and what was read of it as it ran stands.
+        if ended != Err(Setback::Cancelled)
+            || self.progress.step.detail.logs.contains(&log.to_string())
+        {
+            trial
+                .read_log(scope, &name, Some(&log), ended.is_err())
+                .await;
+        }
+        if let Ok(outputs) = &ended {
+            trial.read_metrics(&name, outputs).await;
+        }
+        ended
+    }
+
+    /// Waits for the Pod's end, keeps its logs and reads its outputs.
+    async fn see_through(
+        &mut self,
+        step: &PodStep,
+        watched: &mut Subscription<'_>,
+        found: Option<Arc<Pod>>,
+        folder: &Key,
+    ) -> Result<Values, Setback> {
+        let (scope, name) = (self.scope, self.pod_name());
+        let Some((last, result)) = self.attend(step, watched, found).await? else {
+            self.stop_pod(step, watched, folder).await?;
             return Err(Setback::Cancelled);
         };
         let mut main_log = Ok(());
@@ -364,4 +395,14 @@ fn log_key(folder: &Key, step: &PodStep, container: &str) -> Result<Key, proa_ar
         true => Key::new(&format!("{folder}.log")),
         false => Key::new(&format!("{folder}.{container}.log")),
     }
+}
+
+/// Of a step's logs, the last that [`log_key`] made for its main container.
+pub fn main_log(logs: &[String]) -> Option<Key> {
+    let is_main = |key: &&String| {
+        key.rsplit('/')
+            .next()
+            .is_some_and(|name| name.matches('.').count() == 1)
+    };
+    Key::new(logs.iter().rfind(is_main)?).ok()
 }

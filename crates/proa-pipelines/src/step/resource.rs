@@ -4,15 +4,19 @@
 
 use std::time::Duration;
 
-use kube::Resource;
 use kube::api::Patch;
+use kube::{Resource, ResourceExt};
+use proa_api::json::text_of;
 use proa_api::pipelines::{TaskPhase, Values};
+use proa_api::work;
 use proa_dag::{Fault, MergeStrategy, ResourceStep, Verb, Verdict};
+use proa_records::history::Started;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::target::Target;
-use super::{Setback, Work, is_stopped, stopped};
+use super::{Setback, Work, best, lineage, started, unless_stopped};
+use crate::names::word;
 use crate::run::Scope;
 
 /// Annotation: the step and attempt that made an object.
@@ -25,6 +29,9 @@ const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// With its suffix, a generated name is a DNS label, as Kubernetes' are.
 const MOST_PREFIX_BYTES: usize = 55;
+const MOST_EXPERIMENT_PREFIX_BYTES: usize = 32;
+/// A step that makes one of these and names no condition waits for its end.
+const AWAITED: [&str; 4] = ["Experiment", "Run", "PredictionJob", "ModelTask"];
 
 /// Makes a claim unless it is there.
 pub async fn ensure_claim(scope: &Scope, mut claim: Value) -> Result<(), String> {
@@ -32,7 +39,7 @@ pub async fn ensure_claim(scope: &Scope, mut claim: Value) -> Result<(), String>
     target.create(&claim).await.map(drop)
 }
 
-async fn aim(scope: &Scope, object: &mut Value) -> Result<Target, String> {
+pub(super) async fn aim(scope: &Scope, object: &mut Value) -> Result<Target, String> {
     let (site, account) = (&scope.cx.site, scope.account.as_deref());
     let client = site.acting_for(&scope.run, account, object).await?;
     Target::of(client, object, &scope.namespace).await
@@ -41,26 +48,44 @@ async fn aim(scope: &Scope, object: &mut Value) -> Result<Target, String> {
 impl Work<'_> {
     pub(super) async fn run_resource(&mut self, step: &ResourceStep) -> Result<Values, Setback> {
         let (scope, task) = (self.scope, self.task);
-        if is_stopped(scope, task) {
-            return Err(Setback::Cancelled);
-        }
         self.progress.note(TaskPhase::Running, "");
-        let late = || Setback::Fault(Fault::Failure, "it ran past its time limit".into());
-        tokio::select! {
-            biased;
-            done = timeout(step.deadline.unwrap_or(Duration::MAX), self.act(step)) => done.map_err(|_| late())?,
-            () = stopped(scope, task) => Err(Setback::Cancelled),
+        let acting = timeout(step.deadline.unwrap_or(Duration::MAX), self.act(step));
+        let cut_short = match unless_stopped(scope, task, acting).await {
+            Ok(Ok(done)) => return done,
+            Ok(Err(_)) => Setback::Fault(Fault::Failure, "it ran past its time limit".into()),
+            Err(cancelled) => cancelled,
+        };
+        self.cancel_own(step).await;
+        Err(cut_short)
+    }
+
+    /// Stops the work that this attempt has made, even if it has not heard so yet.
+    async fn cancel_own(&mut self, step: &ResourceStep) {
+        if let Ok(mut object) = self.marked(step)
+            && let Ok(target) = aim(self.scope, &mut object).await
+            && let Ok(Some(found)) = target.get().await
+            && let Some(started) = self.started(&found)
+        {
+            self.progress.step.summary.started = Some(started.clone());
+            started::stop(&target, &started).await;
         }
+    }
+
+    fn started(&self, object: &Value) -> Option<Started> {
+        started::of(object).filter(|_| object["metadata"]["annotations"][MADE_BY] == self.mark())
     }
 
     async fn act(&mut self, step: &ResourceStep) -> Result<Values, Setback> {
         let failure = |message| Setback::Fault(Fault::Failure, message);
         let mut object = self.marked(step)?;
+        if object["kind"] == "ModelTask" && object["spec"]["register"].is_object() {
+            lineage::add_to(&mut object["spec"]["register"], self.scope, &self.task.path).await?;
+        }
         let target = aim(self.scope, &mut object).await?;
         let title = format!("the {} `{}`", target.kind, target.name);
         let absent = || failure(format!("{title} does not exist"));
         let mut pause = FIRST_PAUSE;
-        let mut found = loop {
+        let found = loop {
             let written = match step.verb {
                 Verb::Create => self.create_object(&target, &object).await,
                 Verb::Apply => apply(&target, &object).await,
@@ -102,25 +127,63 @@ impl Work<'_> {
                 .insert(target.name.clone(), uid.map(str::to_owned));
             detail.makes_claim = true;
         }
-        let mut troubled_since = None;
+        let found = found.ok_or_else(absent)?;
+        self.progress.step.summary.started = self.started(&found);
+        let last = self
+            .await_verdict(step, &target, found, &title)
+            .await
+            .map_err(failure)?;
+        self.progress.step.summary.started = self.started(&last);
+        if target.kind == "ModelTask" {
+            self.progress.remark = text_of(&last["status"]["message"]);
+        }
+        match step.is_ready_made && target.kind == "Experiment" {
+            true => best::pass_on(self, last).await.map_err(failure),
+            false => step.outputs(&last).map_err(failure),
+        }
+    }
+
+    /// The object, once it is as the step wants it.
+    async fn await_verdict(
+        &mut self,
+        step: &ResourceStep,
+        target: &Target,
+        mut object: Value,
+        title: &str,
+    ) -> Result<Value, String> {
+        let (mut troubled_since, mut pause) = (None, FIRST_PAUSE);
+        let is_work =
+            AWAITED.contains(&&*target.kind) && matches!(step.verb, Verb::Create | Verb::Apply);
         loop {
-            let object = found.ok_or_else(absent)?;
             let error = object["status"]["error"]["message"].as_str();
             troubled_since = error.and(troubled_since.or_else(|| Some(Instant::now())));
             if target.kind == SNAPSHOT
                 && troubled_since.is_some_and(|since| since.elapsed() > SNAPSHOT_PATIENCE)
             {
-                return Err(failure(format!("{title}: {}", error.unwrap_or_default())));
+                return Err(format!("{title}: {}", error.unwrap_or_default()));
             }
-            match step.verdict(&object) {
-                Verdict::Succeeded => return step.outputs(&object).map_err(failure),
-                Verdict::Failed(message) => return Err(failure(format!("{title}: {message}"))),
-                Verdict::Waiting(why) => {
-                    let why = format!("{title}: {}", error.unwrap_or(&why));
-                    self.wait(&why, &mut pause).await;
+            let ending = work::ending(&target.kind, &object).filter(|_| is_work);
+            let why = match (step.verdict(&object), ending) {
+                (Verdict::Succeeded, _) if step.has_success_condition() || !is_work => {
+                    return Ok(object);
                 }
-            }
-            found = target.get().await.map_err(failure)?;
+                (_, Some(ending)) if !ending.succeeded => {
+                    return Err(format!("{title} failed: {}", ending.message));
+                }
+                (Verdict::Failed(message), _) => return Err(format!("{title}: {message}")),
+                (Verdict::Succeeded, Some(_)) => return Ok(object),
+                (Verdict::Waiting(why), Some(_)) => {
+                    return Err(format!("{title} has ended, while the step is {why}"));
+                }
+                (Verdict::Succeeded, None) => started::progress(&object),
+                (Verdict::Waiting(why), None) => error.map_or(why, str::to_owned),
+            };
+            self.wait(format!("{title}: {why}").trim_end_matches(": "), &mut pause)
+                .await;
+            object = target
+                .get()
+                .await?
+                .ok_or_else(|| format!("{title} does not exist"))?;
         }
     }
 
@@ -136,11 +199,30 @@ impl Work<'_> {
         if !matches!(step.verb, Verb::Create | Verb::Apply) {
             return Ok(object);
         }
+        let most = match object["kind"] == "Experiment" {
+            true => MOST_EXPERIMENT_PREFIX_BYTES,
+            false => MOST_PREFIX_BYTES,
+        };
+        if step.is_ready_made && object["kind"] == "Experiment" {
+            best::inherit(&mut object, &self.scope.run);
+        }
+        if step.is_shorthand {
+            best::complete_budget(&mut object["spec"]);
+        }
         let (meta, mark) = (&mut object["metadata"], self.mark());
+        if step.is_ready_made {
+            let name = format!(
+                "{}-{}",
+                text_of(&meta["generateName"]),
+                self.scope.run.name_any()
+            );
+            meta["generateName"] =
+                (word(&name, MOST_EXPERIMENT_PREFIX_BYTES - 1, "step") + "-").into();
+        }
         if let Some(prefix) = meta["generateName"].as_str()
             && meta["name"].as_str().is_none_or(str::is_empty)
         {
-            let prefix = &prefix[..prefix.floor_char_boundary(MOST_PREFIX_BYTES)];
+            let prefix = &prefix[..prefix.floor_char_boundary(most)];
             let hash = proa_records::history::digest(&mark);
             meta["name"] = format!("{prefix}{}", &hash[hash.len() - 8..]).into();
         }
@@ -186,7 +268,7 @@ impl Work<'_> {
         self.progress.note(TaskPhase::Running, why);
         tokio::select! {
             () = self.progress.is_due() => self.progress.write().await,
-            () = sleep(*pause) => *pause = (*pause * 2).min(LONGEST_PAUSE),
+            () = sleep(*pause) => *pause = (*pause * 9 / 8).min(LONGEST_PAUSE),
         }
     }
 }

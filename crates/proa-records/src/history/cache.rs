@@ -40,6 +40,14 @@ impl History {
             })
             .await
     }
+
+    /// Whether `run` has the newest entry of any step.
+    pub async fn has_newest_result(&self, run: String) -> Result<bool, Error> {
+        let query = "SELECT 1 FROM cache AS own WHERE run = ? AND rowid = (SELECT max(rowid) FROM cache WHERE step = own.step)";
+        self.database
+            .read(move |db| db.prepare_cached(query)?.exists([run]))
+            .await
+    }
 }
 
 pub(super) fn store(db: &Connection, run: &str, entry: &Cached) -> rusqlite::Result<()> {

@@ -4,6 +4,7 @@ mod blobs;
 mod cache;
 mod catalog;
 mod runs;
+mod stamps;
 mod steps;
 
 use std::path::Path;
@@ -19,7 +20,7 @@ pub use blobs::digest;
 pub use cache::Cached;
 pub use catalog::{Entry, Shelf};
 pub use runs::RunRecord;
-pub use steps::{Detail, Mention, Step, Summary};
+pub use steps::{Detail, Mention, Started, Step, Summary};
 
 const MIGRATIONS: &[&str] = &["
     CREATE TABLE blobs (digest TEXT PRIMARY KEY, stored INTEGER NOT NULL, body TEXT NOT NULL);

@@ -145,6 +145,18 @@ impl History {
         .await
     }
 
+    /// The UIDs of the runs that use this one's files.
+    pub async fn holders(&self, uid: String) -> Result<Vec<String>, Error> {
+        let query = "SELECT holder FROM holds WHERE owner = ?";
+        (self.database)
+            .read(move |db| {
+                db.prepare_cached(query)?
+                    .query_map([uid], |row| row.get(0))?
+                    .collect()
+            })
+            .await
+    }
+
     /// Deleted runs whose files no other run has taken over.
     pub async fn unneeded_runs(&self) -> Result<Vec<RunRecord>, Error> {
         let condition = "deleted AND NOT EXISTS (SELECT 1 FROM holds WHERE owner = uid)";

@@ -31,6 +31,23 @@ pub struct Summary {
     /// An earlier result was there, and could not be used.
     pub missed_cache: bool,
     pub status: TaskRunStatus,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started: Option<Started>,
+}
+
+/// Work that a step has started, such as an Experiment.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Started {
+    pub api_version: String,
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    /// Of an Experiment: the trial whose results the step passed on.
+    pub best_trial: Option<String>,
+    /// Of a ModelTask: the model's name.
+    pub model: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -47,6 +64,9 @@ pub struct Detail {
     pub logs: Vec<String>,
     /// The claims that it mounted or made, each with its UID if it was there.
     pub claims: BTreeMap<String, Option<String>>,
+    /// The digests of the host's files and folders that it is known to read, by path.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: BTreeMap<String, String>,
     /// It made those claims.
     pub makes_claim: bool,
     /// The keys of input artifacts that changed while it ran.

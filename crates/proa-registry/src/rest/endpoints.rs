@@ -106,6 +106,7 @@ async fn begin(
         call.header(CALLER_HEADER).map(str::to_owned),
     );
     let endpoint = rollout::propose(&call.cx, scope, &version, place, wish, caller).await?;
+    rollout::require_room(&call.cx, scope, &endpoint, &policy).await?;
     if dry_run {
         Ok(endpoint)
     } else {
@@ -201,11 +202,7 @@ async fn undeploy(call: Call, Path((model, number, id)): One) -> Answer {
 async fn cancel(call: Call, Path((model, number, id)): One) -> Answer {
     let (scope, lock) = call.locked(model).await?;
     let endpoint = find(&call.cx, &scope, number, &id).await?;
-    if endpoint.pending.is_some() {
-        call.cx
-            .cancelled
-            .send_modify(|all| all.extend([(endpoint.id, endpoint.revision)]));
-    }
+    rollout::cancel(&call.cx, &endpoint);
     drop(lock);
     let endpoint = call.cx.settled::<Endpoint>(endpoint.id).await?;
     view(&call.cx, &scope, &endpoint).await

@@ -14,7 +14,7 @@ use super::{Answer, CALLER_HEADER, Call, Routes, VERSION, json_of, read};
 use crate::failure::{Failure, Result};
 use crate::jobs::{self, Config};
 use crate::place::Place;
-use crate::records::{Job, Model, Scope};
+use crate::records::{Job, Model, Scope, new_id};
 
 pub fn routes() -> Routes {
     let whole = |jobs: Result<Vec<Value>>| jobs.map(Json);
@@ -135,7 +135,14 @@ async fn submit(call: Call, Path((model, number)): Path<(i64, u32)>, body: Bytes
         policy.job_environment(wish.environment_name.as_deref())?,
     )
     .await?;
-    let job = jobs::submit(&place, &version, wish.config, call.header(CALLER_HEADER)).await?;
+    let job = jobs::submit(
+        &place,
+        &version,
+        wish.config,
+        call.header(CALLER_HEADER),
+        new_id().to_string(),
+    )
+    .await?;
     Ok(Json(view(&scope, &job)))
 }
 

@@ -7,7 +7,7 @@ use axum::body::Bytes;
 use axum::extract::{Path, Query};
 use axum::http::{HeaderMap, StatusCode};
 use axum::routing::get;
-use proa_api::metadata::{is_dns_label, is_label_key, is_label_value};
+use proa_api::metadata::{is_label_key, is_label_value};
 use proa_api::{choices, labels};
 use proa_artifacts::Key;
 use proa_records::catalogue::Entry;
@@ -19,8 +19,9 @@ use super::projects::Named;
 use super::views::Views;
 use super::{Answer, Call, Created, Routes, VERSION, json_of, read};
 use crate::failure::{Failure, Result};
-use crate::records::{Endpoint, Job, Model, Run, Scope, Version, new_id, now};
+use crate::records::{Endpoint, Job, Model, Scope, Version, new_id};
 use crate::settings::Program;
+use crate::versions::{self, FORMATS};
 use crate::{Context, jobs};
 
 const KINDS: [&str; 7] = [
@@ -32,7 +33,6 @@ const KINDS: [&str; 7] = [
     "pyfunc_v2",
     "custom",
 ];
-const FORMATS: [&str; 5] = ["xgboost", "lightgbm", "sklearn", "onnx", "python"];
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -91,14 +91,7 @@ struct ModelWish {
 async fn add_model(call: Call, Path(project): Path<i64>, body: Bytes) -> Created {
     let project = call.project(project).await?;
     let ModelWish { name, r#type: kind } = read(json_of(&body)?, &[])?;
-    if !(3..=25).contains(&name.len())
-        || !is_dns_label(&name)
-        || !name.starts_with(char::is_alphabetic)
-    {
-        return Err(Failure::refused(format!(
-            "`{name}` cannot name a model; start with a letter, and use 3 to 25 lower-case letters, digits and `-`"
-        )));
-    }
+    versions::check_name(&name).map_err(Failure::refused)?;
     if !KINDS.contains(&kind.as_str()) {
         let help = match kind.as_str() {
             "tensorflow" | "pytorch" => {
@@ -110,18 +103,7 @@ async fn add_model(call: Call, Path(project): Path<i64>, body: Bytes) -> Created
             "proa has no server for a model of the type `{kind}`; {help}"
         )));
     }
-    let model = call
-        .cx
-        .add(
-            project.id,
-            &name,
-            Model {
-                kind,
-                last_version: 0,
-                created_at: now(),
-            },
-        )
-        .await?;
+    let model = versions::add_model(&call.cx, &project, &name, &kind).await?;
     Ok((
         StatusCode::CREATED,
         Json(model_view(&call.cx, model.id).await?),
@@ -278,8 +260,9 @@ struct VersionWish {
 
 impl VersionWish {
     fn of(body: &[u8]) -> Result<Self> {
-        const ECHOED: [&str; 8] = [
+        const ECHOED: [&str; 9] = [
             "id",
+            "lineage",
             "model_id",
             "mlflow_run_id",
             "mlflow_url",
@@ -346,34 +329,12 @@ async fn version_view(cx: &Context, scope: &Scope, version: &Version) -> Answer 
 
 async fn add_version(call: Call, Path(id): Path<i64>, body: Bytes) -> Created {
     let (mut scope, _lock) = call.locked(id).await?;
-    let wish = VersionWish::of(&body)?;
-    scope.model.last_version += 1;
-    call.cx.save(&scope.model).await?;
     let mut version = Version {
-        number: scope.model.last_version,
         run_id: new_id().simple().to_string(),
-        format: None,
-        file: None,
-        labels: BTreeMap::new(),
-        properties: Value::Null,
-        python_version: String::new(),
-        custom_predictor: None,
-        created_at: now(),
+        ..Version::default()
     };
-    wish.apply(&mut version);
-    let version = call
-        .cx
-        .add(id, &version.number.to_string(), version)
-        .await?;
-    let run = Run {
-        status: "RUNNING".into(),
-        start_time: version.created_at.as_millisecond(),
-        end_time: None,
-        params: BTreeMap::new(),
-        tags: BTreeMap::new(),
-        metrics: BTreeMap::new(),
-    };
-    call.cx.add(version.id, &version.run_id, run).await?;
+    VersionWish::of(&body)?.apply(&mut version);
+    let version = versions::add(&call.cx, &mut scope, version).await?;
     Ok((
         StatusCode::CREATED,
         version_view(&call.cx, &scope, &version).await?,

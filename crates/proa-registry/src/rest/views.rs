@@ -120,6 +120,7 @@ impl<'a> Views<'a> {
             "endpoints": self.endpoints_of(version.number),
             "labels": version.labels,
             "properties": version.properties,
+            "lineage": version.lineage,
             "python_version": version.python_version,
             "custom_predictor": version.custom_predictor,
             "created_at": version.created_at,

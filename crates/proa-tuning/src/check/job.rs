@@ -12,7 +12,7 @@ use proa_search::Proposal;
 use regex::Regex;
 use serde_json::{Value, json};
 
-use super::template::job_path;
+use super::template::{STEP_CONTAINER, job_path};
 use crate::experiment::new_trial;
 use crate::instrument::{command_words, instrument, metrics_folder};
 use crate::template::Template;
@@ -117,6 +117,9 @@ pub fn check(
     if is_pytorch_job {
         check_replicas(trial, &job, at, problems);
     }
+    if trial.runs_pipeline() {
+        check_pipeline(trial, at, collector_at, problems);
+    }
     if !is_batch_job {
         return problems.extend(check_job(&job, at));
     }
@@ -159,6 +162,45 @@ pub fn check(
         problem
     });
     problems.extend_new(found.collect());
+}
+
+/// A pipeline's metrics are read from what its steps leave, since a cached step has no Pod.
+fn check_pipeline(
+    trial: &Trial,
+    at: &FieldPath,
+    collector_at: &FieldPath,
+    problems: &mut Problems,
+) {
+    if !matches!(
+        trial.spec.metrics_collector.collector.kind,
+        None | Some(CollectorKind::StdOut)
+    ) {
+        problems.error(
+            collector_at.join("collector.kind"),
+            "a pipeline's metrics come from its steps' logs, their Metrics and its outputs",
+            "use `StdOut`, or leave the collector out",
+        );
+    }
+    let primary = &trial.spec.primary_container_name;
+    if primary != STEP_CONTAINER {
+        problems.error(
+            at.clone(),
+            format!("a step's container is `{STEP_CONTAINER}`, not the `primaryContainerName`, `{primary}`"),
+            "leave that field out; `primaryPodLabels` picks the steps",
+        );
+    }
+    for (key, what) in [
+        (keys::CHECKPOINTS, "`pbt`"),
+        (keys::SHELL, "`proa.dev/shell`"),
+    ] {
+        if trial.annotations().contains_key(key) {
+            problems.error(
+                at.clone(),
+                format!("{what} does not apply to a pipeline"),
+                "use a `Job` as the template",
+            );
+        }
+    }
 }
 
 /// Some replica of a PyTorchJob must be the one to collect from.

@@ -12,7 +12,7 @@ mod template;
 use std::collections::BTreeMap;
 
 use proa_api::document::Document;
-use proa_api::katib::{ConfigMapSource, Experiment, Trial};
+use proa_api::katib::{ConfigMapSource, Experiment, Trial, pipeline};
 use proa_api::schema::{Reading, Schema};
 use proa_api::{FieldPath, Problems, metadata};
 use serde::Deserialize;
@@ -79,6 +79,9 @@ impl Checker<'_> {
 
     /// As [`Checker::experiment`], for a Trial that a user wrote.
     pub fn trial(&self, object: &mut Value) -> Problems {
+        if let Some(job) = object.pointer_mut("/spec/runSpec") {
+            *job = pipeline::as_run(job.take());
+        }
         let mut problems = self.conform_job(object, "spec.runSpec", false);
         let Some(mut trial) = typed::<Trial>(object, &mut problems) else {
             return problems;
@@ -99,12 +102,13 @@ impl Checker<'_> {
                 "remove them; an Experiment's `earlyStopping` judges trials as they run",
             );
         }
-        let kind = spec.run_spec.get("kind").and_then(Value::as_str);
+        let text = |field| spec.run_spec.get(field).and_then(Value::as_str);
+        let types = text("kind").map(|kind| (text("apiVersion").unwrap_or_default(), kind));
         let conditions = [&mut spec.success_condition, &mut spec.failure_condition];
         template::outcome(
             conditions,
-            &spec.primary_container_name,
-            kind,
+            &mut spec.primary_container_name,
+            types,
             &at,
             &mut found,
         );

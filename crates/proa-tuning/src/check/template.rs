@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::LazyLock;
 
+use proa_api::katib::pipeline::is_pipeline;
 use proa_api::katib::{ExperimentSpec, TrialParameter, TrialTemplate};
 use proa_api::{FieldPath, Problems, choices};
 use regex::Regex;
@@ -12,6 +13,8 @@ use crate::condition;
 use crate::template::{PLACEHOLDER, Reference, Template, visit};
 
 const MOST_PARAMETERS: usize = 2000;
+/// The container in which a pipeline's step runs.
+pub const STEP_CONTAINER: &str = "main";
 
 static MISSPELT: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(?i)\$?\{\s*trial_?param[^\s}]*\}?").expect("a fixed pattern"));
@@ -44,15 +47,16 @@ pub fn check(
     }
     let template = load(spec, stored, problems);
     let settings = spec.trial_template.as_mut()?;
-    let kind = template.as_ref().map(|template| template.kind().1);
+    let types = template.as_ref().map(Template::kind);
+    let kind = types.map(|(_, kind)| kind);
     let conditions = [
         &mut settings.success_condition,
         &mut settings.failure_condition,
     ];
     outcome(
         conditions,
-        &settings.primary_container_name,
-        kind,
+        &mut settings.primary_container_name,
+        types,
         &at(),
         problems,
     );
@@ -301,17 +305,25 @@ fn conventions(kind: &str) -> Option<(&'static str, Labels)> {
     }
 }
 
-/// Defaults and checks the success and failure conditions. `kind` is absent if the job is unknown.
+/// Defaults and checks the success and failure conditions. `types` is the job's `apiVersion` and
+/// `kind`, if it is known.
 pub fn outcome(
     conditions: [&mut String; 2],
-    primary_container: &str,
-    kind: Option<&str>,
+    primary_container: &mut String,
+    types: Option<(&str, &str)>,
     at: &FieldPath,
     problems: &mut Problems,
 ) {
-    let defaults = kind
+    let kind = types.map(|(_, kind)| kind);
+    let mut defaults = kind
         .and_then(conventions)
-        .map(|(success, _)| [success, "Failed"]);
+        .map(|(success, _)| [success, "Failed"].map(condition::of_type));
+    if types.is_some_and(|(api_version, kind)| is_pipeline(api_version, kind)) {
+        defaults = Some(["Succeeded", "Failed"].map(condition::of_phase));
+        if primary_container.is_empty() {
+            *primary_container = STEP_CONTAINER.into();
+        }
+    }
     let example = format!(
         "write a GJSON path such as `{}`",
         condition::of_type("Complete")
@@ -321,8 +333,8 @@ pub fn outcome(
         .zip(["successCondition", "failureCondition"])
         .enumerate()
     {
-        match (path.is_empty(), defaults, kind) {
-            (true, Some(defaults), _) => *path = condition::of_type(defaults[index]),
+        match (path.is_empty(), &defaults, kind) {
+            (true, Some(defaults), _) => path.clone_from(&defaults[index]),
             (true, None, Some(kind)) if !kind.is_empty() => {
                 problems.error(
                     at.child(field),

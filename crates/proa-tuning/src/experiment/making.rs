@@ -1,7 +1,7 @@
 //! Turns an algorithm's proposals into Trials.
 
 use kube::ResourceExt;
-use proa_api::katib::{Experiment, Trial, TrialSpec};
+use proa_api::katib::{Experiment, Trial, TrialSpec, pipeline};
 use proa_api::keys;
 use proa_api::metadata::is_on;
 use proa_control::child_meta;
@@ -89,7 +89,7 @@ pub fn new_trial(
     let spec = TrialSpec {
         objective: experiment.spec.objective.clone(),
         parameter_assignments: assignments,
-        run_spec: if let Value::Object(fields) = job {
+        run_spec: if let Value::Object(fields) = pipeline::as_run(job) {
             fields
         } else {
             Default::default()

@@ -77,6 +77,11 @@ pub fn job_kind(api_version: &str, kind: &str) -> Option<GroupVersionKind> {
     types.try_into().ok().filter(|_| is_plain)
 }
 
+/// A Run always stays, since its cached results and its files would go with it.
+pub fn is_retained(trial: &Trial) -> bool {
+    trial.spec.retain_run || trial.runs_pipeline()
+}
+
 /// The job, owned by its Trial and labelled so that it and its Pods can be traced back.
 pub fn new_job(trial: &Trial) -> serde_json::Result<DynamicObject> {
     let mut job: DynamicObject =
@@ -91,7 +96,7 @@ pub fn new_job(trial: &Trial) -> serde_json::Result<DynamicObject> {
     job.labels_mut().extend(trial.labels().clone());
     job.labels_mut()
         .insert(keys::TRIAL_LABEL.into(), trial.name_any());
-    if trial.spec.retain_run {
+    if is_retained(trial) {
         job.labels_mut()
             .insert(keys::RETAIN_LABEL.into(), "true".into());
     }

@@ -145,7 +145,7 @@ impl Controller {
         } else {
             self.cx.unfinished.remove(&trial);
         }
-        if has_work || !trial.spec.retain_run {
+        if has_work || !job::is_retained(&trial) {
             self.watch_jobs_like(&trial);
         }
         if is_going {

@@ -3,28 +3,28 @@
 //! Invariants:
 //! - The order at the end is metrics, status, log, clean-up, and each step can be repeated.
 //! - A missing job is made again only after an uncached read shows the Trial unfinished.
-//! - A Trial is `Killed` or `EarlyStopped` only once its job, and so its processes, have gone.
+//! - A Trial is `Killed` or `EarlyStopped` only once its processes have gone.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use kube::api::{ApiResource, DeleteParams, DynamicObject, ObjectMeta};
+use kube::api::{ApiResource, DeleteParams, DynamicObject, ObjectMeta, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use proa_api::katib::{CollectorKind, Phase, Trial};
-use proa_api::keys;
 use proa_api::scheduling::{MOST_RESUBMISSIONS, was_rejected};
+use proa_api::{keys, work};
 use proa_control::{
     Created, controller_uid, create_child, error_text, is_refusal, now, retrying, set_status,
 };
 use tokio::sync::watch::Receiver;
 use tokio::time::{Instant, sleep_until};
 
-use super::job::{Kinds, kind_of, new_job};
+use super::job::{Kinds, is_retained, kind_of, new_job};
 use super::outcome::{Outcome, Summary};
 use super::{View, clearance, is_told_to_stop, log};
 use crate::condition::{JobEnd, judge};
 use crate::kubelets::Error;
-use crate::{Context, Standing};
+use crate::{Context, Kubelets, Standing};
 
 /// A shorter trial goes straight to its outcome, which saves a write.
 const RUNNING_AFTER: Duration = Duration::from_millis(200);
@@ -212,9 +212,17 @@ impl<'a> Job<'a> {
         }
     }
 
+    /// A pipeline's Pods, and their metrics, are its Run's to look after.
+    fn kubelets(&self) -> Option<&dyn Kubelets> {
+        self.cx
+            .kubelets
+            .as_deref()
+            .filter(|_| !self.trial.runs_pipeline())
+    }
+
     /// Whether a kubelet's rejection is among the failures of a job that has failed.
     async fn lost_its_place(&self, job: &DynamicObject) -> kube::Result<bool> {
-        if self.cx.kubelets.is_none() {
+        if self.kubelets().is_none() {
             return Ok(false);
         }
         // An earlier worker found that, and its Pods may have gone since.
@@ -227,7 +235,7 @@ impl<'a> Job<'a> {
     }
 
     async fn change(&self, known: &Standing) -> Standing {
-        match &self.cx.kubelets {
+        match self.kubelets() {
             Some(kubelets) => kubelets.change(self.trial, known).await,
             None => std::future::pending().await,
         }
@@ -276,7 +284,7 @@ impl<'a> Job<'a> {
             &self.trial.spec,
             self.trial.uid().unwrap_or_default(),
         );
-        let missing = match &self.cx.kubelets {
+        let missing = match self.kubelets() {
             Some(kubelets) => kubelets.settle(self.trial).await?,
             None => None,
         };
@@ -305,7 +313,7 @@ impl<'a> Job<'a> {
         trial: &Trial,
         mut view: Receiver<View>,
     ) -> Result<(), Error> {
-        if trial.annotations().contains_key(keys::STOP_STEP) && self.cx.kubelets.is_some() {
+        if trial.annotations().contains_key(keys::STOP_STEP) && self.kubelets().is_some() {
             log::until_readable(&self.cx.client, trial).await?;
         }
         // Its attempt is about to end badly, and its curve must stay.
@@ -313,9 +321,20 @@ impl<'a> Job<'a> {
             .records
             .keep(trial.uid().unwrap_or_default())
             .await?;
-        self.remove(&job.metadata, DeleteParams::foreground())
-            .await?;
-        while self.read().await?.is_some() {
+        // A Run that is cancelled runs its exit tasks, and one that is deleted does not.
+        let is_cancelled = trial.runs_pipeline();
+        if is_cancelled {
+            let patch = Patch::Merge(work::cancellation("Run"));
+            self.api
+                .patch(&trial.name_any(), &PatchParams::default(), &patch)
+                .await?;
+        } else {
+            self.remove(&job.metadata, DeleteParams::foreground())
+                .await?;
+        }
+        let is_over =
+            |job: &DynamicObject| is_cancelled && work::ending("Run", &job.data).is_some();
+        while self.read().await?.is_some_and(|job| !is_over(&job)) {
             view.changed().await?;
         }
         write(self.cx, trial, &self.stopped(trial).await?).await
@@ -351,7 +370,7 @@ impl<'a> Job<'a> {
 
     async fn clear_away(&self, job: Option<&DynamicObject>) -> Result<(), Error> {
         match job {
-            Some(job) if !self.trial.spec.retain_run => {
+            Some(job) if !is_retained(self.trial) => {
                 self.remove(&job.metadata, DeleteParams::background()).await
             }
             _ => Ok(()),

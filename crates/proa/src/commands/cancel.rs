@@ -2,9 +2,8 @@
 
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
-use proa_api::keys;
+use proa_api::work;
 use proa_control::is_status;
-use serde_json::json;
 
 use crate::cli::Target;
 use crate::client::{Engine, again_if_cut};
@@ -36,12 +35,8 @@ pub async fn run(place: &Place, target: &Target) -> anyhow::Result<()> {
 
 /// Asks for the work to stop, and does not wait.
 pub async fn cancel(engine: &Engine, object: &Object) -> kube::Result<()> {
-    let patch = match object.kind.kind {
-        // Kubernetes' own way to stop one and keep it.
-        "Job" | "Pod" => json!({"spec": {"activeDeadlineSeconds": 1}}),
-        _ => json!({"metadata": {"annotations": {keys::CANCEL: "true"}}}),
-    };
-    if object.read_again(engine).await?.is_none() {
+    let patch = work::cancellation(object.kind.kind);
+    if patch.is_none() || object.read_again(engine).await?.is_none() {
         return Ok(());
     }
     let (api, name, patch, params) = (

@@ -35,31 +35,7 @@ pub struct Delete {
 impl Delete {
     pub async fn run(self, place: &Place) -> anyhow::Result<()> {
         let engine = Engine::start(place).await?;
-        let doomed = self.find(&engine, place).await?;
-        for object in &doomed {
-            let api = object.api(&engine);
-            let delete = || {
-                proa_control::delete(
-                    &engine.kube,
-                    api.resource_url(),
-                    &object.stored.metadata,
-                    DeleteParams::foreground(),
-                )
-            };
-            again_if_cut(delete).await?;
-        }
-        for object in &doomed {
-            while object.read_again(&engine).await?.is_some() {
-                tokio::time::sleep(Duration::from_millis(if engine.is_local() {
-                    20
-                } else {
-                    250
-                }))
-                .await;
-            }
-            outln!("{} deleted", object.title())?;
-        }
-        Ok(())
+        delete(&engine, &self.find(&engine, place).await?).await
     }
 
     /// Everything is found before anything is deleted.
@@ -137,4 +113,31 @@ impl Delete {
         }
         Ok(found)
     }
+}
+
+pub async fn delete(engine: &Engine, doomed: &[Object]) -> anyhow::Result<()> {
+    for object in doomed {
+        let api = object.api(engine);
+        let delete = || {
+            proa_control::delete(
+                &engine.kube,
+                api.resource_url(),
+                &object.stored.metadata,
+                DeleteParams::foreground(),
+            )
+        };
+        again_if_cut(delete).await?;
+    }
+    for object in doomed {
+        while object.read_again(engine).await?.is_some() {
+            tokio::time::sleep(Duration::from_millis(if engine.is_local() {
+                20
+            } else {
+                250
+            }))
+            .await;
+        }
+        outln!("{} deleted", object.title())?;
+    }
+    Ok(())
 }

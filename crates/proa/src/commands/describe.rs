@@ -2,7 +2,8 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
-use proa_api::katib::{Algorithm, Conditions, Experiment, ExperimentStatus, Parameter, Trial};
+use proa_api::katib::shorthand::space;
+use proa_api::katib::{Algorithm, Conditions, Experiment, ExperimentStatus, Trial};
 use proa_api::keys;
 use proa_tuning::export::Table;
 use serde_json::Value;
@@ -201,31 +202,6 @@ pub fn counts(status: &ExperimentStatus) -> String {
     }
 }
 
-/// A parameter's possible values, in words.
-pub fn space(parameter: &Parameter) -> String {
-    let space = &parameter.feasible_space;
-    let when = (parameter.when.as_ref()).map_or(String::new(), |when| {
-        format!(", if {} is {}", when.parameter, when.values.join(" or "))
-    });
-    if !space.list.is_empty() {
-        return format!("one of {}{when}", space.list.join(", "));
-    }
-    let step = if space.step.is_empty() {
-        String::new()
-    } else {
-        format!(" in steps of {}", space.step)
-    };
-    let distribution = space.distribution.map_or(String::new(), |distribution| {
-        format!(", {}", word(&distribution))
-    });
-    format!(
-        "{} from {} to {}{step}{distribution}{when}",
-        word(&parameter.parameter_type),
-        space.min,
-        space.max
-    )
-}
-
 fn trial(trial: &Trial, facts: Vec<Vec<String>>) -> anyhow::Result<()> {
     output::table("", &facts)?;
     section(
@@ -296,12 +272,4 @@ pub fn fact(name: &str, value: impl Into<String>) -> Vec<String> {
 
 pub fn time(time: Option<&Time>) -> String {
     time.map_or(String::new(), |Time(time)| time.to_string())
-}
-
-/// A choice as a manifest spells it.
-fn word(choice: &impl serde::Serialize) -> String {
-    serde_json::json!(choice)
-        .as_str()
-        .unwrap_or_default()
-        .to_owned()
 }

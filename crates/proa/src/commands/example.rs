@@ -22,7 +22,19 @@ macro_rules! example {
     };
 }
 
-const EXAMPLES: [Example; 6] = [
+/// For a proa that came without its wheel. With no `__init__.py`, the folder gives way to an installed package.
+const COMPONENTS: (&str, &str) = (
+    "proa/components.py",
+    include_str!("../../../../python/proa/components.py"),
+);
+
+const EXAMPLES: [Example; 7] = [
+    example!(
+        "quickstart",
+        "Prepares data, tunes, trains, registers and serves a model, in one pipeline",
+        "pipeline.yaml",
+        "pipeline.py"
+    ),
     example!(
         "digits",
         "Tunes a scikit-learn classifier on handwritten digits",
@@ -84,13 +96,12 @@ pub fn run(name: Option<&str>) -> anyhow::Result<()> {
             "move it, or run this in another folder",
         ));
     }
-    fs::create_dir(folder)
-        .and_then(|()| {
-            example
-                .files
-                .iter()
-                .try_for_each(|(file, text)| fs::write(folder.join(file), text))
-        })
+    let write = |(file, text): &(&str, &str)| {
+        let path = folder.join(file);
+        fs::create_dir_all(path.parent().unwrap_or(folder)).and_then(|()| fs::write(path, text))
+    };
+    let components = (name == "quickstart").then_some(&COMPONENTS);
+    (example.files.iter().chain(components).try_for_each(write))
         .with_context(|| format!("cannot write {name}/"))?;
     let first = if name == "serve" {
         "python3 train.py && "

@@ -2,8 +2,10 @@
 
 pub mod access;
 pub mod apply;
+pub mod backup;
 pub mod cancel;
 pub mod check;
+pub mod clean;
 pub mod delete;
 pub mod describe;
 pub mod doctor;
@@ -16,11 +18,11 @@ pub mod logs;
 pub mod metrics;
 pub mod model;
 mod objectives;
+mod placeholders;
 pub mod plugins;
 pub mod retry;
 pub mod run;
 pub mod scheduler;
-mod shorthand;
 pub mod tune;
 pub mod ui;
 pub mod why;

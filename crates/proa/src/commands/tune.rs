@@ -1,26 +1,25 @@
 //! `proa tune`: writes the Experiment that a command line stands for, and runs it.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;
-use proa_api::katib::{self, Algorithm, NameValue, Parameter};
+use proa_api::katib::{self, Algorithm, NameValue, Parameter, shorthand};
 use proa_api::{FieldPath, Problems, Severity, choices, keys};
 use proa_tuning::StoredTemplate;
 use serde_json::{Value, json};
 
 use super::objectives::Objectives;
-use super::{describe, run, shorthand};
+use super::{placeholders, run};
 use crate::cli::{Format, Start};
 use crate::client::Engine;
 use crate::exit::{Exit, bad_input};
-use crate::manifests::{Here, Manifest};
+use crate::manifests::{Here, Manifest, Manifests};
 use crate::place::Place;
 use crate::{objects, output};
 
-const DEFAULT_TRIALS: u64 = 30;
 const CONTAINER: &str = "train";
 
 #[derive(Args)]
@@ -64,13 +63,16 @@ pub struct Tune {
     /// The image on a cluster. Here it is not pulled, and names a table of `proa.toml`
     #[arg(long, default_value = "python:3")]
     image: String,
+    /// Tune this compiled pipeline's parameters, in place of a command's arguments
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["command", "gpus", "image"])]
+    pipeline: Option<PathBuf>,
     /// Print the Experiment, and start nothing
     #[arg(long, conflicts_with = "detach")]
     dry_run: bool,
     #[command(flatten)]
     start: Start,
     /// The program and its arguments, with `{NAME}` where a value goes
-    #[arg(last = true, required = true)]
+    #[arg(last = true, required_unless_present = "pipeline")]
     command: Vec<String>,
 }
 
@@ -82,8 +84,12 @@ impl Tune {
         };
         let parameters: Vec<Parameter> =
             self.parameters.iter().map(read).collect::<Result<_, _>>()?;
-        let command = shorthand::command(&self.command, &parameters);
-        let written = self.experiment(&parameters, &command, place);
+        let command = placeholders::command(&self.command, &parameters);
+        let (name, template) = match &self.pipeline {
+            Some(file) => pipeline_template(file, &parameters, place)?,
+            None => (name(&self.command), self.job_template(&command)),
+        };
+        let written = self.experiment(&name, &parameters, template, place);
 
         let site = place.site(self.start.fit)?;
         let mut manifest =
@@ -98,7 +104,10 @@ impl Tune {
             StoredTemplate::Missing,
             site.as_ref().map(|site| Here { site, severity }),
         );
-        let problems = self.reword(&manifest.problems, &parameters, &command);
+        let problems = match self.pipeline {
+            Some(_) => manifest.problems.clone(),
+            None => self.reword(&manifest.problems, &parameters, &command),
+        };
         problems
             .iter()
             .for_each(|problem| output::problem(&self.place(&problem.field), problem));
@@ -112,47 +121,55 @@ impl Tune {
             note!(
                 "{}: {}",
                 parameter.name,
-                output::plain(&describe::space(parameter))
+                output::plain(&shorthand::space(parameter))
             );
         }
         let engine = Engine::start(place).await?;
-        if self.gpus.is_none() && engine.is_local() && has_gpus(&engine).await {
+        if self.gpus.is_none()
+            && self.pipeline.is_none()
+            && engine.is_local()
+            && has_gpus(&engine).await
+        {
             note!("trials see none of this machine's GPUs; add `--gpus 1` to give each its own");
         }
         run::run(&engine, &[manifest], &self.start).await
     }
 
+    fn job_template(&self, command: &placeholders::Command) -> Value {
+        let mut container =
+            json!({"name": CONTAINER, "image": self.image, "command": command.words});
+        if let Some(gpus) = self.gpus.filter(|gpus| *gpus > 0) {
+            container["resources"] = json!({"limits": {keys::GPU: gpus.to_string()}});
+        }
+        json!({
+            "retain": true,
+            "primaryContainerName": CONTAINER,
+            "trialParameters": command.used.iter().map(|name| json!({"name": name, "reference": name})).collect::<Value>(),
+            "trialSpec": {
+                "apiVersion": "batch/v1",
+                "kind": "Job",
+                "spec": {"backoffLimit": 0, "template": {"spec": {"restartPolicy": "Never", "containers": [container]}}},
+            },
+        })
+    }
+
     fn experiment(
         &self,
+        name: &str,
         parameters: &[Parameter],
-        command: &shorthand::Command,
+        template: Value,
         place: &Place,
     ) -> Value {
-        let size = proa_search::Space::new(parameters, &FieldPath::root(), &mut Problems::new())
-            .and_then(|space| space.size());
-        let default_trials = match (&*self.algorithm.algorithm_name, size) {
-            // Its brackets are its budget.
-            ("hyperband", _) => None,
-            _ if self.max_duration.is_some() => None,
-            ("grid", Some(size)) => Some(size),
-            (name, Some(size)) if size < DEFAULT_TRIALS && name != "pbt" => Some(size),
-            _ => Some(DEFAULT_TRIALS),
-        };
-        let trials = self
-            .trials
-            .or(default_trials.map(|trials| trials.try_into().unwrap_or(i32::MAX)));
+        let has_time_limit = self.max_duration.is_some();
+        let trials = (self.trials)
+            .or_else(|| proa_search::default_trials(&self.algorithm, parameters, has_time_limit));
         let mut algorithm = self.algorithm.clone();
         let seed = self.seed.map(|seed| NameValue {
             name: "random_state".into(),
             value: seed.to_string(),
         });
         algorithm.algorithm_settings.extend(seed);
-        let mut container =
-            json!({"name": CONTAINER, "image": self.image, "command": command.words});
-        if let Some(gpus) = self.gpus.filter(|gpus| *gpus > 0) {
-            container["resources"] = json!({"limits": {keys::GPU: gpus.to_string()}});
-        }
-        let mut metadata = json!({"name": name(&self.command), "namespace": place.namespace()});
+        let mut metadata = json!({"name": name, "namespace": place.namespace()});
         if self.start.fit {
             metadata["annotations"] = json!({keys::FIT: "true"});
         }
@@ -166,16 +183,7 @@ impl Tune {
                 "parallelTrialCount": self.parallel.min(trials.unwrap_or(i32::MAX)),
                 "resumePolicy": "LongRunning",
                 "parameters": parameters,
-                "trialTemplate": {
-                    "retain": true,
-                    "primaryContainerName": CONTAINER,
-                    "trialParameters": command.used.iter().map(|name| json!({"name": name, "reference": name})).collect::<Value>(),
-                    "trialSpec": {
-                        "apiVersion": "batch/v1",
-                        "kind": "Job",
-                        "spec": {"backoffLimit": 0, "template": {"spec": {"restartPolicy": "Never", "containers": [container]}}},
-                    },
-                },
+                "trialTemplate": template,
             },
         });
         let warm_start = self
@@ -204,7 +212,7 @@ impl Tune {
         &self,
         found: &Problems,
         parameters: &[Parameter],
-        command: &shorthand::Command,
+        command: &placeholders::Command,
     ) -> Problems {
         let is_unused_parameter = |problem: &&proa_api::Problem| {
             problem.severity == Severity::Warning && problem.field.to_string().ends_with("].name")
@@ -274,10 +282,44 @@ impl Tune {
                 .find(|(name, _)| field.starts_with(&spec.child(name))),
         ) {
             (Some(index), _) => format!("-p {}", self.parameters[index]),
+            (None, Some(("trialTemplate", _))) if let Some(file) = &self.pipeline => {
+                file.display().to_string()
+            }
             (None, Some((_, place))) => (*place).into(),
             (None, None) => field.to_string(),
         }
     }
+}
+
+/// With a name for the Experiment.
+fn pipeline_template(
+    file: &Path,
+    parameters: &[Parameter],
+    place: &Place,
+) -> anyhow::Result<(String, Value)> {
+    let read = Manifests::read(&[file.into()], place);
+    read.report()?;
+    let found = read
+        .pipelines
+        .first()
+        .and_then(|file| Some((&file.text, file.sound()?)));
+    let (text, pipeline) = found.ok_or_else(|| {
+        bad_input(
+            format!("{} is not a pipeline", file.display()),
+            "name a file that kfp compiled",
+        )
+    })?;
+    let name = proa_pipelines::name_from(
+        pipeline
+            .name()
+            .trim_start_matches(|letter: char| !letter.is_ascii_alphabetic()),
+        30,
+        "tune",
+    );
+    Ok((
+        name,
+        katib::pipeline::template(json!({"pipeline": text}), parameters),
+    ))
 }
 
 /// The name of the script, such as `train` for `python3 train.py`.

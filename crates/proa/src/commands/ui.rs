@@ -105,3 +105,12 @@ pub async fn tell(engine: &Engine, page: &str, words: &str) {
         }
     }
 }
+
+pub async fn tell_model(engine: &Engine, namespace: &str, model: &str) {
+    tell(
+        engine,
+        &format!("/models/{namespace}/{model}"),
+        &format!("-n {namespace}"),
+    )
+    .await;
+}

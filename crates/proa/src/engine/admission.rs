@@ -12,7 +12,7 @@ use proa_serving::Serving;
 use proa_tuning::{Checker, StoredTemplate, Tuning, admit_edit, read_template, stored_template};
 use serde_json::Value;
 
-use crate::manifests::check_job;
+use crate::manifests::{check_job, is_run};
 use crate::objects::{WORK, has_caller};
 
 /// The router needs its hooks before the controllers, which need the router, can exist.
@@ -96,7 +96,23 @@ impl Reviewers {
             problems = self
                 .pipeline_object(kind, &mut object, old.as_ref(), dry_run)
                 .await;
+        } else if kind == "ModelTask" {
+            problems = metadata::check(&object["metadata"], &FieldPath::of("metadata"));
+            problems.extend(proa_registry::check_task(&object, old.as_ref()));
+            match &old {
+                Some(old) => keep_caller(old, &mut object),
+                None if dry_run => {}
+                None => self.adopt_caller(&mut object, &mut problems).await,
+            }
         } else if proa_serving::KINDS.contains(&kind) {
+            // The registry names the ModelTask that it acts for.
+            if in_process
+                && old
+                    .as_ref()
+                    .is_none_or(|old| caller_of(old) != caller_of(&object))
+            {
+                self.inherit_caller(&mut object).await;
+            }
             problems = self
                 .serving_object(&mut object, old.as_ref(), dry_run)
                 .await;
@@ -154,6 +170,11 @@ impl Reviewers {
         };
         let mut problems = {
             let job = |job: &Value, at: &FieldPath| {
+                if is_run(job) {
+                    return proa_pipelines::check(job, at, &|pod| {
+                        refusals(pod, &FieldPath::root())
+                    });
+                }
                 check_job(job, at, Severity::Warning, |job, at| {
                     let mut problems = refusals(job, at);
                     problems.extend_new(preflight(job, at, site.as_ref()).into_warnings());
@@ -200,19 +221,14 @@ impl Reviewers {
         if !has_caller(kind) || dry_run {
             return problems;
         }
-        let caller = |object: &Value| {
-            object["metadata"]["annotations"][keys::CALLER]
-                .as_str()
-                .map(str::to_owned)
-        };
-        let adopts = match (old, caller(object)) {
+        let adopts = match (old, caller_of(object)) {
             (None, _) => true,
             // A retry takes a corrected environment. From another folder it needs a corrected file too.
             (Some(old), Some(staged)) if old["spec"]["retries"] != object["spec"]["retries"] => {
-                caller(old).is_some_and(|stored| {
+                caller_of(old).is_some_and(|stored| {
                     stored != staged
                         && (old["spec"]["pipelineDigest"] != object["spec"]["pipelineDigest"]
-                            || self.node.have_same_folder(&stored, &staged))
+                            || self.node.have_same_folder(stored, staged))
                 })
             }
             _ => false,
@@ -243,9 +259,7 @@ impl Reviewers {
                 .flat_map(|old| proa_serving::check_edit(old, object)),
         );
         // A redeployment takes the folder and environment of the command that asks for it.
-        let is_staged = annotations(object)[keys::CALLER]
-            .as_str()
-            .is_some_and(proa_node::is_staged);
+        let is_staged = caller_of(object).is_some_and(proa_node::is_staged);
         match old {
             Some(old) if !is_staged || dry_run => keep_caller(old, object),
             _ if dry_run => {}
@@ -256,8 +270,7 @@ impl Reviewers {
 
     /// A child gets a copy of its parent's folder and environment.
     async fn inherit_caller(&self, object: &mut Value) {
-        let caller = object["metadata"]["annotations"][keys::CALLER].as_str();
-        if let Some(uid) = caller
+        if let Some(uid) = caller_of(object).filter(|id| !proa_node::is_staged(id))
             && let Ok(staged) = self.node.restage(uid).await
         {
             object["metadata"]["annotations"][keys::CALLER] = staged.into();
@@ -280,6 +293,10 @@ fn is_of_registry(deployment: &Value) -> bool {
 
 fn is_step(object: &Value) -> bool {
     object["kind"] == "Pod" && object["metadata"]["labels"][keys::RUN_LABEL].is_string()
+}
+
+fn caller_of(object: &Value) -> Option<&str> {
+    object["metadata"]["annotations"][keys::CALLER].as_str()
 }
 
 fn keep_caller(old: &Value, new: &mut Value) {

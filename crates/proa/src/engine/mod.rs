@@ -183,8 +183,14 @@ async fn start(
     let files = Arc::new(site::Machine::new(&home, node.clone(), outside)?);
     let mut pods = watches.subscribe();
     let pods = futures::stream::poll_fn(move |cx| pods.poll_recv(cx)).boxed();
-    let (pipelines, runs) =
-        Pipelines::new(client.clone(), history, files.clone(), &mut watches, pods);
+    let (pipelines, runs) = Pipelines::new(
+        client.clone(),
+        history,
+        records.clone(),
+        files.clone(),
+        &mut watches,
+        pods,
+    );
     let scheduler = Scheduler::new(
         client.clone(),
         &scheduling(&home, &mode)?,
@@ -203,8 +209,12 @@ async fn start(
         files,
         network,
     });
-    let (models, deployments) =
-        proa_registry::Registry::new(client.clone(), home.path().join("registry.db"), site);
+    let (models, deployments) = proa_registry::Registry::new(
+        client.clone(),
+        home.path().join("registry.db"),
+        site,
+        &mut watches,
+    );
     let callers = admission::sweep_callers(node.clone(), server.clone());
     admission.connect(
         node.clone(),

@@ -40,6 +40,11 @@ impl Site for Machine {
         proa_pipelines::Site::root(&*self.files, namespace)
     }
 
+    fn locate(&self, _: &str, uri: &str) -> Option<Key> {
+        self.store()
+            .key_of(uri.strip_prefix("file://").unwrap_or(uri))
+    }
+
     fn address(&self, service: &Value) -> Option<SocketAddr> {
         proa_serving::Site::address(&*self.network, service)
     }

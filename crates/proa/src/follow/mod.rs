@@ -16,8 +16,8 @@ use futures::{Stream, StreamExt};
 use kube::api::{ListParams, WatchParams};
 use kube::runtime::watcher;
 use kube::{Api, ResourceExt};
-use proa_api::katib::Experiment;
 use proa_api::keys;
+use proa_api::work::{self, Ending};
 use proa_control::{Change, changes, is_status};
 use serde::de::DeserializeOwned;
 
@@ -28,11 +28,6 @@ pub use waiting::{ask_scheduler, remedy, unplaced_reason, waiting_reason, why_pe
 
 /// How often a follower asks why work waits, which also brings back an engine that died.
 const PULSE: Duration = Duration::from_millis(500);
-
-pub struct Ending {
-    pub succeeded: bool,
-    pub message: String,
-}
 
 /// Gives the final object, and whether it succeeded. Without `prints`, standard output is left alone.
 pub async fn follow(
@@ -46,7 +41,7 @@ pub async fn follow(
     if object.kind.kind == "Run" {
         return crate::pipelines::follow(engine, object, prints).await;
     }
-    if proa_serving::KINDS.contains(&object.kind.kind) {
+    if proa_serving::KINDS.contains(&object.kind.kind) || object.kind.kind == "ModelTask" {
         return serving::follow(engine, object, prints).await;
     }
     let reading = Reading {
@@ -149,38 +144,8 @@ pub fn versions<'a>(
 
 /// How work ended, if it has.
 pub fn ending(object: &Object) -> Option<Ending> {
-    let status = &object.stored.data["status"];
-    let (outcome, details) = match object.kind.kind {
-        kind if SERVICES.contains(&kind) => return None,
-        "Pod" | "PredictionJob" => (status["phase"].as_str()?, status),
-        "Run" if status["retries"] != object.stored.data["spec"]["retries"] => return None,
-        "Run" => (status["phase"].as_str()?, status),
-        "Experiment"
-            if object
-                .typed::<Experiment>()
-                .ok()?
-                .final_condition()
-                .is_none() =>
-        {
-            return None;
-        }
-        _ => {
-            let last = status["conditions"]
-                .as_array()?
-                .iter()
-                .rfind(|found| found["status"] == "True")?;
-            (last["type"].as_str()?, last)
-        }
-    };
-    let succeeded = match outcome {
-        "Succeeded" | "Complete" | "EarlyStopped" => true,
-        "Failed" | "Cancelled" | "Killed" | "MetricsUnavailable" => false,
-        _ => return None,
-    };
-    Some(Ending {
-        succeeded,
-        message: details["message"].as_str().unwrap_or(outcome).into(),
-    })
+    let kind = object.kind.kind;
+    work::ending(kind, &object.stored.data).filter(|_| !SERVICES.contains(&kind))
 }
 
 /// Selects the Pods that do an object's work.

@@ -1,14 +1,14 @@
-//! Follows a service until it answers, and a PredictionJob until it ends.
+//! Follows a service until it answers, and a PredictionJob or a ModelTask until it ends.
 
 use std::pin::pin;
 
 use futures::StreamExt;
-use proa_api::serving::{Condition, JobPhase, PredictionJobStatus};
+use proa_api::serving::{Condition, JobPhase};
 use serde::Deserialize;
 
 use super::{pulse, require_watch, versions};
 use crate::client::Engine;
-use crate::objects::Object;
+use crate::objects::{Object, SERVICES};
 
 enum Standing {
     /// With the reason, if there is news of one.
@@ -59,13 +59,24 @@ pub async fn follow(
 fn standing(object: &Object) -> Standing {
     let (spec, status) = (&object.stored.data["spec"], &object.stored.data["status"]);
     let text = |value: &serde_json::Value| value.as_str().unwrap_or_default().to_owned();
-    if object.kind.kind == "PredictionJob" {
-        let status = PredictionJobStatus::deserialize(status).unwrap_or_default();
-        return match status.phase {
-            Some(JobPhase::Succeeded) => Standing::Done(text(&spec["sink"]["uri"])),
-            Some(JobPhase::Cancelled) => Standing::Failed("it was cancelled".into()),
-            Some(JobPhase::Failed) => Standing::Failed(status.message),
-            _ => Standing::Waiting(status.message),
+    if !SERVICES.contains(&object.kind.kind) {
+        let results = [
+            &spec["sink"]["uri"],
+            &spec["batchPredict"]["sink"],
+            &status["url"],
+            &status["version"],
+        ];
+        return match JobPhase::deserialize(&status["phase"]) {
+            Ok(JobPhase::Succeeded) => Standing::Done(
+                results
+                    .into_iter()
+                    .find(|result| result.is_string())
+                    .map(text)
+                    .unwrap_or_default(),
+            ),
+            Ok(JobPhase::Cancelled) => Standing::Failed("it was cancelled".into()),
+            Ok(JobPhase::Failed) => Standing::Failed(text(&status["message"])),
+            _ => Standing::Waiting(text(&status["message"])),
         };
     }
     let conditions = Vec::<Condition>::deserialize(&status["conditions"]).unwrap_or_default();

@@ -115,6 +115,14 @@ pub async fn describe_step(engine: &Engine, run: &Object, word: &str) -> anyhow:
         fact("Ended", time(status.completion_time.as_ref())),
         fact("Cache", cache),
         fact(
+            "Work",
+            summary
+                .started
+                .iter()
+                .map(|work| format!("{}/{}", work.kind.to_lowercase(), work.name))
+                .collect::<String>(),
+        ),
+        fact(
             "Claims",
             detail.claims.keys().cloned().collect::<Vec<_>>().join(", "),
         ),

@@ -1,6 +1,6 @@
 //! Follows a Run: a live tree on a terminal, and a line for each finished step in a pipe.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::pin::pin;
 use std::time::Duration;
 
@@ -18,10 +18,12 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at};
 use super::tree::{self, Line};
 use super::{Reader, counts, describe, logs};
 use crate::client::Engine;
+use crate::commands::ui;
 use crate::follow::{ending, require_watch, versions};
 use crate::objects::Object;
 use crate::output::{self, plain};
 
+const MOST_LINKS: usize = 5;
 const INQUIRY_PERIOD: Duration = Duration::from_secs(2);
 
 /// Gives the final object with all its outputs, and whether it succeeded.
@@ -71,6 +73,17 @@ pub async fn follow(engine: &Engine, run: &Object, prints: bool) -> anyhow::Resu
         {
             return Err(error.into());
         }
+    }
+    let started = reader
+        .steps
+        .iter()
+        .filter(|step| step.status.phase == TaskPhase::Succeeded)
+        .filter_map(|step| step.started.as_ref());
+    let models: BTreeSet<_> = started
+        .filter_map(|work| Some((&work.namespace, work.model.as_ref()?)))
+        .collect();
+    for (namespace, model) in models.into_iter().take(MOST_LINKS) {
+        ui::tell_model(engine, namespace, model).await;
     }
     Ok((last, status.phase == RunPhase::Succeeded))
 }

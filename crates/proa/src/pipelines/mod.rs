@@ -9,6 +9,7 @@ mod settings;
 mod tree;
 
 use kube::ResourceExt;
+use proa_api::katib::Trial;
 use proa_api::pipelines::{StepCounts, TaskRun};
 
 use crate::client::Engine;
@@ -35,6 +36,17 @@ pub async fn run_and_step(
             let (kind, namespace) = (objects::kind("run")?, task.namespace().unwrap_or_default());
             let run = objects::find(engine, Some(kind), &task.spec.run, &namespace).await?;
             Ok(Some((run, Some(task.spec.path))))
+        }
+        ("Trial", step) if object.typed::<Trial>()?.runs_pipeline() => {
+            let (kind, stored) = (objects::kind("run")?, &object.stored);
+            let run = objects::find(
+                engine,
+                Some(kind),
+                &stored.name_any(),
+                &stored.namespace().unwrap_or_default(),
+            )
+            .await;
+            Ok(run.ok().map(|run| (run, step.map(str::to_owned))))
         }
         (_, None) => Ok(None),
         (kind, Some(_)) => Err(bad_input(format!("a {kind} has no steps"), "name a Run")),

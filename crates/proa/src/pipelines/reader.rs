@@ -7,7 +7,7 @@ use futures::io::AllowStdIo;
 use kube::ResourceExt;
 use proa_api::choices;
 use proa_api::pipelines::Values;
-use proa_pipelines::routes::{Ask, File, PAGE, Traced, run_path};
+use proa_pipelines::routes::{Ask, File, Footprint, PAGE, Traced, run_path};
 use proa_records::history::{Step, Summary};
 use serde::de::DeserializeOwned;
 
@@ -81,6 +81,10 @@ impl<'a> Reader<'a> {
 
     pub async fn outputs(&self) -> anyhow::Result<Values> {
         self.json("outputs", &Ask::default()).await
+    }
+
+    pub async fn footprint(&self) -> anyhow::Result<Footprint> {
+        self.json("footprint", &Ask::default()).await
     }
 
     pub async fn pipeline(&self) -> anyhow::Result<String> {

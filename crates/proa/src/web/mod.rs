@@ -16,6 +16,7 @@ mod experiment;
 mod graph;
 mod home;
 mod layout;
+mod lineage;
 mod lists;
 mod load;
 mod mirror;

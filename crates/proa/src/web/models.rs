@@ -8,12 +8,11 @@ use serde_json::Value;
 
 use super::actions::{button, confirmed_button, form};
 use super::layout::Page;
-use super::parts::{
-    alert, badge, bar, card, card_with, cut, empty, facts, or_why, paged, table, when,
-};
+use super::parts::{alert, badge, bar, card, card_with, empty, or_why, paged, table, when};
 use super::work::elsewhere;
-use super::{Visit, load};
+use super::{Visit, lineage, load};
 use crate::commands::model::api::{Api, Found, is_running};
+use crate::commands::model::lineage::serving_versions;
 
 pub fn api(visit: &Visit, namespace: &str) -> Api {
     Api {
@@ -112,10 +111,12 @@ pub async fn page(visit: &Visit, namespace: &str, name: &str) -> anyhow::Result<
     for place in &places {
         sections.push(model.environment(place).await);
     }
+    let traced = html! { @for version in serving_versions(&found) { (lineage::whole(visit, namespace, version)) } };
     let body = html! {
         @for section in sections { (section) }
         @if places.is_empty() { section.card { (empty("No version is deployed.", html! { a href=(model.deploy_link("", "")) { "Deploy one" } " to get an endpoint." })) } }
         @else { (card("Try a prediction", model.trial_form(&places))) }
+        @if !traced.0.is_empty() { (card("Lineage", traced)) }
         (card("Versions", model.versions()))
     };
     let actions = html! {
@@ -239,20 +240,11 @@ impl Model<'_> {
         let rows = html! { @for version in shown { tr {
             td { (text_of(&version["id"])) }
             td { (text_of(&version["format"])) }
-            td.prose { (self.origin(version)) }
+            td.prose { (lineage::brief(self.visit, self.namespace, version)) }
             td.prose { @for (key, value) in version["labels"].as_object().into_iter().flatten().take(10) { span.chip { (key) " " b { (text_of(value)) } } " " } }
             td { (created(version)) }
             td { .actions { a.button href=(self.deploy_link(&text_of(&version["id"]), "")) { "Deploy" } } }
         } } };
         html! { (table(&["Version", "Format", "Came from", "Labels", "Registered", ""], rows)) (pages) }
-    }
-
-    fn origin(&self, version: &Value) -> Markup {
-        let text = |value: &Value| html! { @if let Some(text) = value.as_str().filter(|text| !text.is_empty()) { code { (cut(text, 200)) } } };
-        let known = facts([
-            ("File", text(&version["properties"]["source"])),
-            ("Image", text(&version["custom_predictor"]["image"])),
-        ]);
-        html! { @if version["properties"]["source"].is_string() || version["custom_predictor"].is_object() { (known) } @else { span.muted { "Merlin's API" } } }
     }
 }

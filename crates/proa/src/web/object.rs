@@ -17,11 +17,12 @@ use crate::commands::logs::{self, End, Reading};
 use crate::objects::{Object, SERVICES};
 use crate::{follow, output};
 
-const KINDS: [&str; 7] = [
+const KINDS: [&str; 8] = [
     "trials",
     "jobs",
     "pods",
     "predictionjobs",
+    "modeltasks",
     "inferenceservices",
     "modelendpoints",
     "schedules",
@@ -86,7 +87,8 @@ async fn trial(visit: &Visit, object: &Object) -> anyhow::Result<Page> {
         .columns { (card("Parameters", facts(parameters))) (card("Metrics", metrics)) }
         (card("Curves", or_why(curves::charts(visit, &namespace, &[&row], &names).await)))
         (card("Log", or_why(log(visit, object).await)))
-        (card("Job", yaml(&trial.spec.run_spec)?))
+        @if trial.runs_pipeline() { (card("Pipeline", html! { a href=(visit.url(&format!("/runs/{namespace}/{}", row.trial))) { "The steps of its run" } })) }
+        @else { (card("Job", yaml(&trial.spec.run_spec)?)) }
     };
     let experiment = trial.labels().get(keys::EXPERIMENT_LABEL);
     let trail = experiment

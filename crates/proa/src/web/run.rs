@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use maud::{Markup, html};
 use proa_api::json::text_of;
+use proa_api::keys;
 use proa_api::pipelines::{Run, TaskPhase};
 use proa_dag::{Graph, Pipeline};
 use proa_records::history::Summary;
@@ -149,9 +150,25 @@ pub async fn page(visit: &Visit, namespace: &str, name: &str) -> anyhow::Result<
     };
     Ok(Page {
         badge: badge(work.state),
+        trail: trail(&run, namespace),
         actions,
         ..Page::new("/runs", name, body)
     })
+}
+
+/// A run that is a trial stands below its Experiment and its Trial.
+fn trail(run: &Run, namespace: &str) -> Vec<(String, String)> {
+    let above = [
+        (keys::EXPERIMENT_LABEL, "experiments"),
+        (keys::TRIAL_LABEL, "trials"),
+    ]
+    .into_iter();
+    let step = |(label, plural)| {
+        run.labels()
+            .get(label)
+            .map(|name| (name.clone(), format!("/{plural}/{namespace}/{name}")))
+    };
+    above.filter_map(step).collect()
 }
 
 fn timeline(visit: &Visit, all: &[Summary], listed: &[&Summary]) -> Markup {

@@ -9,7 +9,7 @@ use maud::{Markup, html};
 use proa_api::json::text_of;
 use proa_api::pipelines::{TaskPhase, Values};
 use proa_pipelines::routes::Traced;
-use proa_records::history::{Mention, Step};
+use proa_records::history::{Mention, Started, Step};
 
 use super::object::LOG_LINES;
 use super::parts::{self, alert, badge, cut, facts, or_why, tone, took};
@@ -75,12 +75,33 @@ pub async fn panel(
         header { h2 { (cut(if summary.name.is_empty() { path } else { &summary.name }, 100)) } (badge(&state)) }
         (alert(tone(&state), &status.message))
         (facts(about))
+        @if let Some(started) = &summary.started { (facts(links(visit, started))) }
         @if has_failed { (log) }
         (values(visit, namespace, "Inputs", &detail.inputs, &lineage))
         (values(visit, namespace, "Outputs", &detail.outputs, &lineage))
         @for (name, preview) in previews.iter().filter(|(_, preview)| !preview.0.is_empty()) { h3 { (cut(name, 100)) } (preview) }
         @if !has_failed { (log) }
     })
+}
+
+fn links(visit: &Visit, started: &Started) -> [(&'static str, Markup); 3] {
+    let link = |plural: &str, name: Option<&String>| {
+        html! { @if let Some(name) = name {
+            a href=(visit.url(&format!("/{plural}/{}/{name}", started.namespace))) { (name) }
+        } }
+    };
+    let kind = crate::objects::kind(&started.kind).ok();
+    [
+        (
+            "Started",
+            kind.map_or_else(
+                || html! { (started.name) },
+                |kind| link(kind.plural, Some(&started.name)),
+            ),
+        ),
+        ("Best trial", link("trials", started.best_trial.as_ref())),
+        ("Model", link("models", started.model.as_ref())),
+    ]
 }
 
 fn flat(values: &Values) -> impl Iterator<Item = (&String, &proa_api::pipelines::Artifact)> {

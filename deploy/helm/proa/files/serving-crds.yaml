@@ -1451,3 +1451,197 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: modeltasks.proa.dev
+spec:
+  group: proa.dev
+  names:
+    categories:
+    - all
+    - proa
+    kind: ModelTask
+    plural: modeltasks
+    singular: modeltask
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              batchPredict:
+                properties:
+                  environment:
+                    type: string
+                  features:
+                    items:
+                      type: string
+                    type: array
+                  resultColumn:
+                    type: string
+                  saveMode:
+                    enum:
+                    - ErrorIfExists
+                    - Overwrite
+                    - Append
+                    - Ignore
+                    type: string
+                  shards:
+                    minimum: 0
+                    type: integer
+                  sink:
+                    type: string
+                  source:
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              deploy:
+                properties:
+                  cpu:
+                    type: string
+                  environment:
+                    type: string
+                  maxReplicas:
+                    minimum: 0
+                    type: integer
+                  memory:
+                    type: string
+                  minReplicas:
+                    minimum: 0
+                    type: integer
+                  traffic:
+                    minimum: 0
+                    type: integer
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              model:
+                type: string
+              register:
+                properties:
+                  format:
+                    type: string
+                  labels:
+                    additionalProperties:
+                      type: string
+                    type: object
+                  lineage:
+                    properties:
+                      data:
+                        items:
+                          properties:
+                            run:
+                              type: string
+                            step:
+                              type: string
+                            uri:
+                              type: string
+                            version:
+                              type: string
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                      runs:
+                        items:
+                          properties:
+                            name:
+                              type: string
+                            parameters:
+                              additionalProperties:
+                                type: string
+                              type: object
+                            pipeline:
+                              type: string
+                            step:
+                              type: string
+                            stepParameters:
+                              additionalProperties:
+                                type: string
+                              type: object
+                            uid:
+                              type: string
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                      trials:
+                        items:
+                          properties:
+                            experiment:
+                              type: string
+                            metrics:
+                              additionalProperties:
+                                type: string
+                              type: object
+                            name:
+                              type: string
+                            parameters:
+                              additionalProperties:
+                                type: string
+                              type: object
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  packages:
+                    items:
+                      type: string
+                    type: array
+                  storageUri:
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+          status:
+            properties:
+              completionTime:
+                format: date-time
+                type: string
+              message:
+                type: string
+              phase:
+                enum:
+                - Pending
+                - Running
+                - Succeeded
+                - Failed
+                - Cancelled
+                type: string
+              startTime:
+                format: date-time
+                type: string
+              url:
+                type: string
+              version:
+                type: string
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        type: object
+        x-kubernetes-preserve-unknown-fields: true
+    served: true
+    storage: true
+    subresources:
+      status: {}

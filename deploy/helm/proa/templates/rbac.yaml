@@ -82,6 +82,8 @@ rules:
   # The registry writes these for a caller who may make Pods, and the webhook asks that of it too.
   - {apiGroups: [serving.kserve.io], resources: [inferenceservices], verbs: [create, patch, delete]}
   - {apiGroups: [proa.dev], resources: [modelendpoints, predictionjobs], verbs: [create, patch, delete]}
+  - {apiGroups: [proa.dev], resources: [modeltasks], verbs: [get, list, watch]}
+  - {apiGroups: [proa.dev], resources: [modeltasks/status], verbs: [patch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, create, patch, delete]}
   - {apiGroups: [""], resources: [secrets], verbs: [get, create, patch, delete]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, create]}

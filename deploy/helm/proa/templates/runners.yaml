@@ -1,5 +1,5 @@
 {{- if .Values.pipelines.enabled }}
-# What the volume steps of a pipeline need. Bind it to any other account that runs them.
+# What a pipeline's volume steps and ready components need. Bind it to any other account that runs them.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -8,6 +8,11 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, create, patch, delete]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [get, create, patch, delete]}
+  - {apiGroups: [kubeflow.org], resources: [experiments], verbs: [get, create, patch]}
+  - {apiGroups: [proa.dev], resources: [runs, modeltasks], verbs: [get, create, patch]}
+  # proa starts work only for an account that could start its Pods or Jobs itself.
+  - {apiGroups: [""], resources: [pods], verbs: [create]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [create]}
 {{- range .Values.pipelines.runnerNamespaces }}
 ---
 apiVersion: v1

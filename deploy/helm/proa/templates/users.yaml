@@ -8,7 +8,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - {apiGroups: [kubeflow.org], resources: [experiments, trials, suggestions], verbs: [get, list, watch]}
-  - {apiGroups: [proa.dev], resources: [runs, taskruns, schedules, modelendpoints, predictionjobs], verbs: [get, list, watch]}
+  - {apiGroups: [proa.dev], resources: [runs, taskruns, schedules, modelendpoints, modeltasks, predictionjobs], verbs: [get, list, watch]}
   {{- if .Values.serving.enabled }}
   - {apiGroups: [serving.kserve.io], resources: [inferenceservices], verbs: [get, list, watch]}
   {{- end }}
@@ -25,12 +25,12 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
   - {apiGroups: [kubeflow.org], resources: [experiments, trials, suggestions], verbs: [get, list, watch]}
-  - {apiGroups: [proa.dev], resources: [runs, taskruns, schedules, modelendpoints, predictionjobs], verbs: [get, list, watch]}
+  - {apiGroups: [proa.dev], resources: [runs, taskruns, schedules, modelendpoints, modeltasks, predictionjobs], verbs: [get, list, watch]}
   {{- if .Values.serving.enabled }}
   - {apiGroups: [serving.kserve.io], resources: [inferenceservices], verbs: [get, list, watch]}
   {{- end }}
   - {apiGroups: [kubeflow.org], resources: [experiments, trials], verbs: [create, update, patch, delete, deletecollection]}
-  - {apiGroups: [proa.dev], resources: [runs, schedules, modelendpoints, predictionjobs], verbs: [create, update, patch, delete, deletecollection]}
+  - {apiGroups: [proa.dev], resources: [runs, schedules, modelendpoints, modeltasks, predictionjobs], verbs: [create, update, patch, delete, deletecollection]}
   {{- if .Values.serving.enabled }}
   - {apiGroups: [serving.kserve.io], resources: [inferenceservices], verbs: [create, update, patch, delete, deletecollection]}
   {{- end }}

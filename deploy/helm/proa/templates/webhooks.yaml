@@ -27,7 +27,7 @@ webhooks:
     failurePolicy: Fail
     rules:
       - {apiGroups: [serving.kserve.io], apiVersions: [v1beta1], resources: [inferenceservices], operations: [CREATE, UPDATE]}
-      - {apiGroups: [proa.dev], apiVersions: [v1], resources: [modelendpoints, predictionjobs], operations: [CREATE, UPDATE]}
+      - {apiGroups: [proa.dev], apiVersions: [v1], resources: [modelendpoints, modeltasks, predictionjobs], operations: [CREATE, UPDATE]}
     # An InferenceService's labels and annotations pass to its Pods.
     matchConditions:
       - name: new-or-changed

@@ -5,15 +5,17 @@ use std::time::Duration;
 use anyhow::anyhow;
 use axum::body::Bytes;
 use http::{HeaderValue, Method, StatusCode};
+use kube::api::ListParams;
 use proa_api::choices;
 use proa_api::json::{items, text_of};
-use proa_control::Need;
+use proa_control::{Need, is_status};
 use serde_json::Value;
 
 use super::{Deployed, Target};
 use crate::client::{Engine, again_if_cut, is_cut};
 use crate::commands::apply::stage_caller;
 use crate::exit::bad_input;
+use crate::objects;
 use crate::output::plain_lines;
 use crate::place::Place;
 
@@ -264,6 +266,19 @@ impl Api {
             )
         };
         self.project(Need::Write).await?.ok_or_else(refused)
+    }
+
+    /// A cluster's proa may have been installed without the registry.
+    pub async fn exists(&self) -> anyhow::Result<bool> {
+        let tasks = objects::api(
+            &self.engine,
+            objects::kind("ModelTask")?,
+            Some(&self.namespace),
+        );
+        match tasks.list(&ListParams::default().limit(1)).await {
+            Err(error) if is_status(&error, 404) => Ok(false),
+            listed => Ok(listed.map(|_| true)?),
+        }
     }
 
     pub async fn models(&self) -> anyhow::Result<Vec<Value>> {

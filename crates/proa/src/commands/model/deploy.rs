@@ -176,12 +176,8 @@ async fn carry_out(
     wish: &Value,
 ) -> anyhow::Result<()> {
     let begun = api.start_work(method, path, wish).await?;
-    let page = format!(
-        "/models/{}/{}",
-        api.namespace,
-        text_of(&found.model["name"])
-    );
-    crate::commands::ui::tell(&api.engine, &page, &format!("-n {}", api.namespace)).await;
+    crate::commands::ui::tell_model(&api.engine, &api.namespace, &text_of(&found.model["name"]))
+        .await;
     let ended = api
         .follow(&found.endpoint_path(&begun), &["pending"], "message")
         .await?;

@@ -3,6 +3,7 @@
 pub mod api;
 mod batch;
 mod deploy;
+pub mod lineage;
 mod register;
 mod show;
 mod traffic;
@@ -42,6 +43,8 @@ pub enum Model {
     List(show::List),
     /// List past deployments and traffic rules, with their errors
     History { target: Target },
+    /// Trace an endpoint back to its version, run, trial, parameters and data
+    Lineage(lineage::Trace),
     /// List the environments
     Environments {
         #[arg(short, long)]
@@ -123,6 +126,7 @@ impl Model {
             Self::Undeploy(deployed) => deploy::undeploy(api, &deployed).await,
             Self::List(list) => list.run(api).await,
             Self::History { target } => show::history(api, &target).await,
+            Self::Lineage(trace) => trace.run(api).await,
             Self::Environments { output } => show::environments(api, output).await,
             Self::Secret { name, delete } => register::secret(api, name, delete).await,
             Self::Delete { target } => register::delete(api, &target).await,

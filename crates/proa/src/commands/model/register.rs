@@ -101,7 +101,7 @@ impl Files {
 
 /// Trees are read here too, since that is quick and runs nobody's code.
 fn format_of(path: &Path, declared: Option<&str>) -> Result<&'static str, proa_predict::Error> {
-    let format = declared.map_or_else(|| proa_predict::detect(path), str::parse)?;
+    let format = proa_predict::detect(path, declared.map(str::parse).transpose()?)?;
     if matches!(format, Format::Xgboost | Format::Lightgbm) {
         Model::open(
             path,

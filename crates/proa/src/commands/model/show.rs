@@ -34,7 +34,7 @@ fn table(header: &str, rows: Vec<Vec<String>>) -> anyhow::Result<()> {
 }
 
 /// The version's share of the model's requests, where it has one.
-fn share(model: &Value, endpoint: &Value) -> String {
+pub fn share(model: &Value, endpoint: &Value) -> String {
     let mut rules = items(&model["endpoints"])
         .filter(|one| one["status"] == "serving")
         .map(|one| &one["rule"]);

@@ -1,12 +1,13 @@
-//! The shorthand of `proa tune`: `-p NAME=VALUES`, lists of settings, and `{NAME}` in a command.
+//! A search in a few words, as `proa tune` and a pipeline's tuning step take it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use proa_api::katib::{
+use regex::Regex;
+
+use super::{
     Algorithm, Distribution, FeasibleSpace, NameValue, Parameter, ParameterCondition, ParameterType,
 };
-use regex::{Captures, Regex};
 
 pub const FORMS: &str = "write `lr=log:1e-4..1e-1`, `x=-5.0..5.0`, `depth=2..10`, `drop=0.1..0.5:0.1` or `opt=sgd,adam`";
 
@@ -138,53 +139,42 @@ pub fn algorithm(text: &str) -> Result<Algorithm, String> {
     })
 }
 
-/// A command as a Job's template holds it.
-#[derive(Debug, Default)]
-pub struct Command {
-    pub words: Vec<String>,
-    pub used: BTreeSet<String>,
-    /// Names in braces that are no parameter's, and whether each was all of an argument's value.
-    pub undeclared: Vec<(String, bool)>,
+/// A parameter's possible values, in words.
+pub fn space(parameter: &Parameter) -> String {
+    let space = &parameter.feasible_space;
+    let when = (parameter.when.as_ref()).map_or(String::new(), |when| {
+        format!(", if {} is {}", when.parameter, when.values.join(" or "))
+    });
+    if !space.list.is_empty() {
+        return format!("one of {}{when}", space.list.join(", "));
+    }
+    let step = if space.step.is_empty() {
+        String::new()
+    } else {
+        format!(" in steps of {}", space.step)
+    };
+    let distribution = space.distribution.map_or(String::new(), |distribution| {
+        format!(", {}", word(&distribution))
+    });
+    format!(
+        "{} from {} to {}{step}{distribution}{when}",
+        word(&parameter.parameter_type),
+        space.min,
+        space.max
+    )
 }
 
-pub fn command(words: &[String], parameters: &[Parameter]) -> Command {
-    static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(r"\$[$(]|\$\{[^{}]*\}|\{\{([A-Za-z_][\w.-]*)\}\}|\{([A-Za-z_][\w.-]*)\}")
-    });
-    static WHOLE_VALUE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^([\w.+-]+=)?\{[\w.-]+\}$"));
-
-    let is_declared = |name: &str| parameters.iter().any(|parameter| parameter.name == name);
-    let mut command = Command::default();
-    for word in words {
-        let template = TOKEN.replace_all(word, |found: &Captures<'_>| {
-            match (&found[0], found.get(1), found.get(2)) {
-                // Kubernetes would expand these, and the words must arrive as they were typed.
-                ("$$", ..) => "$$$$".into(),
-                ("$(", ..) => "$$(".into(),
-                (_, Some(name), _) if is_declared(name.as_str()) => {
-                    format!("{{{}}}", name.as_str())
-                }
-                (_, _, Some(name)) if is_declared(name.as_str()) => {
-                    command.used.insert(name.as_str().into());
-                    format!("${{trialParameters.{}}}", name.as_str())
-                }
-                (text, _, name) => {
-                    command.undeclared.extend(
-                        name.map(|name| (name.as_str().into(), WHOLE_VALUE.is_match(word))),
-                    );
-                    text.to_owned()
-                }
-            }
-        });
-        command.words.push(template.into_owned());
-    }
-    command
+/// A choice as a manifest spells it.
+fn word(choice: &impl serde::Serialize) -> String {
+    serde_json::json!(choice)
+        .as_str()
+        .unwrap_or_default()
+        .to_owned()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::commands::describe::space;
 
     #[test]
     fn values_are_read_by_their_spelling() {
@@ -222,23 +212,5 @@ mod tests {
                 "{text}"
             );
         }
-    }
-
-    #[test]
-    fn only_declared_names_are_placeholders() {
-        let words = ["--x={x}", "echo ${x} $$ $(date) {{x}} {print}", "--y={y}"].map(String::from);
-        let command = command(&words, &[parameter("x=1..2").unwrap()]);
-        assert_eq!(
-            command.words,
-            [
-                "--x=${trialParameters.x}",
-                "echo ${x} $$$$ $$(date) {x} {print}",
-                "--y={y}"
-            ]
-        );
-        assert_eq!(
-            command.undeclared,
-            [("print".into(), false), ("y".into(), true)]
-        );
     }
 }

@@ -1,0 +1,259 @@
+//! The components of `proa.components`. Each is a step without a Pod, which makes one object and
+//! waits for it.
+//!
+//! Compiled pipelines are kept for years, so the images, inputs and outputs here are a stored format.
+
+use proa_api::katib::{self, NameValue, Parameter, shorthand};
+use proa_api::pipelines::API_VERSION;
+use proa_api::{Problem, choices};
+use serde_json::{Map, Value, json};
+
+use crate::model::{Leaf, Work};
+use crate::read::Node;
+use crate::step::query::JsonPath;
+use crate::step::resource::{HAS_EFFECTS, Origin, Resource};
+use crate::template::Shape;
+use crate::value;
+use crate::{Attempt, Pipeline, ResourceStep, Task, Verb};
+
+pub(super) const IMAGES: &str = "proastub/";
+const NAMES: [&str; 5] = ["tune", "experiment", "register", "deploy", "batch-predict"];
+/// Starts the inputs that go to every trial.
+const ARGUMENT: &str = "argument_";
+const MOST_DEPTH: usize = 8;
+
+pub(crate) enum Ready {
+    Tune {
+        trial: String,
+        parameters: Vec<Parameter>,
+    },
+    Experiment,
+    Register,
+    Deploy,
+    BatchPredict,
+}
+
+pub(super) fn read(container: &Node<'_>, name: &str) -> Option<Leaf> {
+    let ready = match name {
+        "tune" => search(&container.get("args"))?,
+        "experiment" => Ready::Experiment,
+        "register" => Ready::Register,
+        "deploy" => Ready::Deploy,
+        "batch-predict" => Ready::BatchPredict,
+        _ => {
+            let message = format!(
+                "this proa has no ready component `{}`",
+                value::shorten(name)
+            );
+            container.get("image").error(message, choices(name, NAMES));
+            return None;
+        }
+    };
+    Some(Leaf::uncached(Work::Ready(ready), container, HAS_EFFECTS))
+}
+
+/// The arguments are the trial's pipeline, and then each parameter as `proa tune -p` takes it.
+/// Their placeholders are the trial's own, and are not filled.
+fn search(arguments: &Node<'_>) -> Option<Ready> {
+    let words = arguments.items();
+    let [trial, ranges @ ..] = &words[..] else {
+        arguments.error(
+            "the tuning step has no trial",
+            "make it with `proa.components.tune`",
+        );
+        return None;
+    };
+    let depth = trial.source.depth + 1;
+    if depth > MOST_DEPTH {
+        trial.error(
+            format!("searches are nested over {MOST_DEPTH} deep"),
+            "search in one step",
+        );
+        return None;
+    }
+    let text = trial.text().unwrap_or_default().to_string();
+    let (pipeline, problems) = match Pipeline::parse_within(&text, depth) {
+        Ok((pipeline, warnings)) => (Some(pipeline), warnings),
+        Err(problems) => (None, problems),
+    };
+    for problem in problems {
+        let (field, message) = (
+            trial.at.clone(),
+            format!("in the trial, {}: {}", problem.field, problem.message),
+        );
+        trial.source.problems.borrow_mut().push(Problem {
+            field,
+            message,
+            ..problem
+        });
+    }
+    let parameters = ranges
+        .iter()
+        .filter_map(|range| searched(range, pipeline.as_ref()))
+        .collect();
+    Some(Ready::Tune {
+        trial: text,
+        parameters,
+    })
+}
+
+fn searched(range: &Node<'_>, trial: Option<&Pipeline>) -> Option<Parameter> {
+    let written = range.text().unwrap_or_default();
+    let refuse =
+        |why: &str, help: &str| range.error(format!("`{}`: {why}", value::shorten(&written)), help);
+    let parameter = shorthand::parameter(&written)
+        .map_err(|why| refuse(why, shorthand::FORMS))
+        .ok()?;
+    let space = &parameter.feasible_space;
+    let ends = [&space.min, &space.max]
+        .into_iter()
+        .filter(|end| !end.is_empty());
+    let misfit = |value: &String| trial?.argument(&parameter.name, value).err();
+    if let Some(problem) = ends.chain(&space.list).find_map(misfit) {
+        refuse(&problem.message, &problem.help);
+    }
+    Some(parameter)
+}
+
+impl Ready {
+    pub fn render(&self, task: &Task, attempt: &Attempt) -> Result<ResourceStep, String> {
+        let input = |name: &str| {
+            task.inputs
+                .parameters
+                .get(name)
+                .cloned()
+                .unwrap_or_default()
+        };
+        let model_task = |verb: &str, model: &str, spec: (&str, Value)| {
+            let spec = json!({"model": input(model), spec.0: without_nulls(spec.1)});
+            json!({"apiVersion": API_VERSION, "kind": "ModelTask", "metadata": {"generateName": verb}, "spec": spec})
+        };
+        let (object, output) = match self {
+            Self::Tune { trial, parameters } => (experiment(task, trial, parameters)?, None),
+            Self::Experiment => (renamed(input("manifest"))?, None),
+            Self::Register => {
+                let model = task
+                    .inputs
+                    .artifacts
+                    .get("model")
+                    .and_then(|all| all.first());
+                let register = json!({
+                    "storageUri": model.map(|model| &model.uri),
+                    "format": input("format"),
+                    "labels": input("labels"),
+                    "packages": input("packages"),
+                });
+                (
+                    model_task("register", "name", ("register", register)),
+                    Some(("version", "{.status.version}")),
+                )
+            }
+            Self::Deploy => {
+                let deploy = json!({
+                    "environment": input("environment"),
+                    "traffic": input("traffic"),
+                    "cpu": input("cpu"),
+                    "memory": input("memory"),
+                    "minReplicas": input("min_replicas"),
+                    "maxReplicas": input("max_replicas"),
+                });
+                (
+                    model_task("deploy", "version", ("deploy", deploy)),
+                    Some(("url", "{.status.url}")),
+                )
+            }
+            Self::BatchPredict => {
+                let save_mode = Some(input("save_mode")).filter(|mode| mode != "error");
+                let batch = json!({
+                    "environment": input("environment"),
+                    "source": input("source"),
+                    "sink": input("sink"),
+                    "features": input("features"),
+                    "resultColumn": input("result_column"),
+                    "saveMode": save_mode,
+                    "shards": input("shards"),
+                });
+                (
+                    model_task("batch-predict", "version", ("batchPredict", batch)),
+                    Some(("predictions", "{.spec.batchPredict.sink}")),
+                )
+            }
+        };
+        let mut resource = Resource::new(Verb::Create, "", Shape::fixed(object));
+        resource.is_owned = true;
+        resource.outputs.extend(output.map(|(name, path)| {
+            let path = JsonPath::parse(path).expect("the path is valid");
+            (name.into(), Origin::Object(path, String::new()))
+        }));
+        let mut step = resource.render(task, attempt)?;
+        step.is_ready_made = true;
+        step.is_shorthand = matches!(self, Self::Tune { .. });
+        Ok(step)
+    }
+}
+
+fn experiment(task: &Task, trial: &str, parameters: &[Parameter]) -> Result<Value, String> {
+    let input = |name: &str| task.inputs.parameters.get(&format!("search_{name}"));
+    let rule = |name| {
+        input(name)
+            .map(|text| shorthand::algorithm(&value::text(text)))
+            .transpose()
+    };
+    let mut algorithm = rule("algorithm")?.unwrap_or(shorthand::algorithm("auto")?);
+    algorithm
+        .algorithm_settings
+        .extend(input("seed").map(|seed| NameValue {
+            name: "random_state".into(),
+            value: value::text(seed).into(),
+        }));
+    let artifacts = task
+        .inputs
+        .artifacts
+        .iter()
+        .filter_map(|(name, all)| Some((name, all.first()?.uri.as_str().into())));
+    let given = task
+        .inputs
+        .parameters
+        .iter()
+        .map(|(name, value)| (name, value.clone()));
+    let arguments: Map<String, Value> = (given.chain(artifacts))
+        .filter_map(|(name, value)| Some((name.strip_prefix(ARGUMENT)?.into(), value)))
+        .collect();
+    let run = json!({"pipeline": trial, "parameters": arguments, "serviceAccountName": task.run.facts.service_account});
+    let spec = json!({
+        "objective": {"type": input("direction"), "objectiveMetricName": input("metric")},
+        "algorithm": algorithm,
+        "earlyStopping": rule("early_stopping")?,
+        "maxTrialCount": input("trials"),
+        "parallelTrialCount": input("parallel"),
+        "maxDuration": input("max_duration"),
+        "parameters": parameters,
+        "trialTemplate": katib::pipeline::template(without_nulls(run), parameters),
+    });
+    Ok(
+        json!({"apiVersion": katib::API_VERSION, "kind": "Experiment", "metadata": {"generateName": "tune"}, "spec": without_nulls(spec)}),
+    )
+}
+
+/// Each run makes an Experiment of its own, beside itself.
+fn renamed(mut manifest: Value) -> Result<Value, String> {
+    if manifest["kind"] != "Experiment" {
+        return Err("its manifest is not an Experiment".into());
+    }
+    let mut metadata = manifest["metadata"]
+        .as_object()
+        .cloned()
+        .unwrap_or_default();
+    let name = metadata.remove("name").unwrap_or("experiment".into());
+    metadata.entry("generateName").or_insert(name);
+    metadata.remove("namespace");
+    manifest["metadata"] = metadata.into();
+    Ok(manifest)
+}
+
+fn without_nulls(mut map: Value) -> Value {
+    if let Some(fields) = map.as_object_mut() {
+        fields.retain(|_, field| !field.is_null());
+    }
+    map
+}

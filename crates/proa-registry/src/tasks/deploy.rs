@@ -1,0 +1,187 @@
+//! Deploys a version, and gives it a share of the model's requests.
+
+use std::time::Duration;
+
+use proa_api::serving::Deploy;
+use proa_records::catalogue::Entry;
+use serde_json::json;
+use tokio::time::timeout;
+
+use super::Work;
+use crate::failure::{Failure, Result};
+use crate::policy::{Environment, Policy};
+use crate::records::{Endpoint, Outcome, Rule, Scope, Traffic, Version};
+use crate::{rollout, traffic};
+
+const LOOK_PERIOD: Duration = Duration::from_millis(250);
+
+pub(super) async fn run(work: &mut Work, wish: &Deploy) -> Result<String> {
+    let (scope, version) = work.version().await?;
+    let policy = work.cx.policy()?;
+    let environment = policy.environment(wish.environment.as_deref())?;
+    let mut endpoint = begin(work, wish, &scope, &version, (&policy, environment)).await?;
+    while endpoint.pending.is_some() {
+        if work.is_cancelled() {
+            rollout::cancel(&work.cx, &endpoint);
+        }
+        endpoint = match timeout(LOOK_PERIOD, work.cx.settled(endpoint.id)).await {
+            Ok(settled) => settled?,
+            Err(_) => work.cx.find(endpoint.id).await?,
+        };
+        work.tell(&endpoint.message).await;
+    }
+    let running = endpoint
+        .running
+        .as_ref()
+        .filter(|_| endpoint.outcome == Outcome::Running);
+    let running = running.ok_or_else(|| Failure::refused(&endpoint.message))?;
+    work.status.url = match wish.traffic.unwrap_or(100) {
+        0 => format!("{}:predict", running.url),
+        percent => shift(work, &scope, environment, version.number, percent).await? + "/v1/predict",
+    };
+    Ok(format!(
+        "{} answers at {}",
+        work.status.version, work.status.url
+    ))
+}
+
+/// The endpoint, with this task's deployment pending or over. Other changes are waited out.
+async fn begin(
+    work: &mut Work,
+    wish: &Deploy,
+    scope: &Scope,
+    version: &Version,
+    place: (&Policy, &Environment),
+) -> Result<Entry<Endpoint>> {
+    let (cx, (policy, environment)) = (work.cx.clone(), place);
+    loop {
+        let lock = cx.lock(scope.model.id).await;
+        let mut endpoints = cx.children::<Endpoint>(scope.model.id).await?;
+        endpoints.retain(|one| one.environment == environment.name);
+        if let Some(own) = endpoints
+            .extract_if(.., |one| one.task.as_ref() == Some(&work.uid))
+            .next()
+        {
+            return Ok(own);
+        }
+        work.unless_cancelled()?;
+        if let Some(other) = endpoints.iter().find(|one| one.pending.is_some()) {
+            drop(lock);
+            work.tell(&format!("version {} is being deployed", other.version))
+                .await;
+            let _ = timeout(LOOK_PERIOD, cx.settled::<Endpoint>(other.id)).await;
+            continue;
+        }
+        let resources = json!({"cpu_request": wish.cpu, "memory_request": wish.memory, "min_replica": wish.min_replicas, "max_replica": wish.max_replicas});
+        let wish = serde_json::from_value(json!({"resource_request": resources}))
+            .expect("these are a wish's fields");
+        let mut endpoint = rollout::propose(
+            &cx,
+            scope,
+            version,
+            place,
+            wish,
+            work.caller().map(Into::into),
+        )
+        .await?;
+        make_room(work, scope, endpoints, version.number, policy).await?;
+        rollout::require_room(&cx, scope, &endpoint, policy).await?;
+        endpoint.task = Some(work.uid.clone());
+        return rollout::begin(&cx, endpoint).await;
+    }
+}
+
+/// Undeploys the oldest versions that have no traffic, as far as `max_deployed_versions` needs it.
+async fn make_room(
+    work: &Work,
+    scope: &Scope,
+    mut others: Vec<Entry<Endpoint>>,
+    version: u32,
+    policy: &Policy,
+) -> Result<()> {
+    others.retain(|one| one.is_active() && one.version != version);
+    others.sort_by_key(|one| one.version);
+    let surplus = (others.len() + 1).saturating_sub(policy.server.max_deployed_versions as usize);
+    let rules = work.cx.children::<Traffic>(scope.model.id).await?;
+    others.retain(|one| {
+        !rules
+            .iter()
+            .any(|rule| rule.name == one.environment && rule.uses(one.version))
+    });
+    for idle in others.get_mut(..surplus).unwrap_or_default() {
+        rollout::undeploy(&work.cx, scope, idle).await?;
+    }
+    Ok(())
+}
+
+/// Gives the model's URL, once the rule is in force.
+async fn shift(
+    work: &Work,
+    scope: &Scope,
+    environment: &Environment,
+    version: u32,
+    percent: u32,
+) -> Result<String> {
+    let cx = &work.cx;
+    let id = loop {
+        let lock = cx.lock(scope.model.id).await;
+        let before = cx
+            .child::<Traffic>(scope.model.id, &environment.name)
+            .await?;
+        if let Some(pending) = before.as_ref().filter(|before| before.pending.is_some()) {
+            drop(lock);
+            cx.settled::<Traffic>(pending.id).await?;
+            continue;
+        }
+        let before = before
+            .and_then(|before| before.body.rule)
+            .unwrap_or_default();
+        break traffic::begin(cx, scope, environment, with_share(before, version, percent)).await?;
+    };
+    let traffic = cx.settled::<Traffic>(id).await?.body;
+    match traffic.message.as_str() {
+        "" => Ok(traffic.url),
+        message => Err(Failure::refused(format!(
+            "the traffic rule did not come into force: {message}"
+        ))),
+    }
+}
+
+/// The other versions share the rest as they did before. With no other, `version` gets it all.
+fn with_share(mut rule: Rule, version: u32, percent: u32) -> Rule {
+    rule.mirror.take_if(|mirror| *mirror == version);
+    rule.weights.retain(|(other, _)| *other != version);
+    let (mut shared, mut left) = (
+        rule.weights.iter().map(|(_, weight)| weight).sum::<u32>(),
+        100 - percent,
+    );
+    for (_, weight) in &mut rule.weights {
+        let share = (left * *weight).checked_div(shared).unwrap_or(0);
+        (shared, left, *weight) = (shared - *weight, left - share, share);
+    }
+    rule.weights.retain(|(_, weight)| *weight > 0);
+    rule.weights.push((version, percent + left));
+    rule
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_others_share_the_rest() {
+        for (before, percent, after) in [
+            (vec![], 10, vec![(3, 100)]),
+            (vec![(1, 100)], 100, vec![(3, 100)]),
+            (vec![(1, 100)], 10, vec![(1, 90), (3, 10)]),
+            (vec![(1, 90), (3, 10)], 10, vec![(1, 90), (3, 10)]),
+            (vec![(1, 67), (2, 33)], 50, vec![(1, 33), (2, 17), (3, 50)]),
+        ] {
+            let rule = Rule {
+                weights: before,
+                mirror: None,
+            };
+            assert_eq!(with_share(rule, 3, percent).weights, after);
+        }
+    }
+}

@@ -1,0 +1,1 @@
+"""proa's ready components for Kubeflow Pipelines are in `proa.components`."""

@@ -1,0 +1,264 @@
+"""Steps that tune, register, deploy and batch-predict, and the lineage that they leave."""
+
+import json
+import re
+import subprocess
+import zipfile
+
+import pytest
+from harness import PROJECT, between, eventually, experiment, is_alive
+from pipeline_harness import SLEEP, WITH_COMPONENTS, name_of, resource, sdk_python, shell, workflow
+from pipelines.constant import write_model
+from serving_harness import ask, environment
+
+ROW = {"instances": [[0]]}
+
+
+def lineage(proa, model="constant"):
+    return json.loads(proa("model", "lineage", model, "-o", "json").stdout)["items"]
+
+
+def test_the_best_trials_model_is_served_and_traced(proa, serving, pipelines, browser):
+    run = pipelines.run("loop/loop")
+    outputs = run["status"]["outputs"]
+    url = outputs.pop("url")
+    assert outputs == {"x": 2, "loss": 0, "parameters": {"x": 2}, "version": "constant:1"}
+    assert ask(url, ROW) == {"predictions": [2]}
+
+    (found,) = lineage(proa)
+    (trial,) = found["trials"]
+    assert (found["version"], found["endpoints"]) == (
+        "constant:1",
+        [url.removesuffix("/v1/predict")],
+    )
+    assert (trial["parameters"], trial["metrics"]) == ({"x": "2"}, {"loss": "0"})
+    assert [one["name"] for one in found["runs"]] == [name_of(run), trial["name"]]
+    (data,) = found["data"]
+    assert (data["step"], open(data["uri"]).read()) == ("prepare", "2\n")
+    told = proa("model", "lineage", "constant").stdout
+    assert re.findall(r"^(\w+):", told, re.M) == [
+        "Endpoint",
+        "Version",
+        "Run",
+        "Run",
+        "Trial",
+        "Data",
+    ]
+
+    browser.start(proa("ui", "--no-open").stdout)
+    page = browser.visit("/models/default/constant")
+    browser.shows(data["uri"], "#lineage")
+    browser.look("lineage")
+    browser.follow(name_of(run), page.locator("#lineage"))
+    browser.visit(f"/runs/default/{name_of(run)}?step=tune")
+    browser.follow(trial["name"], page.locator("#step"))
+    browser.shows("loss=0", "#log")
+    browser.follow("The steps of its run")
+    browser.follow(trial["experiment"])
+    browser.has_state("Succeeded")
+
+    scored = pipelines.run("loop/score")
+    assert "x,y\n1,2.0\n5,2.0" in proa("logs", name_of(scored)).stdout
+
+    proa("delete", "runs", name_of(run))
+    assert not proa.get("experiments") + proa.get("trials")
+    assert lineage(proa) == [found] and ask(url, ROW) == {"predictions": [2]}
+
+
+def test_resource_ops_close_the_loop(proa, serving, pipelines):
+    (proa.work / "in.csv").write_text("x\n1\n")
+    pipelines.run("loop/v1")
+    assert proa.lines("out.csv") == ["x,prediction", "1,20.0"]
+    (proa.work / "row.json").write_text(json.dumps(ROW))
+    assert json.loads(proa("model", "predict", "constant", "row.json").stdout) == {
+        "predictions": [20]
+    }
+    for model, step in ("constant", "train"), ("best", "fit"):
+        (found,) = lineage(proa, model)
+        assert found["runs"][0]["step"].endswith(step)
+        assert [trial["parameters"] for trial in found["trials"]] == [{"x": "2"}]
+
+
+def test_each_deployment_keeps_the_one_before_it(proa, serving, pipelines):
+    for number in 1, 2, 3:
+        run = pipelines.run("loop/publish", script=write_model(str(number), "$0"))
+        url = run["status"]["outputs"]["Output"]
+        assert ask(url, ROW) == {"predictions": [number]}
+    assert {name_of(one) for one in proa.get("isvc")} == {"constant-2", "constant-3"}
+    proa("model", "rollback", "constant")
+    assert ask(url, ROW) == {"predictions": [2]}
+
+    canary = {"apiVersion": "proa.dev/v1", "kind": "ModelTask", "metadata": {"name": "canary"}}
+    assert (
+        proa(
+            "run", proa.write(canary | {"spec": {"model": "constant", "deploy": {"traffic": 10}}})
+        ).stdout.strip()
+        == url
+    )
+    assert re.findall(r"constant:(\d).* (\d+)%", proa("model", "list").stdout) == [
+        ("3", "10"),
+        ("2", "90"),
+    ]
+
+
+def test_a_refused_model_or_deployment_changes_nothing(proa, serving, pipelines):
+    url = pipelines.run("loop/publish", script=write_model("1", "$0"))["status"]["outputs"][
+        "Output"
+    ]
+    for parameters, cause in [
+        ({"script": "true"}, "there is no file at"),
+        ({"script": 'echo weights >"$0"'}, "in no format that proa reads"),
+        ({"script": write_model("2", "$0"), "cpu": "900"}, "max_cpu"),
+        ({"script": write_model("oops", "$0")}, "is not a number"),
+    ]:
+        assert cause in pipelines.run("loop/publish", code=1, **parameters)["status"]["message"]
+    assert ask(url, ROW) == {"predictions": [1]}
+    assert len(list(proa.home.glob("artifacts/default/_models/*"))) == 3
+
+
+def test_a_version_brings_its_packages(proa, serving, pipelines):
+    wheel = proa.work / "answer-1-py3-none-any.whl"
+    with zipfile.ZipFile(wheel, "w") as archive:
+        archive.writestr("answer.py", "VALUE = 42")
+        archive.writestr(
+            "answer-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: answer\nVersion: 1\n"
+        )
+        archive.writestr(
+            "answer-1.dist-info/WHEEL",
+            "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        )
+        archive.writestr("answer-1.dist-info/RECORD", "")
+    run = pipelines.run("loop/with_packages", package=str(wheel))
+    assert ask(run["status"]["outputs"]["Output"], ROW) == {"predictions": [42]}
+
+
+def test_nested_searches_share_one_small_core(proa, pipelines):
+    proa.configure('[node]\ncpu = "250m"\n')
+    assert pipelines.run("loop/nested")["status"]["outputs"] == {"Output": 3}
+    assert len(proa.get("experiments")) == 3
+
+
+def test_a_katib_manifest_is_a_step(pipelines):
+    manifest = experiment("echo loss=$(({x} * {x}))", between(-1, 2, "int"))
+    assert pipelines.run("loop/given", manifest=manifest)["status"]["outputs"] == {
+        "Output": {"x": 0}
+    }
+    refused = pipelines.run("loop/given", manifest=manifest | {"spec": {}}, code=1)
+    assert "there is no template" in refused["status"]["message"]
+
+
+def test_a_search_without_a_result_names_its_cause(proa, pipelines):
+    message = pipelines.run("loop/search", script="echo broken; exit 3", code=1)["status"][
+        "message"
+    ]
+    assert "it exited with code 3" in message
+    assert "broken" in proa("logs", re.search(r"proa logs (\S+?)`", message)[1]).stdout
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_cancelling_a_run_cancels_its_search(proa, pipelines, restarts):
+    run = pipelines.start("loop/search", script=SLEEP)
+    sleeper = pipelines.sleeper()
+    if restarts:
+        proa.kill_engine()
+    proa("cancel", "run", name_of(run))
+    assert not is_alive(sleeper)
+    assert proa.lines("log") == ["began", "cleaned", "outer"]
+    (search,), (trial,) = proa.get("experiments"), proa.get("trials")
+    assert search["status"]["conditions"][-1]["reason"] == "ExperimentCancelled"
+    assert trial["status"]["conditions"][-1]["type"] == "Killed"
+
+
+def test_cancelling_reaches_what_a_finished_step_started(proa, pipelines):
+    pod = resource(
+        "Pod",
+        "own",
+        spec={
+            "restartPolicy": "Never",
+            "containers": [shell("main", SLEEP)["container"] | {"name": "main"}],
+        },
+    )
+    start = {"name": "start", "resource": {"action": "create", "manifest": json.dumps(pod)}}
+    steps = [[{"name": name, "template": name}] for name in ("start", "wait")]
+    run = pipelines.start(
+        workflow({"name": "main", "steps": steps}, start, shell("wait", "touch waits; sleep 600"))
+    )
+    sleeper = pipelines.sleeper()
+    eventually((proa.work / "waits").exists)
+    proa("cancel", "run", name_of(run))
+    assert not is_alive(sleeper)
+
+
+def test_cancelling_a_run_gives_up_its_deployment(proa, serving, pipelines):
+    serving.configure(environment(max_cpu="64"))
+    url = pipelines.run("loop/publish", script=write_model("1", "$0"))["status"]["outputs"][
+        "Output"
+    ]
+    # It fits the machine only once the first has gone.
+    run = pipelines.start("loop/publish", script=write_model("2", "$0"), cpu="63995m")
+    eventually(lambda: len(proa.get("isvc")) == 2)
+    proa("cancel", "run", name_of(run))
+    assert [name_of(one) for one in proa.get("isvc")] == ["constant-1"]
+    assert ask(url, ROW) == {"predictions": [1]}
+
+
+def test_a_killed_engine_repeats_no_part_of_the_loop(proa, serving, pipelines):
+    run = pipelines.start("loop/loop")
+    for kind, count in ("trials", 1), ("modeltasks", 1), ("modeltasks", 2), ("isvc", 1):
+        eventually(lambda: len(proa.get(kind)) >= count)  # noqa: B023
+        proa.kill_engine()
+    outputs = pipelines.finish(run)["status"]["outputs"]
+    assert outputs["version"] == "constant:1" and ask(outputs["url"], ROW) == {"predictions": [2]}
+    assert (len(proa.get("experiments")), len(proa.get("trials"))) == (2, 5)
+    assert "deployment 2" not in proa("model", "history", "constant").stdout
+
+
+def test_mistakes_in_a_tuning_step_are_found_before_it_runs(proa, pipelines):
+    for old, new, cause in [
+        ("x=0..3", "x=0...3", "a range is `MIN..MAX`"),
+        ("x=0..3", "x=0.5..3", "is not of type `int`"),
+        ("x=0..3", "z=0..3", "no parameter `z`"),
+        ("proastub/deploy", "proastub/deplyo", "did you mean `deploy`"),
+    ]:
+        assert cause in proa("check", pipelines.edited("loop/loop", old, new), code=2).stderr
+
+    source = """
+from kfp import dsl
+from proa.components import tune
+@dsl.container_component
+def fit(x: int, data: str): return dsl.ContainerSpec("i", ["c"])
+for search in {"y": "1..2"}, {"x": "1..2"}, {"x": ["1,2"], "data": ["a"]}:
+    try: tune(fit, search, minimize="loss")
+    except ValueError as error: print(error)
+"""
+    said = subprocess.check_output(
+        [sdk_python("v2"), "-c", source], env=proa.env | WITH_COMPONENTS, text=True
+    )
+    assert re.search("no input `y`.*\n.*needs `data`.*\n.*has a comma", said)
+
+
+@pytest.mark.slow
+def test_the_quickstart_is_current_and_serves_a_prediction(proa, serving, pipelines):
+    proa("example", "quickstart")
+    folder = proa.work / "quickstart"
+    subprocess.run([sdk_python("v2"), "pipeline.py"], cwd=folder, check=True)
+    compiled = (folder / "pipeline.yaml").read_text()
+    assert compiled == (PROJECT / "examples/quickstart/pipeline.yaml").read_text()
+
+    done = proa("run", "pipeline.yaml", "-p", "trials=2", cwd=folder, timeout=300)
+    assert re.search(r"^prediction +(\d), for an image of a \1$", done.stdout, re.M)
+    assert done.stderr.rstrip().endswith("/ui/models/default/digits")
+    assert "pvc://quickstart-data" in proa("model", "lineage", "digits").stdout
+
+    held = proa(
+        "run",
+        "pipeline.yaml",
+        "-p",
+        "trials=1",
+        "-p",
+        "least_accuracy=1.1",
+        cwd=folder,
+        code=1,
+        timeout=300,
+    )
+    assert "nothing is deployed" in held.stderr and "digits:2" not in proa("model", "list").stdout
