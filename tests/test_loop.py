@@ -19,7 +19,9 @@ def lineage(proa, model="constant"):
 
 
 def test_the_best_trials_model_is_served_and_traced(proa, serving, pipelines, browser):
-    run = pipelines.run("loop/loop")
+    done = proa("run", pipelines.file("loop/loop"), "-o", "json")
+    assert done.stderr.rstrip().endswith("/ui/models/default/constant")
+    run = json.loads(done.stdout)
     outputs = run["status"]["outputs"]
     url = outputs.pop("url")
     assert outputs == {"x": 2, "loss": 0, "parameters": {"x": 2}, "version": "constant:1"}
@@ -238,17 +240,12 @@ for search in {"y": "1..2"}, {"x": "1..2"}, {"x": ["1,2"], "data": ["a"]}:
 
 
 @pytest.mark.slow
-def test_the_quickstart_is_current_and_serves_a_prediction(proa, serving, pipelines):
+def test_the_quickstart_is_current_and_its_gate_holds(proa, pipelines):
     proa("example", "quickstart")
     folder = proa.work / "quickstart"
     subprocess.run([sdk_python("v2"), "pipeline.py"], cwd=folder, check=True)
     compiled = (folder / "pipeline.yaml").read_text()
     assert compiled == (PROJECT / "examples/quickstart/pipeline.yaml").read_text()
-
-    done = proa("run", "pipeline.yaml", "-p", "trials=2", cwd=folder, timeout=300)
-    assert re.search(r"^prediction +(\d), for an image of a \1$", done.stdout, re.M)
-    assert done.stderr.rstrip().endswith("/ui/models/default/digits")
-    assert "pvc://quickstart-data" in proa("model", "lineage", "digits").stdout
 
     held = proa(
         "run",
@@ -261,4 +258,4 @@ def test_the_quickstart_is_current_and_serves_a_prediction(proa, serving, pipeli
         code=1,
         timeout=300,
     )
-    assert "nothing is deployed" in held.stderr and "digits:2" not in proa("model", "list").stdout
+    assert "nothing is deployed" in held.stderr and not proa.get("modeltasks")

@@ -3,7 +3,7 @@
 import json
 import re
 
-from harness import PROJECT
+from manual import follow
 from pipeline_harness import name_of
 from testbed import until
 from volumes import add_runner, provisioner
@@ -16,18 +16,17 @@ def for_cluster(cluster, compiled, remote, pipeline):
     return path
 
 
-def test_the_quickstart_serves_a_prediction(cluster, kubectl, remote):
+def test_the_guide_serves_the_quickstarts_prediction(cluster, kubectl, remote):
     add_runner(kubectl)
     with provisioner(cluster, kubectl):
-        done = remote(
-            "run", PROJECT / "examples/quickstart/pipeline.yaml", "-p", "trials=2", timeout=600
-        )
-    assert re.search(r"^prediction +(\d), for an image of a \1$", done.stdout, re.M)
-    assert f"http://digits-router.{kubectl.namespace}.svc/v1/predict" in done.stdout
+        printed = follow(remote, "docs/guides/kubernetes.md", CONTEXT=cluster.context)
+    assert re.search(r"^prediction +(\d), for an image of a \1$", printed, re.M)
+    assert f"http://digits-router.{kubectl.namespace}.svc/v1/predict" in printed
     (found,) = json.loads(remote("model", "lineage", "digits", "-o", "json").stdout)["items"]
     assert found["runs"][0]["stepParameters"]["depth"] == found["trials"][0]["parameters"]["depth"]
     assert [one["uri"] for one in found["data"]] == ["pvc://quickstart-data"]
-    assert "came from it" in remote("clean", "--older-than", "0s", "--yes").stdout
+    remote("clean", "--older-than", "0s", "--cache", "--yes", timeout=300)
+    assert not kubectl.get("runs,experiments,trials,modeltasks")
 
 
 def test_the_best_trials_files_are_served_and_score_a_claim(cluster, compiled, kubectl, remote):

@@ -42,7 +42,7 @@ pipelines:
     # A Secret in proa's namespace, with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
     existingSecret: ""
 
-# InferenceServices, ModelEndpoints and PredictionJobs. Turn this off where KServe is installed.
+# InferenceServices, ModelEndpoints, PredictionJobs and ModelTasks. Turn this off where KServe is installed.
 serving:
   enabled: true
   # The entries of Merlin's environments file. Without any, there is one: this cluster.
