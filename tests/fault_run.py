@@ -292,7 +292,9 @@ class FaultRun:
         proa.kill_engine()
         trials = proa.get("trials")
         evidence.units.update(map(name_of, trials))
+        shown = {write.key for write in evidence.writes}
         stored = {f"result {unit}": result for unit, result in results(trials).items()}
+        stored = {key: result for key, result in stored.items() if key in shown}
         assert results(trials) == {name_of(trial): value_of(trial) for trial in trials}
         for kind, names in ("experiments", self.sweeps), ("runs", self.flows):
             evidence.writes += [Write(f"{kind} {name}", "made", True) for name in names]

@@ -9,7 +9,8 @@ import socket
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import eventually
+from harness import eventually, experiment, observed
+from pipeline_harness import WAIT_FOR_GO
 from serving_harness import service, stored
 
 CONFIG_MAPS = "/api/v1/namespaces/default/configmaps"
@@ -143,3 +144,20 @@ def resident_mib(pid):
     """The most memory that a process has ever held."""
     status = Path(f"/proc/{pid}/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) >> 10
+
+
+def release(proa):
+    """Lets the scripts go on that wait with WAIT_FOR_GO."""
+    (proa.work / "go").touch()
+
+
+def start_held_trial(proa, **spec):
+    """The process of the experiment `e`, whose only trial reports a loss of 1 once released."""
+    script = f"echo $$$$ >>pids; {WAIT_FOR_GO}; echo loss=1"
+    proa("run", "--detach", proa.write(experiment(script, **spec)))
+    return int(eventually(lambda: proa.lines("pids"))[0])
+
+
+def assert_works(proa):
+    final = proa.run(experiment("echo loss=2", name="afterwards"))
+    assert observed(final)["latest"] == "2"
