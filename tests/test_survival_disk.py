@@ -51,10 +51,12 @@ class OnSmallDisk(Proa):
     @contextlib.contextmanager
     def full(self):
         ballast = self.disk / "ballast"
-        with ballast.open("wb", buffering=0) as file, pytest.raises(OSError) as refusal:
-            for _ in range(64):
-                file.write(bytes(1 << 20))
-        assert refusal.value.errno == errno.ENOSPC
+        # A log's last page would still take a few lines.
+        for path in ballast, *self.disk.glob("engine.log"):
+            with path.open("ab", buffering=0) as file, pytest.raises(OSError) as refusal:
+                for _ in range(64):
+                    file.write(b"\n" * (1 << 20))
+            assert refusal.value.errno == errno.ENOSPC
         yield
         ballast.unlink()
 
@@ -97,6 +99,7 @@ def test_work_that_ends_on_a_full_disk_is_recorded_once_there_is_room(small):
     script = f"echo loss=1; echo $$$$ >>pids; {WAIT_FOR_GO}"
     small("run", "--detach", small.write(experiment(script, job_spec={"backoffLimit": 3})))
     (pid,) = eventually(lambda: small.lines("pids"))
+    (engine,) = processes(small, "engine")
     with small.full():
         release(small)
         eventually(lambda: not processes(small, "shim"))
@@ -104,6 +107,7 @@ def test_work_that_ends_on_a_full_disk_is_recorded_once_there_is_room(small):
 
     assert "best loss=1" in small("watch", "e").stdout
     assert small.lines("pids") == [pid]
+    assert [one.pid for one in processes(small, "engine")] == [engine.pid]
 
 
 @pytest.mark.parametrize("is_new", [True, False])
@@ -111,8 +115,8 @@ def test_an_engine_that_a_full_disk_keeps_from_starting_says_so(small, is_new):
     if not is_new:
         small("apply", small.write(config_map("kept")))
         small("stop")
-        # Each would leave the next engine a page to write in.
-        for spare in small.disk / "engine.log", *small.disk.glob("*-shm"):
+        # The next engine would find room in these.
+        for spare in small.disk.glob("*-shm"):
             spare.unlink()
     with small.full():
         assert FULL.search(small("get", "trials", code=1).stderr)
@@ -121,10 +125,13 @@ def test_an_engine_that_a_full_disk_keeps_from_starting_says_so(small, is_new):
     assert len(small.get("configmaps")) == (not is_new)
 
 
-def test_a_log_that_fills_the_disk_can_be_deleted(small):
+def test_a_log_that_fills_the_disk_can_be_emptied_and_its_job_deleted(small):
     small("apply", small.write(named(job("yes; touch filled; sleep 600"), "chatty")))
     eventually((small.work / "filled").exists)
 
+    assert "free some space" in small("delete", "job", "chatty", code=1).stderr
+    (log,) = small.disk.glob("pods/*/main.0.log")
+    log.write_bytes(b"")
     small("delete", "job", "chatty")
     eventually(lambda: not processes(small, "workload") and not os.listdir(small.disk / "pods"))
     assert_works(small)

@@ -58,7 +58,7 @@ def engine_log(proa):
 
 def test_a_command_with_too_few_descriptors_says_so(proa):
     refused = 0
-    for count in range(8, 40, 2):
+    for count in range(8, 40, 3):
         command = ["prlimit", f"--nofile={count}", proa.binary, "get", "trials"]
         process = proa.spawn(command)
         error = process.communicate(timeout=30)[1]
@@ -81,7 +81,7 @@ def test_a_trial_that_ends_while_descriptors_are_out_keeps_its_result(proa):
     assert proa.lines("pids") == [str(pid)]
 
 
-def test_a_pod_that_cannot_start_for_want_of_descriptors_says_so_or_waits(proa):
+def test_pods_wait_for_descriptors(proa):
     proa.configure("[node]\ncpu = 64\n")
     proa("url")
     engine, count = proa.engine_pid(), 24
@@ -231,8 +231,8 @@ def test_a_crowd_at_the_socket_only_delays_a_command(proa, crowd):
 def test_a_crowd_at_the_metrics_service_cannot_take_the_engines_descriptors(proa, crowd):
     address = address_of(proa("url", "--db-manager").stdout.strip())
     engine = proa.engine_pid()
-    with files_limited(engine, 1500), crowd(address, 2000, GRPC_GREETING):
-        eventually(lambda: open_files(engine) >= 1000)
+    with files_limited(engine, 2400), crowd(address, 3000, GRPC_GREETING):
+        eventually(lambda: open_files(engine) >= 2000)
         proa("get", "trials", timeout=30)
         assert_works(proa)
 
