@@ -16,7 +16,7 @@ mod writer;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use rusqlite::Connection;
+use rusqlite::{Connection, ErrorCode};
 use tokio::sync::Semaphore;
 
 pub use crate::copy::{copy_together, replace_text};
@@ -27,7 +27,7 @@ const READERS: usize = 2;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("database {}: {cause}", path.display())]
+    #[error("database {}: {cause}{}", path.display(), remedy(cause))]
     Sqlite {
         path: PathBuf,
         /// Shared, because one failed commit fails every write in it.
@@ -58,6 +58,21 @@ impl Error {
             path: path.to_owned(),
             cause: cause.into(),
         }
+    }
+}
+
+/// SQLite's own words name neither the system's error nor what to do.
+fn remedy(cause: &rusqlite::Error) -> &'static str {
+    match cause.sqlite_error_code() {
+        Some(ErrorCode::DiskFull) => "; free some space on its disk, and work goes on",
+        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
+            "; stop proa and restore the file from a backup, or move it and its `-wal` away to start without what it held"
+        }
+        Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly) => {
+            "; check that it and its folder can be written, and the limit on open files"
+        }
+        Some(ErrorCode::SystemIoFailure) => "; check whether its disk is full or failing",
+        _ => "",
     }
 }
 
