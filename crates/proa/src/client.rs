@@ -4,7 +4,7 @@
 //! command that waits carries on after the engine is killed, but not after `proa stop`.
 
 use std::fs::{self, File};
-use std::io::{Read, Seek};
+use std::io::{Read, Seek, Write};
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use anyhow::{Context, bail};
 use http::{Request, Uri};
 use hyper_util::client::legacy;
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use nix::sys::resource::{Resource, getrlimit};
 use proa_control::Need;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -26,6 +27,8 @@ use crate::protocol::{self, Hello};
 
 const START_LIMIT: Duration = Duration::from_secs(60);
 const MOST_LOG_BYTES: u64 = 8 << 20;
+/// With fewer, an engine may start and then be unable to accept a command.
+const LEAST_OPEN_FILES: libc::rlim_t = 128;
 /// How often a request is sent to an engine that goes away before it answers.
 const ATTEMPTS: usize = 10;
 
@@ -197,7 +200,7 @@ async fn dial(home: &Home, may_start: bool) -> anyhow::Result<UnixStream> {
                 Some(status) if status.code().is_some_and(|code| code != 0) => {
                     bail!(
                         "the engine could not start: {}",
-                        logged_since(home, *log_start)?.trim()
+                        last_words(home, *log_start)?
                     );
                 }
                 // It lost the race for the lock, or was killed.
@@ -215,6 +218,12 @@ async fn dial(home: &Home, may_start: bool) -> anyhow::Result<UnixStream> {
 
 /// Starts a detached engine, and says where its part of the log begins.
 fn spawn(home: &Home) -> anyhow::Result<(Child, u64)> {
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    if most_files < LEAST_OPEN_FILES {
+        bail!(
+            "the limit on open files is {most_files}, and the engine needs {LEAST_OPEN_FILES}; raise `ulimit -Hn`"
+        );
+    }
     if fs::metadata(home.log()).is_ok_and(|log| log.len() > MOST_LOG_BYTES) {
         fs::rename(home.log(), home.log().with_extension("log.old"))?;
     }
@@ -247,8 +256,13 @@ fn spawn(home: &Home) -> anyhow::Result<(Child, u64)> {
     Ok((command.spawn()?, log_start))
 }
 
-fn logged_since(home: &Home, start: u64) -> std::io::Result<String> {
-    let mut log = File::open(home.log())?;
+/// What an engine logged before it gave up, or why it could not.
+fn last_words(home: &Home, start: u64) -> std::io::Result<String> {
+    let mut log = File::options().read(true).append(true).open(home.log())?;
     log.seek(std::io::SeekFrom::Start(start))?;
-    Ok(std::io::read_to_string(log.take(4096))?.replace("error: ", ""))
+    let logged = std::io::read_to_string((&log).take(4096))?;
+    Ok(match log.write_all(b"\n") {
+        Ok(()) => logged.replace("error: ", "").trim().to_owned(),
+        Err(error) => format!("cannot write to {}: {error}", home.log().display()),
+    })
 }
