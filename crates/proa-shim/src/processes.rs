@@ -82,10 +82,22 @@ pub(crate) fn boot_id() -> String {
 
 /// Kills what is left of a lost workload, and blocks until it is gone.
 pub fn kill_survivors(state: &State) {
-    let trace = &state.trace;
-    if trace.boot != boot_id() {
-        return;
+    if state.trace.boot == boot_id() {
+        kill_traced(&state.trace);
     }
+}
+
+/// As [`kill_survivors`], for a workload of which only the id is known.
+pub fn kill_marked(id: &str) {
+    kill_traced(&Trace {
+        id: id.into(),
+        // No process is in it.
+        session: -1,
+        ..Trace::default()
+    });
+}
+
+fn kill_traced(trace: &Trace) {
     let marker = format!("{MARKER}={}", trace.id);
     let is_ours =
         |p: &Process| trace.leaders.contains(&(p.pid, p.start)) || p.has_variable(&marker);

@@ -167,6 +167,9 @@ impl Worker<'_> {
             let shim = match create_private_folder(&self.folder)
                 .and_then(|()| Journal::open(&self.folder))
             {
+                Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                    return self.without_journal(unusable(error)).await;
+                }
                 Err(error) => return Ending::unstarted(unusable(error)),
                 Ok(Found::Finished(state)) => return self.ending(state),
                 Ok(Found::Lost(state)) => {
@@ -180,7 +183,7 @@ impl Worker<'_> {
                 Ok(Found::Held) => Shim::attach(&self.folder).ok(),
                 // A power cut took the journal, and the Pod must not run twice.
                 Ok(Found::Unstarted(_)) if status::has_started(&self.pod) => {
-                    return Ending::unstarted(status::lost());
+                    return self.without_journal(status::lost()).await;
                 }
                 Ok(Found::Unstarted(journal)) => {
                     let workload = match &workload {
@@ -227,6 +230,13 @@ impl Worker<'_> {
             }
             tokio::time::sleep(RETRY).await;
         }
+    }
+
+    /// The shim is gone, and so is its record of the processes, which may still run.
+    async fn without_journal(&self, failure: Failure) -> Ending {
+        let uid = self.uid.clone();
+        blocking(move || proa_shim::kill_marked(&uid)).await;
+        Ending::unstarted(failure)
     }
 
     fn ending(&self, state: State) -> Ending {
