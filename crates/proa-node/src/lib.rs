@@ -353,6 +353,12 @@ async fn sleep_until(time: Option<jiff::Timestamp>) {
     }
 }
 
+/// Gives other work time to close its descriptors.
+async fn await_files(error: &io::Error) {
+    tracing::warn!("a Pod waits: {error}; raise `ulimit -Hn`, or run fewer Pods at once");
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+}
+
 /// `seconds` after `start`, or the end of time.
 fn after(start: jiff::Timestamp, seconds: i64) -> jiff::Timestamp {
     start

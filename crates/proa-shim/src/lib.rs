@@ -40,7 +40,7 @@ pub use journal::{Found, Journal, log_path};
 pub use launch::{find_program, is_executable, locate};
 pub use link::{connect, line};
 pub use processes::{kill_marked, kill_survivors};
-pub use spawner::{Spawner, dispatch};
+pub use spawner::{Spawner, dispatch, is_out_of_files};
 pub use state::{ContainerState, End, Exit, Health, Outcome, Phase, StartError, State};
 pub use text::OsText;
 pub use trim::resume_log;

@@ -38,6 +38,11 @@ pub fn dispatch() {
     std::process::exit(i32::from(result.is_err()));
 }
 
+/// Whether the same call may succeed once some descriptors have been closed.
+pub fn is_out_of_files(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+}
+
 /// The engine's handle. The process starts on first use, and again if it dies.
 pub struct Spawner {
     program: PathBuf,
@@ -63,7 +68,7 @@ impl Spawner {
     /// `WouldBlock` means that the spawner is behind: try again shortly.
     pub fn spawn(&mut self, journal: Journal) -> io::Result<UnixStream> {
         match self.request(&journal) {
-            Err(error) if error.kind() != io::ErrorKind::WouldBlock => {
+            Err(error) if error.kind() != io::ErrorKind::WouldBlock && !is_out_of_files(&error) => {
                 self.process = None;
                 self.request(&journal)
             }
@@ -106,6 +111,9 @@ impl Process {
             .stderr(Stdio::null())
             .spawn()
             .map_err(|error| {
+                if is_out_of_files(&error) {
+                    return error;
+                }
                 io::Error::new(error.kind(), format!("{}: {error}", program.display()))
             })?;
         Ok(Process { child, socket })

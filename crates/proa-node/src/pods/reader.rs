@@ -1,15 +1,17 @@
 //! Reads one attempt's samples from their source, a bounded batch at a time.
 
 use std::fs::File;
+use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 
 use jiff::Timestamp;
 use proa_shim::collect::{Collector, Grammar, Notes, Sample};
 use proa_shim::events::EventFolder;
+use proa_shim::is_out_of_files;
 use proa_shim::scrape::Scraper;
 
-use crate::blocking;
+use crate::{await_files, blocking};
 
 /// Less than this is parsed sooner than it is handed to another thread.
 const INLINE_BYTES: u64 = 16 << 10;
@@ -51,21 +53,25 @@ impl Reader {
             let mut samples = Vec::new();
             let is_last = match &mut self {
                 Self::Text(text) => text.read(is_final, &mut samples),
-                Self::Events(folder) => folder.read(&mut samples),
+                Self::Events(folder) => Ok(folder.read(&mut samples)),
                 // By now the port may be another trial's.
-                Self::Page(_) if is_final => true,
+                Self::Page(_) if is_final => Ok(true),
                 Self::Page(scraper) => {
                     scraper.scrape(&mut samples);
-                    true
+                    Ok(true)
                 }
             };
             (self, samples, is_last)
         };
-        if is_quick {
+        let (reader, samples, is_last) = if is_quick {
             read()
         } else {
             blocking(read).await
+        };
+        if let Err(error) = &is_last {
+            await_files(error).await;
         }
+        (reader, samples, is_last.unwrap_or(false))
     }
 
     pub fn notes(&self) -> Notes {
@@ -118,11 +124,15 @@ impl Text {
         starts_again
     }
 
-    /// What cannot be read is skipped, so that the Pod can end.
-    fn read(&mut self, is_final: bool, samples: &mut Vec<Sample>) -> bool {
+    /// What cannot be read is skipped, so that the Pod can end. Only a lack of descriptors,
+    /// which passes, is an error.
+    fn read(&mut self, is_final: bool, samples: &mut Vec<Sample>) -> io::Result<bool> {
         if self.offset < self.length
             && let Err(error) = self.read_to(self.length.min(self.offset + BATCH_BYTES), samples)
         {
+            if is_out_of_files(&error) {
+                return Err(error);
+            }
             tracing::warn!(
                 "could not read metrics from {}: {error}",
                 self.path.display()
@@ -133,10 +143,10 @@ impl Text {
         if is_last && is_final {
             self.collector.finish(Timestamp::now(), samples);
         }
-        is_last
+        Ok(is_last)
     }
 
-    fn read_to(&mut self, end: u64, samples: &mut Vec<Sample>) -> std::io::Result<()> {
+    fn read_to(&mut self, end: u64, samples: &mut Vec<Sample>) -> io::Result<()> {
         // This never blocks, even if the workload has just put a pipe there.
         let file = File::options()
             .read(true)

@@ -16,7 +16,7 @@ use kube::{Resource, ResourceExt};
 use proa_api::{keys, resources};
 use proa_control::retrying;
 use proa_shim::files::Plan;
-use proa_shim::{Found, Journal, Sight, State, Stop, Workload};
+use proa_shim::{Found, Journal, Sight, State, Stop, Workload, is_out_of_files};
 use tokio::sync::watch;
 
 use super::metrics::{self, Progress};
@@ -28,7 +28,7 @@ use crate::claims::Hold;
 use crate::machine::Misfit;
 use crate::python::warm::Ticket;
 use crate::reasons::{self, Failure};
-use crate::{Shared, after, blocking, create_private_folder, sleep_until};
+use crate::{Shared, after, await_files, blocking, create_private_folder, sleep_until};
 
 /// While a shim is between two engines, or the spawner is behind.
 const RETRY: Duration = Duration::from_millis(20);
@@ -167,6 +167,11 @@ impl Worker<'_> {
             let shim = match create_private_folder(&self.folder)
                 .and_then(|()| Journal::open(&self.folder))
             {
+                // Its shim may be alive, so failing the Pod could run its work twice.
+                Err(error) if is_out_of_files(&error) => {
+                    await_files(&error).await;
+                    None
+                }
                 Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                     return self.without_journal(unusable(error)).await;
                 }
@@ -205,6 +210,10 @@ impl Worker<'_> {
                         None => Shim::spawn(&services.spawner, journal),
                     };
                     match spawned {
+                        Err(error) if is_out_of_files(&error) => {
+                            await_files(&error).await;
+                            None
+                        }
                         Err(_) if ticket.is_some() => {
                             spawns += 1;
                             None
