@@ -353,6 +353,14 @@ async fn sleep_until(time: Option<jiff::Timestamp>) {
     }
 }
 
+/// As [`sleep_until`], for a pause that a change of the time of day must not stretch.
+async fn pause_until(end: Option<tokio::time::Instant>) {
+    match end {
+        Some(end) => tokio::time::sleep_until(end).await,
+        None => std::future::pending().await,
+    }
+}
+
 /// Gives other work time to close its descriptors.
 async fn await_files(error: &io::Error) {
     tracing::warn!("a Pod waits: {error}; raise `ulimit -Hn`, or run fewer Pods at once");

@@ -142,13 +142,13 @@ impl Worker {
     async fn step(&mut self, deployment: &Deployment, old: &Value, pods: &[Pod]) -> Next {
         let (spec, now) = (&deployment.spec, Timestamp::now());
         let (goal, revision) = (&Goal::of(spec), &revision(deployment));
-        // The stored time was rounded down.
+        // The stored time was rounded down, and the clock may since have been set back.
         let least_ready = spec["minReadySeconds"]
             .as_i64()
             .filter(|seconds| *seconds > 0)
             .map_or(0, |seconds| seconds + 1);
         let available_at =
-            |pod: &Pod| pods::ready_since(pod).map(|since| after(since, least_ready));
+            |pod: &Pod| pods::ready_since(pod).map(|since| after(since.min(now), least_ready));
         let replicas: Vec<Replica> = (pods.iter())
             .map(|pod| replica(pod, revision, available_at(pod), now))
             .collect();
@@ -159,7 +159,8 @@ impl Worker {
             };
         }
         self.backoff.observe(goal, pods, &replicas, now);
-        let held_until = self.backoff.until.filter(|until| *until > now);
+        let held_until = (self.backoff.until)
+            .filter(|until| now < *until && *until <= after(now, MOST_BACKOFF_SECONDS));
         let plan = plan(goal, &replicas);
         let create = if held_until.is_some() { 0 } else { plan.create };
         let (client, collection) = (

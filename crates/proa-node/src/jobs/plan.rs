@@ -86,6 +86,8 @@ pub fn next_step(
     }
     let retry = tally
         .streak
+        // A failure in the future means that the clock was set back, by an unknown amount.
+        .filter(|(_, at)| *at <= after(now, 1))
         .map(|(failures, at)| after(at, MAX_BACKOFF_SECONDS.min(1 << (failures - 1).min(16))));
     if let Some(retry) = retry.filter(|retry| *retry > now) {
         return Step::Wait(Some(deadline.map_or(retry, |deadline| deadline.min(retry))));

@@ -3,8 +3,9 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use k8s_openapi::api::batch::v1::{Job, JobSpec};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, Patch, PatchParams};
@@ -15,15 +16,16 @@ use proa_control::{
 };
 use serde_json::{Value, json};
 use tokio::sync::watch;
+use tokio::time::Instant;
 
 use super::plan::{self, Step, Unseen};
 use super::tally::Tally;
 use super::{View, ended_at, expires_at};
 use crate::reasons::{self, Failure};
-use crate::{sleep_until, stamp};
+use crate::{pause_until, sleep_until, stamp};
 
 /// A Job that ends within this time writes one status, and none writes more often.
-const STATUS_PAUSE: SignedDuration = SignedDuration::from_millis(250);
+const STATUS_PAUSE: Duration = Duration::from_millis(250);
 
 pub async fn run(client: Client, mut view: watch::Receiver<View>) {
     let job = view.borrow().job.clone();
@@ -57,7 +59,7 @@ struct Worker<'a> {
     suspended: bool,
     was_suspended: bool,
     written: Value,
-    next_write: Timestamp,
+    next_write: Instant,
 }
 
 impl<'a> Worker<'a> {
@@ -84,7 +86,7 @@ impl<'a> Worker<'a> {
             suspended: suspension.is_some_and(|condition| condition.status == "True"),
             was_suspended: suspension.is_some(),
             written: Value::Null,
-            next_write: now + STATUS_PAUSE,
+            next_write: Instant::now() + STATUS_PAUSE,
             job,
         }
     }
@@ -122,7 +124,7 @@ impl<'a> Worker<'a> {
             tokio::select! {
                 Ok(()) = view.changed() => {}
                 () = sleep_until(until) => {}
-                () = sleep_until(write_at) => {
+                () = pause_until(write_at) => {
                     let status = self.status(&view.borrow().tally, None);
                     self.write(status).await;
                     may_differ = false;
@@ -160,7 +162,7 @@ impl<'a> Worker<'a> {
                 patch_status(self.client, &*self.job, &status)
             })
             .await;
-            (self.written, self.next_write) = (status, Timestamp::now() + STATUS_PAUSE);
+            (self.written, self.next_write) = (status, Instant::now() + STATUS_PAUSE);
         }
     }
 

@@ -9,7 +9,6 @@
 use std::collections::HashMap;
 use std::sync::Mutex;
 
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use proa_api::keys;
@@ -20,6 +19,7 @@ use proa_shim::events::EventFolder;
 use proa_shim::scrape::Scraper;
 use proa_shim::{ContainerState, Exit, Outcome, Phase, State, log_path};
 use tokio::sync::watch;
+use tokio::time::Instant;
 
 use super::Moves;
 use super::prepare::containers;
@@ -107,11 +107,11 @@ pub async fn follow(shared: &Shared, pod: &Pod, mut progress: watch::Receiver<Pr
     let mut next_read = None;
     loop {
         let now = progress.borrow_and_update().clone();
-        let is_due = next_read.is_some_and(|at| at <= Timestamp::now());
+        let is_due = next_read.is_some_and(|at| at <= Instant::now());
         if let Some(state) = &now.state {
             follower.advance(state, &now, is_due).await;
             if !is_self_reported(&follower.plan) && (is_due || next_read.is_none()) {
-                next_read = Some(Timestamp::now() + follower.plan.interval());
+                next_read = Some(Instant::now() + follower.plan.interval());
             }
         }
         if now.over {
@@ -119,7 +119,7 @@ pub async fn follow(shared: &Shared, pod: &Pod, mut progress: watch::Receiver<Pr
         }
         tokio::select! {
             Ok(()) = progress.changed() => {}
-            () = crate::sleep_until(next_read) => {}
+            () = crate::pause_until(next_read) => {}
         }
     }
 }

@@ -93,6 +93,7 @@ pub struct Text {
     collector: Collector,
     offset: u64,
     length: u64,
+    last_time: Timestamp,
 }
 
 impl Text {
@@ -110,7 +111,14 @@ impl Text {
             metrics: metrics.to_vec(),
             offset: 0,
             length: 0,
+            last_time: Timestamp::MIN,
         }
+    }
+
+    /// The latest value is the one with the greatest time, so times must not follow a clock back.
+    fn now(&mut self) -> Timestamp {
+        self.last_time = self.last_time.max(Timestamp::now());
+        self.last_time
     }
 
     fn look(&mut self, is_final: bool) -> bool {
@@ -141,7 +149,8 @@ impl Text {
         }
         let is_last = self.offset >= self.length;
         if is_last && is_final {
-            self.collector.finish(Timestamp::now(), samples);
+            let now = self.now();
+            self.collector.finish(now, samples);
         }
         Ok(is_last)
     }
@@ -156,7 +165,8 @@ impl Text {
         while self.offset < end && samples.len() < BATCH_SAMPLES {
             let chunk = &mut buffer[..CHUNK_BYTES.min(end - self.offset) as usize];
             file.read_exact_at(chunk, self.offset)?;
-            self.collector.feed(chunk, Timestamp::now(), samples);
+            let now = self.now();
+            self.collector.feed(chunk, now, samples);
             self.offset += chunk.len() as u64;
         }
         Ok(())

@@ -1,21 +1,23 @@
 //! A Pod's status, from its shim's state. A short Pod writes only its last one.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Container, Pod};
 use kube::Client;
 use proa_api::resources::is_sidecar;
 use proa_control::{patch_own_status, retrying};
 use proa_shim::{ContainerState, End, Exit, Outcome, Phase, StartError, State};
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::prepare::{Waiting, containers};
 use crate::reasons::{self, Failure};
 use crate::stamp;
 
-const FIRST_PAUSE: SignedDuration = SignedDuration::from_millis(200);
-const PAUSE: SignedDuration = SignedDuration::from_millis(250);
+const FIRST_PAUSE: Duration = Duration::from_millis(200);
+const PAUSE: Duration = Duration::from_millis(250);
 pub const ADDRESS: &str = "127.0.0.1";
 
 pub struct Ending {
@@ -146,7 +148,7 @@ pub fn failure(pod: &Pod, state: &State) -> Option<Failure> {
 pub struct Reporter<'a> {
     client: &'a Client,
     pod: Arc<Pod>,
-    due: Timestamp,
+    due: Instant,
     written: Value,
     /// What the condition `Ready` says, and since when. It starts as the last engine left it.
     readiness: Option<(bool, Timestamp)>,
@@ -158,13 +160,13 @@ impl<'a> Reporter<'a> {
             client,
             readiness: readiness(&pod),
             pod,
-            due: Timestamp::now() + FIRST_PAUSE,
+            due: Instant::now() + FIRST_PAUSE,
             written: Value::Null,
         }
     }
 
     /// When the next status short of the last may be written.
-    pub fn due(&self) -> Timestamp {
+    pub fn due(&self) -> Instant {
         self.due
     }
 
@@ -172,7 +174,7 @@ impl<'a> Reporter<'a> {
     pub fn notice(&mut self, state: &State) {
         let was_ready = self.readiness.is_some_and(|(is_ready, _)| is_ready);
         if super::runs_for_ever(&self.pod) && was_ready != unreadiness(&self.pod, state).is_none() {
-            self.due = Timestamp::now();
+            self.due = Instant::now();
         }
     }
 
@@ -227,7 +229,7 @@ impl<'a> Reporter<'a> {
                 patch_own_status(self.client, &*self.pod, &status)
             })
             .await;
-            (self.written, self.due) = (status, Timestamp::now() + PAUSE);
+            (self.written, self.due) = (status, Instant::now() + PAUSE);
         }
     }
 }

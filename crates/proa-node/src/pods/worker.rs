@@ -28,7 +28,9 @@ use crate::claims::Hold;
 use crate::machine::Misfit;
 use crate::python::warm::Ticket;
 use crate::reasons::{self, Failure};
-use crate::{Shared, after, await_files, blocking, create_private_folder, sleep_until};
+use crate::{
+    Shared, after, await_files, blocking, create_private_folder, pause_until, sleep_until,
+};
 
 /// While a shim is between two engines, or the spawner is behind.
 const RETRY: Duration = Duration::from_millis(20);
@@ -319,7 +321,7 @@ impl Worker<'_> {
                 workload = &mut prepared => return workload,
                 Ok(()) = self.latest.changed() => {}
                 Ok(()) = reasons.changed() => unreported = true,
-                () = sleep_until(unreported.then_some(self.reporter.due())) => {
+                () = pause_until(unreported.then_some(self.reporter.due())) => {
                     let waiting = reasons.borrow_and_update().clone();
                     self.reporter.waiting(&waiting).await;
                     unreported = false;
@@ -359,7 +361,7 @@ impl Worker<'_> {
                 },
                 stop = asked => shim.send(sent.insert(stop)).await,
                 Ok(()) = self.latest.changed() => {}
-                () = sleep_until(unreported.then_some(self.reporter.due())) => {
+                () = pause_until(unreported.then_some(self.reporter.due())) => {
                     let Latest { pod, gone } = self.latest.borrow().clone();
                     if let Some(state) = state.as_ref().filter(|_| !gone && !is_finished(&pod)) {
                         self.reporter.running(state).await;
