@@ -12,13 +12,14 @@ use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream, UnixListener};
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tokio_rustls::TlsAcceptor;
 
 const MOST_CONNECTIONS: usize = 256;
 /// How long a peer may take to say what it wants. Go clients reuse a connection for 90 seconds.
 const PATIENCE: Duration = Duration::from_secs(120);
 const GREETING: Duration = Duration::from_secs(10);
+const BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
 /// The first byte of a TLS handshake, with which no HTTP request starts.
 const TLS_RECORD: u8 = 0x16;
 
@@ -55,7 +56,7 @@ impl Clients {
 }
 
 pub async fn serve_unix(listener: UnixListener, routes: Router, clients: Clients) {
-    accept(listener, |stream| {
+    accept("socket", listener, |stream| {
         let (routes, visit) = (routes.clone(), clients.visit());
         async move {
             serve(stream, routes).await;
@@ -67,7 +68,7 @@ pub async fn serve_unix(listener: UnixListener, routes: Router, clients: Clients
 
 /// kubectl sends its token only over TLS, and some SDKs cannot be given a certificate.
 pub async fn serve_tcp(listener: TcpListener, tls: TlsAcceptor, routes: Router) {
-    accept(listener, |stream: TcpStream| {
+    accept("port", listener, |stream: TcpStream| {
         let (tls, routes) = (tls.clone(), routes.clone());
         async move {
             let mut first = [0];
@@ -86,12 +87,21 @@ pub async fn serve_tcp(listener: TcpListener, tls: TlsAcceptor, routes: Router) 
     .await;
 }
 
-async fn accept<L: Listener, Serving>(mut listener: L, serve: impl Fn(L::Io) -> Serving)
+async fn accept<L: Listener, Serving>(name: &str, mut listener: L, serve: impl Fn(L::Io) -> Serving)
 where
     Serving: Future<Output = ()> + Send + 'static,
 {
     let mut connections = JoinSet::new();
+    let mut warned: Option<Instant> = None;
     loop {
+        if connections.len() >= MOST_CONNECTIONS
+            && warned.is_none_or(|at| at.elapsed() > BETWEEN_WARNINGS)
+        {
+            tracing::warn!(
+                "the API's {name} has {MOST_CONNECTIONS} connections, so further ones wait"
+            );
+            warned = Some(Instant::now());
+        }
         tokio::select! {
             (stream, _) = listener.accept(), if connections.len() < MOST_CONNECTIONS => drop(connections.spawn(serve(stream))),
             Some(ended) = connections.join_next() => if let Err(error) = ended {
