@@ -14,7 +14,7 @@ use proa_api::katib::Trial;
 use proa_api::metadata::is_dns_name;
 use proa_records::Sample;
 use tokio::net::TcpListener;
-use tonic::transport::server::{Server, TcpIncoming};
+use tonic::transport::server::Server;
 use tonic::{Request, Response, Status};
 
 use crate::Context;
@@ -25,7 +25,7 @@ use crate::proto::*;
 const MOST_ENTRIES: usize = 1_000_000;
 
 pub async fn serve(cx: Arc<Context>, listener: TcpListener) -> Result<(), tonic::transport::Error> {
-    let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+    let incoming = crate::connections::incoming(listener);
     Server::builder()
         .serve_with_incoming(DbManagerServer::new(Service(cx)), incoming)
         .await

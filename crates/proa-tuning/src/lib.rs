@@ -6,6 +6,7 @@ mod admission;
 mod check;
 mod checkpoints;
 mod condition;
+mod connections;
 mod db_manager;
 mod experiment;
 pub mod export;
