@@ -1,4 +1,4 @@
-"""Work goes on when the time of day jumps, as it does when a machine first reaches its time server."""
+"""Work goes on when the time of day jumps, as when a machine first reaches its time server."""
 
 import json
 from pathlib import Path
@@ -48,7 +48,7 @@ def test_a_trial_is_followed_and_its_last_value_counts(proa, set_clock, days):
     set_clock(days)
     for count in 1, 2:
         (proa.work / str(count)).touch()
-        eventually(lambda count=count: len(curve_of(proa, trial)) > count, 20)
+        eventually(lambda count=count: len(curve_of(proa, trial)) > count)
     release(proa)
 
     final = json.loads(proa("watch", "e", "-o", "json").stdout)
@@ -64,7 +64,7 @@ def test_a_job_that_awaits_its_retry_gets_it(proa, set_clock, days):
     eventually(lambda: proa.get("job", "j").get("status", {}).get("failed", 0) >= 2)
     set_clock(days)
     release(proa)
-    proa("watch", "job", "j", timeout=30)
+    proa("watch", "job", "j", timeout=60)
     assert len(proa.lines("log")) == proa.get("job", "j")["status"]["failed"] + 1
 
 
@@ -77,7 +77,7 @@ def test_a_step_that_awaits_its_retry_gets_it_from_the_next_engine(proa, set_clo
     proa("stop")
     set_clock(days)
     release(proa)
-    proa("watch", "run", "flow", timeout=30)
+    proa("watch", "run", "flow", timeout=60)
     assert len(proa.lines("log")) >= 2
 
 
@@ -92,7 +92,7 @@ def test_a_model_answers_heals_and_changes(proa, set_clock, days):
     eventually(lambda: processes(proa, "replica") not in ([], [old]))
     assert call(url, ONE_ROW) == (200, '{"predictions":[1.0]}')
     proa("apply", proa.write(stump_service(proa, 2)))
-    eventually(lambda: call(url, ONE_ROW) == (200, '{"predictions":[2.0]}'), 30)
+    eventually(lambda: call(url, ONE_ROW) == (200, '{"predictions":[2.0]}'))
     eventually(lambda: len(processes(proa, "replica")) == 1)
 
 

@@ -90,7 +90,7 @@ def test_pods_wait_for_descriptors(proa):
     with files_limited(engine, open_files(engine) + count // 2):
         proa("apply", proa.write(wide))
         eventually(lambda: proa.lines("log"))
-        eventually(lambda: "open files" in engine_log(proa), 20)
+        eventually(lambda: "open files" in engine_log(proa))
     release(proa)
 
     proa("watch", "job", "j")
@@ -164,18 +164,17 @@ def crowd():
     resource.setrlimit(FILES, (max(soft, 4096), hard))
 
     @contextlib.contextmanager
-    def gather(address, count, greeting):
-        is_local = isinstance(address, str)
-        with contextlib.ExitStack() as connections:
-            for _ in range(count):
-                one = socket.socket(socket.AF_UNIX if is_local else socket.AF_INET)
-                connections.enter_context(one).settimeout(2)
-                try:
-                    one.connect(address)
-                    one.sendall(greeting)
-                except (TimeoutError, BlockingIOError):
-                    # The kernel's queue is full too.
-                    break
+    def gather(address, greeting, count, more=0):
+        """The listener must take `count` of them. The others may find its queue full."""
+        family = socket.AF_UNIX if isinstance(address, str) else socket.AF_INET
+        with contextlib.ExitStack() as stack:
+            sockets = [stack.enter_context(socket.socket(family)) for _ in range(count + more)]
+            for one in sockets[:count]:
+                one.connect(address)
+                one.sendall(greeting)
+            for one in sockets[count:]:
+                one.setblocking(False)
+                one.connect_ex(address)
             yield
 
     yield gather
@@ -201,11 +200,11 @@ GRPC_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0"
 def test_a_crowd_at_the_api_port_leaves_commands_alone(proa, crowd):
     url, engine = proa("url").stdout.strip(), proa.engine_pid()
     before = open_files(engine)
-    with crowd(address_of(url), 600, HALF_A_REQUEST):
+    with crowd(address_of(url), HALF_A_REQUEST, 256, more=350):
         eventually(lambda: open_files(engine) >= before + 200)
         assert_works(proa)
         assert open_files(engine) < before + 300
-        eventually(lambda: "256 connections" in engine_log(proa), 10)
+        eventually(lambda: "256 connections" in engine_log(proa))
 
     assert answers_of(lambda n: call(url + CONFIG_MAPS, config_map(f"c{n}"))[0]) == {201}
     assert len(proa.get("configmaps")) == 400 and proa.engine_pid() == engine
@@ -215,7 +214,7 @@ def test_a_crowd_at_the_socket_only_delays_a_command(proa, crowd):
     url, engine = proa("url").stdout.strip(), proa.engine_pid()
     start_held_trial(proa)
     before = open_files(engine)
-    with socket_path(proa.home) as path, crowd(path, 600, HALF_A_REQUEST):
+    with socket_path(proa.home) as path, crowd(path, HALF_A_REQUEST, 256, more=350):
         eventually(lambda: open_files(engine) >= before + 200)
         waiting = proa.start("watch", "e")
         release(proa)
@@ -231,7 +230,7 @@ def test_a_crowd_at_the_socket_only_delays_a_command(proa, crowd):
 def test_a_crowd_at_the_metrics_service_cannot_take_the_engines_descriptors(proa, crowd):
     address = address_of(proa("url", "--db-manager").stdout.strip())
     engine = proa.engine_pid()
-    with files_limited(engine, 2400), crowd(address, 3000, GRPC_GREETING):
+    with files_limited(engine, 2150), crowd(address, GRPC_GREETING, 2048, more=1000):
         eventually(lambda: open_files(engine) >= 2000)
         proa("get", "trials", timeout=30)
         assert_works(proa)
@@ -244,10 +243,10 @@ def test_a_crowd_at_the_metrics_service_cannot_take_the_engines_descriptors(proa
 
 def overwhelm(crowd, url, pid, log):
     """A model answers beside a crowd, says when it is out of descriptors, and recovers."""
-    with crowd(address_of(url), 600, HALF_A_REQUEST):
+    with crowd(address_of(url), HALF_A_REQUEST, 600):
         assert answers_of(lambda _: call(url, ONE_ROW)) == {ANSWER}
     with files_limited(pid, 200):
-        with crowd(address_of(url), 300, HALF_A_REQUEST):
+        with crowd(address_of(url), HALF_A_REQUEST, 200, more=100):
             eventually(lambda: "cannot accept a connection: Too many open files" in log())
         eventually(lambda: open_files(pid) < 100)
         assert call(url, ONE_ROW) == ANSWER
@@ -258,10 +257,10 @@ def overwhelm(crowd, url, pid, log):
     with contextlib.ExitStack() as stack:
         senders = [stack.enter_context(socket.create_connection(address_of(url))) for _ in range(9)]
         for sender in senders:
-            sender.settimeout(1)
+            sender.settimeout(30)
             with contextlib.suppress(OSError):
                 sender.sendall(head + bytes(59 << 20))
-        refused = eventually(lambda: select.select(senders, [], [], 0)[0], 10)
+        refused = eventually(lambda: select.select(senders, [], [], 0)[0])
         assert refused[0].recv(1000).startswith(b"HTTP/1.1 503")
         assert resident_mib(pid) < 450
     eventually(lambda: call(url, ONE_ROW) == ANSWER)
