@@ -95,6 +95,9 @@ def walk(connection, paths, methods=METHODS, headers=None, prediction=None):
                 response = connection.getresponse()
                 response.read()
                 statuses[method, path] = response.status
+                if body:
+                    # A listener that has not read a body ends the connection.
+                    connection.close()
     return statuses
 
 
