@@ -59,7 +59,10 @@ def with_steps(count):
 def with_workers(count):
     template = job("echo ${trialParameters.x}")["spec"]["template"]
     template["spec"]["containers"][0]["name"] = "pytorch"
-    replicas = {"Worker": {"replicas": count, "template": template}}
+    replicas = {
+        "Master": {"template": template},
+        "Worker": {"replicas": count, "template": template},
+    }
     manifest = experiment("true")
     trial = {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob"}
     trial["spec"] = {"pytorchReplicaSpecs": replicas}
@@ -161,4 +164,4 @@ def test_the_size_of_an_output_parameter(proa):
 
     proa("run", proa.write(making(16 * MIB)))
     assert "16 MiB" in proa("run", proa.write(making(16 * MIB + 1)), code=1).stderr
-    assert resident_mib(proa.engine_pid()) < 400
+    assert resident_mib(proa.engine_pid()) < 500

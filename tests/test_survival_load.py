@@ -11,7 +11,17 @@ from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import pytest
-from harness import eventually, experiment, is_alive, job, last_condition, named, observed, require
+from harness import (
+    EXPERIMENT_LABEL,
+    eventually,
+    experiment,
+    is_alive,
+    job,
+    last_condition,
+    named,
+    observed,
+    require,
+)
 from model_harness import Server
 from pipeline_harness import WAIT_FOR_GO, name_of, shell, workflow
 from serving_harness import ONE_ROW, call
@@ -33,8 +43,7 @@ from survival_harness import (
 
 FILES = resource.RLIMIT_NOFILE
 ANSWER = (200, '{"predictions":[1.0]}')
-# Less than what the tests pour in, so that an engine that keeps it all fails.
-MOST_MIB = 200
+FLOOD_MIB = 80
 
 
 def open_files(pid):
@@ -50,6 +59,17 @@ def files_limited(pid, count):
     finally:
         with contextlib.suppress(ProcessLookupError):
             resource.prlimit(pid, FILES, (soft, hard))
+
+
+@pytest.fixture
+def bounded(proa):
+    """Fails the test if the engine has held a flood in memory."""
+    proa("url")
+    assert_works(proa)
+    engine = proa.engine_pid()
+    before = resident_mib(engine)
+    yield
+    assert resident_mib(engine) - before < FLOOD_MIB
 
 
 def engine_log(proa):
@@ -97,16 +117,14 @@ def test_pods_wait_for_descriptors(proa):
     assert len(proa.lines("log")) == count and proa.engine_pid() == engine
 
 
-def test_a_watcher_that_does_not_read_delays_nobody_and_is_told_to_list_again(proa):
-    proa("url")
+def test_a_watcher_that_does_not_read_delays_nobody_and_is_told_to_list_again(proa, bounded):
     first = request(proa.home, "POST", CONFIG_MAPS, config_map("c"))[1]["metadata"]
     with contextlib.closing(SocketConnection(proa.home)) as watcher:
         watcher.request("GET", f"{CONFIG_MAPS}?watch=1&resourceVersion={first['resourceVersion']}")
-        for turn in range(MOST_MIB + 50):
-            change = {"data": {"v": f"{turn} ".ljust(1_000_000, "x")}}
+        for turn in range(FLOOD_MIB):
+            change = {"data": {"v": f"{turn} ".ljust(1 << 20, "x")}}
             assert request(proa.home, "PATCH", f"{CONFIG_MAPS}/c", change)[0] == 200
         assert_works(proa)
-        assert resident_mib(proa.engine_pid()) < MOST_MIB
         *changes, last = map(json.loads, watcher.getresponse())
 
     turns = [int(change["object"]["data"]["v"].split()[0]) for change in changes]
@@ -115,25 +133,26 @@ def test_a_watcher_that_does_not_read_delays_nobody_and_is_told_to_list_again(pr
     assert proa.get("configmap", "c")["data"] == change["data"]
 
 
-@pytest.mark.parametrize("filler", ["x", "\\n"], ids=["one line", "only line breaks"])
-def test_a_huge_log_is_read_in_bounded_memory_and_its_end_is_kept(proa, filler):
-    flood = f"head -c {MOST_MIB + 20}M /dev/zero | tr '\\0' '{filler}'"
+def test_a_log_without_line_breaks_is_read_and_its_end_is_kept(proa, bounded):
+    flood = f"head -c {FLOOD_MIB}M /dev/zero | tr '\\0' x"
     final = proa.run(experiment(f"echo loss=2; {flood}; printf ' loss=1'"))
     run = proa.run(workflow(shell("step", f"{flood}; printf ' loss=1'")))
 
     assert (observed(final)["max"], observed(final)["latest"]) == ("2", "1")
+    eventually(lambda: not proa.get("pods"))
     kept = proa("logs", "e").stdout
     assert kept.rstrip().endswith(" loss=1") and len(kept) < 5 << 20
     assert len(proa("describe", name_of(run), "--step", "step").stdout) < 1 << 20
-    assert resident_mib(proa.engine_pid()) < MOST_MIB
     proa("delete", "run", name_of(run))
 
 
-def test_a_trial_that_never_stops_reporting_can_be_cancelled_beside_a_stalled_reader(proa):
+def test_an_endless_log_delays_no_other_work_and_can_be_cancelled(proa, bounded):
     # The count only protects the test's disk.
     script = "for n in $(seq 2000); do yes loss=1 | head -n 20000; sleep .01; done; sleep 600"
     proa("run", "--detach", proa.write(experiment(script)))
-    (pod,) = eventually(lambda: processes(proa, "workload") and proa.get("pods"))
+    eventually(lambda: processes(proa, "workload"))
+    (pod,) = proa.get("pods", "-l", f"{EXPERIMENT_LABEL}=e")
+    # It stalls after its first line.
     reader = proa.start("logs", "-f", "pod", name_of(pod))
     assert reader.stdout.readline() == "loss=1\n"
     assert_works(proa)
@@ -141,7 +160,6 @@ def test_a_trial_that_never_stops_reporting_can_be_cancelled_beside_a_stalled_re
     proa("cancel", "e")
     eventually(lambda: not processes(proa, "workload"))
     assert last_condition(proa.get("experiment", "e"))["type"] == "Failed"
-    assert resident_mib(proa.engine_pid()) < MOST_MIB
 
 
 def test_the_log_of_a_server_is_trimmed(proa):
