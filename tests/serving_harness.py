@@ -285,7 +285,7 @@ class Serving:
         for kind in "predictionjobs", "modelendpoints", "inferenceservices":
             for space in {one["metadata"]["namespace"] for one in self.proa.get(kind, "-A")}:
                 self.proa("delete", kind, "--all", "-n", space)
-        eventually(lambda: not self.proa.get("pods", "-A"))
+        eventually(lambda: not self.proa.get("pods", "-A", "-l", "!katib.kubeflow.org/trial"))
         self.proa("stop")
 
     def close(self):

@@ -154,6 +154,12 @@ def test_nothing_is_overwritten_and_a_torn_backup_is_refused(proa, elsewhere):
     assert "exists" in proa("backup", "all.tar", code=2).stderr
     assert "is in use" in proa("restore", "all.tar", code=2).stderr
 
+    mine = elsewhere.home / "artifacts/mine.txt"
+    mine.parent.mkdir(parents=True)
+    mine.touch()
+    assert "would replace" in elsewhere("restore", proa.work / "all.tar", code=2).stderr
+    mine.unlink()
+
     whole = (proa.work / "all.tar").read_bytes()
     with tarfile.open(proa.work / "all.tar") as archive:
         last = archive.getmembers()[-1]

@@ -86,6 +86,7 @@ def test_each_deployment_keeps_the_one_before_it(proa, serving, pipelines):
         run = pipelines.run("loop/publish", script=write_model(str(number), "$0"))
         url = run["status"]["outputs"]["Output"]
         assert ask(url, ROW) == {"predictions": [number]}
+    pipelines.run("loop/publish", code=1, script=write_model("oops", "$0"))
     assert {name_of(one) for one in proa.get("isvc")} == {"constant-2", "constant-3"}
     proa("model", "rollback", "constant")
     assert ask(url, ROW) == {"predictions": [2]}
@@ -93,7 +94,7 @@ def test_each_deployment_keeps_the_one_before_it(proa, serving, pipelines):
     canary = {"apiVersion": "proa.dev/v1", "kind": "ModelTask", "metadata": {"name": "canary"}}
     assert (
         proa(
-            "run", proa.write(canary | {"spec": {"model": "constant", "deploy": {"traffic": 10}}})
+            "run", proa.write(canary | {"spec": {"model": "constant:3", "deploy": {"traffic": 10}}})
         ).stdout.strip()
         == url
     )
@@ -171,6 +172,32 @@ def test_cancelling_a_run_cancels_its_search(proa, pipelines, restarts):
     assert trial["status"]["conditions"][-1]["type"] == "Killed"
 
 
+def test_a_retried_search_keeps_its_trials_and_knows_its_file(proa, pipelines):
+    (proa.work / "d.csv").write_text("1")
+    run = pipelines.start("loop/imported")
+    eventually(lambda: len(proa.lines("log")) == 3)
+    proa("cancel", "run", name_of(run))
+    (proa.work / "go").touch()
+    proa("retry", name_of(run))
+    assert len(proa.lines("log")) == 5
+    assert "proa logs experiment/" in proa("logs", "run", name_of(run)).stderr
+    assert "chosen by the step tune" in proa("model", "lineage", "constant").stdout
+
+    (proa.work / "d.csv").write_text("2")
+    pipelines.run("loop/imported")
+    files = [lineage(proa, f"constant:{number}")[0]["data"] for number in (1, 2)]
+    assert [len(data) for data in files] == [1, 1]
+    assert files[0][0]["version"] != files[1][0]["version"]
+
+
+def test_a_search_can_shun_the_cache(proa, pipelines):
+    for name in "d.csv", "go":
+        (proa.work / name).touch()
+    for _ in range(2):
+        pipelines.run("loop/uncached")
+    assert proa.lines("log") == proa.lines("log")[:4] * 2
+
+
 def test_cancelling_reaches_what_a_finished_step_started(proa, pipelines):
     pod = resource(
         "Pod",
@@ -191,7 +218,8 @@ def test_cancelling_reaches_what_a_finished_step_started(proa, pipelines):
     assert not is_alive(sleeper)
 
 
-def test_cancelling_a_run_gives_up_its_deployment(proa, serving, pipelines):
+@pytest.mark.parametrize("verb", ["cancel", "delete"])
+def test_stopping_a_run_gives_up_its_deployment(proa, serving, pipelines, verb):
     serving.configure(environment(max_cpu="64"))
     url = pipelines.run("loop/publish", script=write_model("1", "$0"))["status"]["outputs"][
         "Output"
@@ -199,7 +227,9 @@ def test_cancelling_a_run_gives_up_its_deployment(proa, serving, pipelines):
     # It fits the machine only once the first has gone.
     run = pipelines.start("loop/publish", script=write_model("2", "$0"), cpu="63995m")
     eventually(lambda: len(proa.get("isvc")) == 2)
-    proa("cancel", "run", name_of(run))
+    proa(verb, "run", name_of(run))
+    if verb == "delete":
+        eventually(lambda: len(proa.get("isvc")) == 1)
     assert [name_of(one) for one in proa.get("isvc")] == ["constant-1"]
     assert ask(url, ROW) == {"predictions": [1]}
 
@@ -221,6 +251,7 @@ def test_mistakes_in_a_tuning_step_are_found_before_it_runs(proa, pipelines):
         ("x=0..3", "x=0.5..3", "is not of type `int`"),
         ("x=0..3", "z=0..3", "no parameter `z`"),
         ("proastub/deploy", "proastub/deplyo", "did you mean `deploy`"),
+        ("constant: constant", "constant: My_Model", "cannot name a model"),
     ]:
         assert cause in proa("check", pipelines.edited("loop/loop", old, new), code=2).stderr
 

@@ -104,6 +104,8 @@ def register(
 
     Args:
         model: A step's output: a model's file or folder.
+        name: The model's: 3 to 25 lower-case letters, digits and `-`.
+        labels: The version's.
         format: `xgboost`, `lightgbm`, `sklearn`, `onnx` or `python`, if the file does not tell.
         packages: What Python needs to load it on one machine, beyond your own packages.
     """
@@ -132,6 +134,9 @@ def deploy(
     Args:
         version: `NAME:VERSION`, or `NAME` for the newest.
         traffic: Its percentage of the model's requests: 100 by default, and 0 to leave them be.
+        environment: Where to deploy it, if not in the default one.
+        cpu, memory: What each replica asks for, such as `"500m"` and `"1Gi"`.
+        min_replicas, max_replicas: The bounds of its scaling.
     """
     inputs = {
         "version": (str, version),
@@ -161,6 +166,11 @@ def batch_predict(
     Args:
         version: `NAME:VERSION`, or `NAME` for the newest.
         source, sink: `pvc://CLAIM/PATH`, or on one machine a path.
+        features: The columns that the model takes, in order. The default is all.
+        result_column: The name of the column that is added.
+        save_mode: If the sink exists, as on a second run, the step fails without `"overwrite"`.
+        shards: How many processes share the rows.
+        environment: Where to run, if not in the default one.
     """
     inputs = {
         "version": (str, version),

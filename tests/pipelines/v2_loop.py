@@ -159,3 +159,30 @@ def write_class(model: Output[Model]) -> None:
 def with_packages(package: str) -> str:
     version = components.register(write_class().output, "own", packages=[package])
     return components.deploy(version.output).output
+
+
+@dsl.container_component
+def fit_slowly(data: Input[Dataset], x: float, model: Output[Model]) -> dsl.ContainerSpec:
+    """The third trial waits for the file `go`. The cache must not see that name, nor `log`."""
+    wait = "l=$(echo knf | tr a-y b-z); g=$(echo fn | tr a-y b-z); echo $1 >>$l; "
+    wait += "[ $(wc -l <$l) -lt 3 ] || until [ -e $g ]; do sleep .02; done"
+    return sh(f'{wait}; echo "loss=$1"; {write_model("1", "$2")}', data.path, x, model.path)
+
+
+def from_file(is_cached: bool) -> None:
+    data = dsl.importer("d.csv", Dataset).output
+    options: dict[str, Any] = {"trials": 4, "parallel": 1, "arguments": {"data": data}}
+    seed = None if is_cached else 1
+    best = components.tune(fit_slowly, {"x": "0.0..1.0"}, minimize="loss", seed=seed, **options)
+    best.set_caching_options(is_cached)
+    components.register(best.outputs["model"], "constant")
+
+
+@pipeline
+def imported() -> None:
+    from_file(True)
+
+
+@pipeline
+def uncached() -> None:
+    from_file(False)

@@ -20,6 +20,8 @@ record!(RunOrigin {
     parameters: BTreeMap<String, String>,
     /// The step that wrote the model, if it is this run's.
     step: String,
+    /// The step is a search, which passed on its best trial's model.
+    is_chosen: bool,
     step_parameters: BTreeMap<String, String>,
 });
 

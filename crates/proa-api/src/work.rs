@@ -13,6 +13,18 @@ pub struct Ending {
 
 /// How work ended, if it has. Of `object`, only `spec` and `status` are read.
 pub fn ending(kind: &str, object: &Value) -> Option<Ending> {
+    let (succeeded, message) = outcome(kind, object)?;
+    Some(Ending {
+        succeeded,
+        message: message.into(),
+    })
+}
+
+pub fn has_ended(kind: &str, object: &Value) -> bool {
+    outcome(kind, object).is_some()
+}
+
+fn outcome<'a>(kind: &str, object: &'a Value) -> Option<(bool, &'a str)> {
     let status = &object["status"];
     let (outcome, details) = match kind {
         "Run" if status["retries"] != object["spec"]["retries"] => return None,
@@ -29,10 +41,7 @@ pub fn ending(kind: &str, object: &Value) -> Option<Ending> {
         "Failed" | "Cancelled" | "Killed" | "MetricsUnavailable" => false,
         _ => return None,
     };
-    Some(Ending {
-        succeeded,
-        message: details["message"].as_str().unwrap_or(outcome).into(),
-    })
+    Some((succeeded, details["message"].as_str().unwrap_or(outcome)))
 }
 
 fn experiment(object: &Value) -> Option<Experiment> {

@@ -48,9 +48,9 @@ impl ApiServer {
         rest::router(self.store.clone(), hooks)
     }
 
-    /// Whether an object of any kind has this UID.
-    pub async fn has_uid(&self, uid: &str) -> Result<bool, Error> {
-        self.store.has_uid(uid).await
+    /// Those of `uids` that no object of any kind has.
+    pub async fn absent(&self, uids: Vec<String>) -> Result<Vec<String>, Error> {
+        self.store.absent(uids).await
     }
 
     /// Carries on the deletions that were too large for their request, or that
@@ -85,8 +85,18 @@ impl ApiServer {
 
 /// A client that calls `router` in this process. It needs a Tokio runtime.
 pub fn client(router: Router) -> kube::Client {
-    let service = router.map_request(|mut request: http::Request<kube::client::Body>| {
-        request.extensions_mut().insert(rest::InProcess);
+    marking(router, rest::InProcess)
+}
+
+/// For controllers' watches. Its lists leave out finished trials with their Jobs and Pods, so only
+/// [`ApiServer::absent`] tells whether one of those has gone.
+pub fn watching_client(router: Router) -> kube::Client {
+    marking(router, rest::SkipsSleepers)
+}
+
+fn marking(router: Router, mark: impl Copy + Send + Sync + 'static) -> kube::Client {
+    let service = router.map_request(move |mut request: http::Request<kube::client::Body>| {
+        request.extensions_mut().insert(mark);
         request
     });
     kube::Client::new(service, object::DEFAULT_NAMESPACE)

@@ -47,6 +47,12 @@ impl Selector {
                 .all(|(path, test)| test.passes(Some(object.at(path).text())))
     }
 
+    /// Whether no object is selected that has `value` at the field `path`.
+    pub fn rules_out(&self, path: &str, value: &str) -> bool {
+        let mut tests = self.fields.iter().filter(|(own, _)| own == path);
+        tests.any(|(_, test)| !test.passes(Some(value)))
+    }
+
     /// Parses no more of the object than the tests need.
     fn read(&self, json: &[u8]) -> serde_json::Result<Value> {
         if self

@@ -14,7 +14,7 @@ pub use installation::{Installation, Need, Unreachable};
 pub use lease::{Leadership, LeaseTerms};
 pub use locks::Locks;
 pub use pages::Pages;
-pub use watches::{Change, Watches, changes};
+pub use watches::{Census, Change, Watches, changes};
 pub use workers::Workers;
 pub use writes::{
     Created, child_meta, controller_uid, create_child, delete, error_text, is_refusal, is_status,

@@ -26,7 +26,7 @@ pub enum Change<K> {
     /// A full list follows, at the start and whenever changes were missed.
     Relisting,
     Listed(Arc<K>),
-    /// The list is complete: whatever it did not name is gone.
+    /// The list is complete: whatever it did not name is gone, or [asleep](Watches::with_sleepers).
     Synced,
     Applied(Arc<K>),
     Deleted(Arc<K>),
@@ -72,9 +72,25 @@ struct Kind {
     run: fn(Client, Box<dyn Any + Send>) -> BoxFuture<'static, ()>,
 }
 
+type Absent = dyn Fn(Vec<String>) -> BoxFuture<'static, Vec<String>> + Send + Sync;
+
+/// Tells which of the objects that a list did not name are gone.
+#[derive(Clone, Default)]
+pub struct Census(Option<Arc<Absent>>);
+
+impl Census {
+    pub async fn gone(&self, unlisted_uids: Vec<String>) -> Vec<String> {
+        match &self.0 {
+            Some(absent) if !unlisted_uids.is_empty() => absent(unlisted_uids).await,
+            _ => unlisted_uids,
+        }
+    }
+}
+
 /// Collects subscriptions, then runs the watches behind them.
 pub struct Watches {
     client: Client,
+    census: Census,
     kinds: HashMap<TypeId, Kind>,
 }
 
@@ -82,8 +98,29 @@ impl Watches {
     pub fn new(client: Client) -> Self {
         Self {
             client,
+            census: Census::default(),
             kinds: HashMap::new(),
         }
+    }
+
+    /// For a client whose lists leave out work that is over. `absent` keeps the UIDs of no object.
+    pub fn with_sleepers(
+        client: Client,
+        absent: impl Fn(Vec<String>) -> BoxFuture<'static, Vec<String>> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            census: Census(Some(Arc::new(absent))),
+            ..Self::new(client)
+        }
+    }
+
+    /// For a watch that is not shared.
+    pub fn client(&self) -> Client {
+        self.client.clone()
+    }
+
+    pub fn census(&self) -> Census {
+        self.census.clone()
     }
 
     /// Every change of `K`, in all namespaces.

@@ -126,7 +126,7 @@ impl Node {
             config,
         });
         let jobs = jobs::run(shared.clone(), watches.subscribe(), watches.subscribe());
-        let pods = pods::run(shared.clone(), watches.subscribe());
+        let pods = pods::run(shared.clone(), watches.subscribe(), watches.census());
         let claims = claims::run(shared.clone(), watches.subscribe(), watches.subscribe());
         let deployments =
             deployments::run(shared.clone(), watches.subscribe(), watches.subscribe());

@@ -42,7 +42,6 @@ use tokio::task::JoinSet;
 
 pub use policy::{Policy, check_settings, is_environments, read_environments};
 pub use rest::{CALLER_HEADER, MOST_FILE_BYTES, Prefix, artifact_path};
-pub use tasks::check_task;
 
 use failure::{Failure, Result};
 

@@ -155,7 +155,7 @@ pub async fn require_room(
         .map(|other| other.version.to_string())
         .collect();
     Err(Failure::refused(format!(
-        "versions {} of `{}` are in `{}`, which is all that `max_deployed_versions` allows; undeploy one first",
+        "versions {} of `{}` are in `{}`, which is all that `max_deployed_versions` allows; undeploy one first, after moving its traffic if it has any, or raise that setting",
         versions.join(", "),
         scope.model.name,
         proposed.environment

@@ -2,26 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use proa_api::metadata::is_dns_label;
 use proa_records::catalogue::Entry;
 
 use crate::Context;
 use crate::failure::Result;
 use crate::records::{Model, Project, Run, Scope, Version, now};
-
-pub const FORMATS: [&str; 5] = ["xgboost", "lightgbm", "sklearn", "onnx", "python"];
-
-pub fn check_name(name: &str) -> std::result::Result<(), String> {
-    match (3..=25).contains(&name.len())
-        && is_dns_label(name)
-        && name.starts_with(char::is_alphabetic)
-    {
-        true => Ok(()),
-        false => Err(format!(
-            "`{name}` cannot name a model; start with a letter, and use 3 to 25 lower-case letters, digits and `-`"
-        )),
-    }
-}
 
 /// Gives the one that has the name, which may be older.
 pub async fn add_model(

@@ -8,7 +8,7 @@ use crate::history::History;
 use crate::space::{INACTIVE, Point, key};
 use crate::{Rng, Space};
 
-const MOST_POINTS: usize = 1000;
+pub const MOST_INITIAL_POINTS: usize = 1000;
 /// Completions of a partial point before one that was tried is taken.
 const DRAWS: usize = 256;
 
@@ -27,9 +27,9 @@ impl InitialPoints {
     ) -> Self {
         let at = FieldPath::of("spec.initialPoints");
         let mut this = Self::default();
-        if given.len() > MOST_POINTS {
+        if given.len() > MOST_INITIAL_POINTS {
             let message = format!("there are {} points", given.len());
-            problems.error(at, message, format!("list at most {MOST_POINTS}"));
+            problems.error(at, message, format!("list at most {MOST_INITIAL_POINTS}"));
             return this;
         }
         for (index, values) in given.iter().enumerate() {

@@ -39,6 +39,7 @@ mod weighted;
 
 pub use budget::default_trials;
 pub use importance::importance;
+pub use initial::MOST_INITIAL_POINTS;
 pub use method::{ALGORITHMS, assigned_names};
 pub use pareto::ParetoFront;
 pub use search::{Asked, Outcome, Proposal, Search};

@@ -86,7 +86,7 @@ impl Tuning {
             has_live_trials: true.into(),
         });
         let experiments = experiment::control(cx.clone(), watches.subscribe(), watches.subscribe());
-        let trials = trial::control(cx.clone(), watches.subscribe());
+        let trials = trial::control(cx.clone(), watches);
         let both = async {
             tokio::select! {
                 () = experiments => {}

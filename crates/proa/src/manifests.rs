@@ -358,7 +358,7 @@ impl Manifest {
             }
             "PodGroup" => proa_api::scheduling::check_group(&self.object),
             kind if proa_serving::KINDS.contains(&kind) => proa_serving::check(&self.object),
-            "ModelTask" => proa_registry::check_task(&self.object, None),
+            "ModelTask" => proa_api::serving::check_task(&self.object, None),
             "Run" | "Schedule" => proa_pipelines::check(&self.object, &FieldPath::root(), &|pod| {
                 check_step(pod, here)
             }),

@@ -9,11 +9,13 @@ pub mod gateway;
 mod job;
 mod service;
 mod task;
+mod task_check;
 
 pub use endpoint::*;
 pub use job::*;
 pub use service::*;
 pub use task::*;
+pub use task_check::*;
 
 pub const KSERVE_API_VERSION: &str = "serving.kserve.io/v1beta1";
 

@@ -38,11 +38,11 @@ pub(super) fn scope(call: &Call) -> Result<Arc<Scope>> {
         name => format!("metadata.name={name},{}", options.text("fieldSelector")),
     };
     let selector = Selector::parse(kind, options.text("labelSelector"), &fields)?;
-    Ok(Arc::new(Scope::new(
-        kind,
-        call.target.namespace.as_deref(),
-        selector,
-    )))
+    let scope = Scope::new(kind, call.target.namespace.as_deref(), selector);
+    Ok(Arc::new(match call.skips_sleepers {
+        true => scope.without_sleepers(),
+        false => scope,
+    }))
 }
 
 pub(super) async fn list(call: Call) -> Result<Response> {

@@ -42,6 +42,10 @@ const MOST_WARNING_CHARS: usize = 1000;
 #[derive(Clone, Copy)]
 pub(crate) struct InProcess;
 
+/// Marks a request as made by [`crate::watching_client`].
+#[derive(Clone, Copy)]
+pub(crate) struct SkipsSleepers;
+
 /// One request about a kind's objects.
 struct Call {
     store: Store,
@@ -52,6 +56,7 @@ struct Call {
     media_type: String,
     body: Bytes,
     in_process: bool,
+    skips_sleepers: bool,
 }
 
 pub(crate) fn router(store: Store, hooks: Hooks) -> Router {
@@ -120,6 +125,7 @@ async fn dispatch(store: Store, hooks: Arc<Hooks>, request: Request) -> Result<R
             .trim()
             .to_ascii_lowercase(),
         in_process,
+        skips_sleepers: parts.extensions.get::<SkipsSleepers>().is_some(),
         body,
         store,
         hooks,

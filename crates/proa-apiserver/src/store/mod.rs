@@ -5,6 +5,7 @@
 //! - Changes reach the history in commit order, even if their caller has gone.
 //! - Work that a change leaves to do is recorded in the same commit.
 
+mod awake;
 mod deletion;
 mod history;
 mod links;
@@ -49,6 +50,10 @@ const MIGRATIONS: &[&str] = &["
         PRIMARY KEY (value, role, key)
     ) STRICT, WITHOUT ROWID;
     CREATE TABLE sweeps (uid TEXT PRIMARY KEY, after TEXT NOT NULL) STRICT, WITHOUT ROWID;
+", "
+    CREATE TABLE awake (key TEXT PRIMARY KEY, family TEXT, is_over INTEGER NOT NULL) STRICT, WITHOUT ROWID;
+    INSERT INTO awake SELECT key, NULL, 0 FROM objects
+        WHERE key GLOB 'trials/*' OR key GLOB 'jobs/*' OR key GLOB 'pods/*';
 "];
 
 /// Dependents that a request handles in its own commit. A Job and its Pod go in one.
@@ -194,11 +199,17 @@ impl Store {
             .read_blocking(|connection| Record::find(connection, key))?)
     }
 
-    pub async fn has_uid(&self, uid: &str) -> std::result::Result<bool, Error> {
-        let uid = uid.to_owned();
-        self.database
-            .read(move |connection| Ok(links::identity(connection, &uid)?.is_some()))
-            .await
+    pub async fn absent(&self, uids: Vec<String>) -> std::result::Result<Vec<String>, Error> {
+        let look = move |connection: &Connection| {
+            let mut absent = Vec::new();
+            for uid in uids {
+                if links::identity(connection, &uid)?.is_none() {
+                    absent.push(uid);
+                }
+            }
+            Ok(absent)
+        };
+        self.database.read(look).await
     }
 
     /// Runs `change` atomically. A dry run goes through the same checks and stores nothing.

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use rusqlite::{Connection, params};
 
 use super::links::{self, Role};
-use super::{Record, Store, end_of, latest_revision};
-use crate::kinds::Kind;
+use super::{Record, Store, awake, end_of, latest_revision};
+use crate::kinds::{Kind, POD};
 use crate::selector::Selector;
 use crate::status::Result;
 
@@ -22,6 +22,9 @@ const BY_KEY: &str =
 const BY_LABEL: &str = "
     SELECT links.key, revision, json FROM links CROSS JOIN objects ON objects.key = links.key
     WHERE links.key > ?1 AND links.key < ?2 AND value = ?3 AND role = ?4 ORDER BY links.key";
+const AWAKE: &str = "
+    SELECT awake.key, revision, json FROM awake CROSS JOIN objects ON objects.key = awake.key
+    WHERE awake.key > ?1 AND awake.key < ?2 ORDER BY awake.key";
 
 /// Which objects a list, a watch or a deletion is about.
 pub(crate) struct Scope {
@@ -30,6 +33,7 @@ pub(crate) struct Scope {
     /// Set where the selector allows only one key.
     only_key: Option<String>,
     selector: Selector,
+    skips_sleepers: bool,
 }
 
 impl Scope {
@@ -42,8 +46,18 @@ impl Scope {
             kind,
             only_key: name.map(|name| format!("{prefix}{name}")),
             prefix,
+            skips_sleepers: *kind == POD
+                && ["Succeeded", "Failed"]
+                    .iter()
+                    .all(|phase| selector.rules_out("status.phase", phase)),
             selector,
         }
+    }
+
+    /// Its lists leave out what is [asleep](awake). Its watches miss no change.
+    pub fn without_sleepers(mut self) -> Self {
+        self.skips_sleepers = awake::may_sleep(self.kind);
+        self
     }
 
     pub fn holds(&self, record: &Record) -> bool {
@@ -138,7 +152,11 @@ fn read(
         after,
         &end,
     )?;
-    let mut select = connection.prepare_cached(if value.is_some() { BY_LABEL } else { BY_KEY })?;
+    let mut select = connection.prepare_cached(match value {
+        Some(_) => BY_LABEL,
+        None if scope.skips_sleepers => AWAKE,
+        None => BY_KEY,
+    })?;
     let mut rows = match value {
         Some(value) => select.query(params![after, end, value, Role::Label as u8])?,
         None => select.query(params![after, end])?,
@@ -171,7 +189,6 @@ mod tests {
     use rusqlite::StatementStatus;
 
     use super::*;
-    use crate::kinds::POD;
 
     /// SQLite's steps to list two labelled Pods among `others`.
     fn steps_to_list_among(others: usize) -> i32 {

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::history::{Change, Verb};
 use super::links::{self, Links, Role};
 use super::sweep::{Sweep, is_served};
-use super::{Record, Stored, end_of, latest_revision};
+use super::{Record, Stored, awake, end_of, latest_revision};
 use crate::kinds::{Kind, NAMESPACE, kinds};
 use crate::object::{Json, MOST_BYTES};
 use crate::rules;
@@ -86,7 +86,7 @@ impl<'a> Transaction<'a> {
                 "INSERT INTO objects (key, revision, terminating, json) VALUES (?1, ?2, 0, ?3)";
             let values = params![record.key, record.revision.cast_signed(), &*record.json];
             self.connection.prepare_cached(sql)?.execute(values)?;
-            self.relink(&record.key, None, Some(&object))?;
+            self.relink((kind, &record.key), None, Some(&object))?;
             self.changes.push(Change {
                 kind,
                 verb: Verb::Create,
@@ -123,7 +123,7 @@ impl<'a> Transaction<'a> {
                 &*record.json
             ];
             self.connection.prepare_cached(sql)?.execute(values)?;
-            self.relink(&record.key, Some(&old.object), Some(&object))?;
+            self.relink((old.kind, &record.key), Some(&old.object), Some(&object))?;
             let previous = Some(old.record);
             self.changes.push(Change {
                 kind: old.kind,
@@ -142,7 +142,7 @@ impl<'a> Transaction<'a> {
             self.connection
                 .prepare_cached("DELETE FROM objects WHERE key = ?1")?
                 .execute([&record.key])?;
-            self.relink(&record.key, Some(&old.object), None)?;
+            self.relink((old.kind, &record.key), Some(&old.object), None)?;
             self.start_sweep(last.uid());
             if old.kind.namespaced {
                 self.leave_namespace(last.namespace())?;
@@ -240,17 +240,24 @@ impl<'a> Transaction<'a> {
         })
     }
 
-    /// Updates the index, and starts the sweeps that the difference calls for.
-    fn relink(&mut self, key: &str, old: Option<&Value>, new: Option<&Value>) -> Result<()> {
+    /// Updates the indexes, and starts the sweeps that the difference calls for.
+    fn relink(
+        &mut self,
+        (kind, key): (&Kind, &str),
+        old: Option<&Value>,
+        new: Option<&Value>,
+    ) -> Result<()> {
         let owners = new.map(Json::owners).unwrap_or_default();
         let is_collected = |uid: &str| {
             owners
                 .iter()
                 .any(|owner| owner["uid"] == uid && is_served(owner))
         };
+        let versions = (old, new);
         let [old, new]: [Links; 2] =
             [old, new].map(|object| object.map(links::of).unwrap_or_default());
         links::replace(self.connection, key, &old, &new)?;
+        awake::note(self.connection, (kind, key), versions.0, versions.1)?;
         for added in new.difference(&old) {
             let needs_sweep = match added.role {
                 Role::Identity => added.holds,

@@ -315,7 +315,13 @@ async fn after_a_restart_a_watch_resumes_or_expires() {
     let server = open(&folder);
     let maps = Subject::of(&server, Hooks::default()).api("ConfigMap");
     assert_eq!(maps.get("b").await.unwrap(), latest);
-    assert!(server.has_uid(&early.uid().unwrap()).await.unwrap());
+    assert!(
+        server
+            .absent(vec![early.uid().unwrap()])
+            .await
+            .unwrap()
+            .is_empty()
+    );
     create(&maps, named("c")).await;
     for (from, expected) in [
         (early.resource_version().unwrap(), "ERROR 410"),
@@ -365,7 +371,15 @@ async fn a_large_cascade_survives_a_restart_and_is_counted() {
 
     let mut registry = Registry::default();
     let server = ApiServer::open(&folder.path().join("objects.db"), &mut registry).unwrap();
-    assert!(server.is_busy() && !server.has_uid(&root.uid().unwrap()).await.unwrap());
+    assert!(
+        server.is_busy()
+            && server
+                .absent(vec![root.uid().unwrap()])
+                .await
+                .unwrap()
+                .len()
+                == 1
+    );
     tokio::select! {
         () = server.run() => panic!("`run` never ends"),
         () = eventually("the cascade ends", async || !server.is_busy()) => {}
@@ -377,4 +391,56 @@ async fn a_large_cascade_survives_a_restart_and_is_counted() {
     assert!(metrics.contains(&format!(
         "proa_object_writes_total{{kind=\"ConfigMap\",verb=\"delete\"}} {left}\n"
     )));
+}
+
+#[tokio::test]
+async fn controllers_list_a_trials_objects_until_all_are_over() {
+    let folder = tempfile::tempdir().unwrap();
+    let server = open(&folder);
+    let subject = Subject::of(&server, Hooks::default());
+    let (jobs, pods) = (subject.api("Job"), subject.api("Pod"));
+    let watching = proa_apiserver::watching_client(server.router(Hooks::default()));
+    let awake = async || {
+        let pods = kube::Api::<k8s_openapi::api::core::v1::Pod>::all(watching.clone());
+        let listed = pods.list(&ListParams::default()).await.unwrap();
+        listed.iter().map(|pod| pod.name_any()).collect::<Vec<_>>()
+    };
+    let of_trial = |mut object: serde_json::Value, is_retained: bool| {
+        let trial = object["metadata"]["name"].clone();
+        object["metadata"]["labels"][proa_api::keys::TRIAL_LABEL] = trial;
+        if is_retained {
+            object["metadata"]["labels"][proa_api::keys::RETAIN_LABEL] = "true".into();
+        }
+        object
+    };
+    create(&pods, pod("own")).await;
+    for (name, is_retained) in [("kept", true), ("spent", false)] {
+        create(&jobs, of_trial(job(name), is_retained)).await;
+        create(&pods, of_trial(pod(name), false)).await;
+    }
+    for name in ["kept", "own", "spent"] {
+        set_status(&pods, name, json!({"phase": "Succeeded"})).await;
+    }
+    assert_eq!(awake().await, ["kept", "own", "spent"]);
+
+    for name in ["kept", "spent"] {
+        let complete = json!({"conditions": [{"type": "Complete", "status": "True"}]});
+        set_status(&jobs, name, complete).await;
+    }
+    assert_eq!(awake().await, ["own", "spent"]);
+    jobs.delete("spent", &DeleteParams::default())
+        .await
+        .unwrap();
+    assert_eq!(awake().await, ["own"]);
+    assert_eq!(names(&pods, &ListParams::default()).await.len(), 3);
+
+    merge(
+        &pods,
+        "kept",
+        json!({"metadata": {"finalizers": ["a.b/c"]}}),
+    )
+    .await
+    .unwrap();
+    pods.delete("kept", &DeleteParams::default()).await.unwrap();
+    assert_eq!(awake().await, ["kept", "own"]);
 }

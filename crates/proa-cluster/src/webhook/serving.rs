@@ -63,7 +63,7 @@ impl ServingWebhook {
         ));
         let old = Some(&request.old_object).filter(|old| !old.is_null());
         if is_task {
-            problems.extend_new(proa_registry::check_task(&object, old));
+            problems.extend_new(proa_api::serving::check_task(&object, old));
         } else {
             problems.extend_new(self.serving.admit(&object));
             problems.extend(

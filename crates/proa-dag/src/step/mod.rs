@@ -40,6 +40,8 @@ pub struct Task {
     pub epoch: u32,
     pub retry: Retry,
     pub caching: Caching,
+    /// The pipeline turns caching off for it, which goes for its trials too.
+    pub shuns_cache: bool,
     pub(crate) run: Arc<Run>,
     component: usize,
     /// Every argument, declared or not.
@@ -112,6 +114,7 @@ impl Task {
             epoch: inherited.epoch,
             retry: leaf.retry.clone().or(inherited.retry).unwrap_or_default(),
             caching: leaf.caching.clone(),
+            shuns_cache: call.is_uncached,
             run: run.clone(),
             component: call.component,
             bound,

@@ -8,7 +8,7 @@ use super::task::{fixed, one_of, readable, repeat, retry, selector};
 use crate::Kind;
 use crate::condition::{Dialect, Expr};
 use crate::model::{self, Argument, ArtifactPort, ArtifactSource, Call, Component, Group};
-use crate::model::{Port, Trigger};
+use crate::model::{Port, Trigger, Work};
 use crate::read::Node;
 use crate::template::{Hole, Shape};
 use crate::value;
@@ -177,6 +177,9 @@ impl<'a> Tasks<'a> {
         self.trigger(&task.get("triggerPolicy"), &needs, &mut call);
         model::check_required(&inputs, &call, callee);
         check_placeholders(&inputs, &call, callee);
+        if let Some(Work::Ready(ready)) = callee.leaf().map(|leaf| &leaf.work) {
+            ready.check(&inputs);
+        }
         call
     }
 

@@ -5,6 +5,8 @@
 
 use proa_api::katib::{self, NameValue, Parameter, shorthand};
 use proa_api::pipelines::API_VERSION;
+use proa_api::schema::Schema;
+use proa_api::serving::check_task;
 use proa_api::{Problem, choices};
 use serde_json::{Map, Value, json};
 
@@ -28,6 +30,11 @@ pub(crate) enum Ready {
         parameters: Vec<Parameter>,
     },
     Experiment,
+    Model(ModelVerb),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum ModelVerb {
     Register,
     Deploy,
     BatchPredict,
@@ -37,9 +44,9 @@ pub(super) fn read(container: &Node<'_>, name: &str) -> Option<Leaf> {
     let ready = match name {
         "tune" => search(&container.get("args"))?,
         "experiment" => Ready::Experiment,
-        "register" => Ready::Register,
-        "deploy" => Ready::Deploy,
-        "batch-predict" => Ready::BatchPredict,
+        "register" => Ready::Model(ModelVerb::Register),
+        "deploy" => Ready::Model(ModelVerb::Deploy),
+        "batch-predict" => Ready::Model(ModelVerb::BatchPredict),
         _ => {
             let message = format!(
                 "this proa has no ready component `{}`",
@@ -124,60 +131,18 @@ impl Ready {
                 .cloned()
                 .unwrap_or_default()
         };
-        let model_task = |verb: &str, model: &str, spec: (&str, Value)| {
-            let spec = json!({"model": input(model), spec.0: without_nulls(spec.1)});
-            json!({"apiVersion": API_VERSION, "kind": "ModelTask", "metadata": {"generateName": verb}, "spec": spec})
-        };
+        let model = task
+            .inputs
+            .artifacts
+            .get("model")
+            .and_then(|all| all.first());
         let (object, output) = match self {
             Self::Tune { trial, parameters } => (experiment(task, trial, parameters)?, None),
             Self::Experiment => (renamed(input("manifest"))?, None),
-            Self::Register => {
-                let model = task
-                    .inputs
-                    .artifacts
-                    .get("model")
-                    .and_then(|all| all.first());
-                let register = json!({
-                    "storageUri": model.map(|model| &model.uri),
-                    "format": input("format"),
-                    "labels": input("labels"),
-                    "packages": input("packages"),
-                });
-                (
-                    model_task("register", "name", ("register", register)),
-                    Some(("version", "{.status.version}")),
-                )
-            }
-            Self::Deploy => {
-                let deploy = json!({
-                    "environment": input("environment"),
-                    "traffic": input("traffic"),
-                    "cpu": input("cpu"),
-                    "memory": input("memory"),
-                    "minReplicas": input("min_replicas"),
-                    "maxReplicas": input("max_replicas"),
-                });
-                (
-                    model_task("deploy", "version", ("deploy", deploy)),
-                    Some(("url", "{.status.url}")),
-                )
-            }
-            Self::BatchPredict => {
-                let save_mode = Some(input("save_mode")).filter(|mode| mode != "error");
-                let batch = json!({
-                    "environment": input("environment"),
-                    "source": input("source"),
-                    "sink": input("sink"),
-                    "features": input("features"),
-                    "resultColumn": input("result_column"),
-                    "saveMode": save_mode,
-                    "shards": input("shards"),
-                });
-                (
-                    model_task("batch-predict", "version", ("batchPredict", batch)),
-                    Some(("predictions", "{.spec.batchPredict.sink}")),
-                )
-            }
+            Self::Model(verb) => (
+                verb.task(input, model.map_or("", |model| &model.uri)),
+                Some(verb.output()),
+            ),
         };
         let mut resource = Resource::new(Verb::Create, "", Shape::fixed(object));
         resource.is_owned = true;
@@ -189,6 +154,81 @@ impl Ready {
         step.is_ready_made = true;
         step.is_shorthand = matches!(self, Self::Tune { .. });
         Ok(step)
+    }
+
+    /// Mistakes in constants would otherwise show only after the search that comes before.
+    pub(super) fn check(&self, inputs: &Node<'_>) {
+        let Self::Model(verb) = self else { return };
+        let constant = |name: &str| {
+            let value = &inputs.value["parameters"][name]["runtimeValue"]["constant"];
+            let is_known = !value.is_null() && !value::mentions(value, "{{");
+            match (name, value.as_f64()) {
+                // kfp writes every number with a fraction.
+                (_, Some(number)) if number.fract() == 0.0 => (number as i64).into(),
+                _ if is_known => value.clone(),
+                ("name" | "version" | "source" | "sink", _) => "unknown".into(),
+                _ => Value::Null,
+            }
+        };
+        let mut task = verb.task(constant, "unknown");
+        let schema = Schema::of(API_VERSION, "ModelTask").expect("it is one of proa's kinds");
+        let mut problems = schema.conform(&mut task);
+        if !problems.has_errors() {
+            problems.extend(check_task(&task, None));
+        }
+        for problem in problems {
+            inputs.error(problem.message, problem.help);
+        }
+    }
+}
+
+impl ModelVerb {
+    fn task(self, input: impl Fn(&str) -> Value, model_uri: &str) -> Value {
+        let (name, model, field, wish) = match self {
+            Self::Register => {
+                let register = json!({
+                    "storageUri": model_uri,
+                    "format": input("format"),
+                    "labels": input("labels"),
+                    "packages": input("packages"),
+                });
+                ("register", input("name"), "register", register)
+            }
+            Self::Deploy => {
+                let deploy = json!({
+                    "environment": input("environment"),
+                    "traffic": input("traffic"),
+                    "cpu": input("cpu"),
+                    "memory": input("memory"),
+                    "minReplicas": input("min_replicas"),
+                    "maxReplicas": input("max_replicas"),
+                });
+                ("deploy", input("version"), "deploy", deploy)
+            }
+            Self::BatchPredict => {
+                let batch = json!({
+                    "environment": input("environment"),
+                    "source": input("source"),
+                    "sink": input("sink"),
+                    "features": input("features"),
+                    "resultColumn": input("result_column"),
+                    "saveMode": Some(input("save_mode")).filter(|mode| mode != "error"),
+                    "shards": input("shards"),
+                });
+                ("batch-predict", input("version"), "batchPredict", batch)
+            }
+        };
+        let spec = json!({"model": model, field: without_nulls(wish)});
+        json!({"apiVersion": API_VERSION, "kind": "ModelTask", "metadata": {"generateName": name}, "spec": spec})
+    }
+
+    /// Its name, and where the ModelTask has it.
+    fn output(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Register => ("version", "{.status.version}"),
+            Self::Deploy => ("url", "{.status.url}"),
+            Self::BatchPredict => ("predictions", "{.spec.batchPredict.sink}"),
+        }
     }
 }
 

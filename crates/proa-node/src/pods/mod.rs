@@ -37,7 +37,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use proa_api::resources;
-use proa_control::{Change, Workers};
+use proa_control::{Census, Change, Workers};
 use proa_shim::{Journal, Spawner};
 use tokio::sync::mpsc;
 
@@ -158,22 +158,24 @@ struct Controller {
     shared: Arc<Shared>,
     workers: Workers<String, Latest>,
     listing: Option<Listing>,
+    census: Census,
     doomed: mpsc::Sender<PathBuf>,
 }
 
-pub async fn run(shared: Arc<Shared>, mut changes: mpsc::Receiver<Change<Pod>>) {
+pub async fn run(shared: Arc<Shared>, mut changes: mpsc::Receiver<Change<Pod>>, census: Census) {
     let (doomed, folders) = mpsc::channel(MAX_DOOMED);
     let mut controller = Controller {
         shared: shared.clone(),
         workers: Workers::default(),
         listing: Some(Listing::default()),
+        census,
         doomed,
     };
     let control = async {
         loop {
             tokio::select! {
                 change = changes.recv() => match change {
-                    Some(change) => controller.changed(change),
+                    Some(change) => controller.changed(change).await,
                     None => return,
                 },
                 (uid, latest) = controller.workers.ended() => {
@@ -194,7 +196,7 @@ pub async fn run(shared: Arc<Shared>, mut changes: mpsc::Receiver<Change<Pod>>) 
 }
 
 impl Controller {
-    fn changed(&mut self, change: Change<Pod>) {
+    async fn changed(&mut self, change: Change<Pod>) {
         let uid = |pod: &Pod| pod.uid().unwrap_or_default();
         match change {
             Change::Relisting => self.listing = Some(Listing::default()),
@@ -205,7 +207,7 @@ impl Controller {
                     listing.unfinished.insert(uid(&pod), pod);
                 }
             }
-            Change::Synced => self.synced(),
+            Change::Synced => self.synced().await,
             Change::Applied(pod) => self.observe(uid(&pod), Latest { pod, gone: false }),
             Change::Deleted(pod) => self.observe(uid(&pod), Latest { pod, gone: true }),
         }
@@ -235,10 +237,23 @@ impl Controller {
             .start(uid, latest, |latest| worker::run(shared, holds, latest));
     }
 
-    fn synced(&mut self) {
+    async fn synced(&mut self) {
         let Listing { uids, unfinished } = self.listing.take().unwrap_or_default();
         let services = &self.shared.clone().pods;
-        for uid in self.workers.keys().filter(|uid| !uids.contains(*uid)) {
+        let top = services.folder.clone();
+        let mut unlisted: Vec<String> = blocking(move || {
+            let entries = fs::read_dir(top).into_iter().flatten().flatten();
+            entries
+                .filter_map(|entry| entry.file_name().into_string().ok())
+                .collect()
+        })
+        .await;
+        unlisted.extend(self.workers.keys().cloned());
+        unlisted.retain(|uid| !uids.contains(uid));
+        let gone = self.census.gone(unlisted).await;
+        let (tended, deserted): (Vec<_>, Vec<_>) =
+            gone.into_iter().partition(|uid| self.workers.contains(uid));
+        for uid in &tended {
             services.ledger.mark_leaving(uid);
             self.workers.update(uid, |latest| latest.gone = true);
         }
@@ -257,16 +272,8 @@ impl Controller {
                 services.ledger.restore(uid, requests, state.memo.gpus);
             }
         }
-        let folders = fs::read_dir(&services.folder)
-            .into_iter()
-            .flatten()
-            .flatten();
-        for (folder, uid) in
-            folders.filter_map(|entry| Some((entry.path(), entry.file_name().into_string().ok()?)))
-        {
-            if uids.contains(&uid) || self.workers.contains(&uid) {
-                continue;
-            }
+        for uid in deserted {
+            let folder = services.folder.join(&uid);
             match Journal::peek(&folder).filter(|state| state.outcome.is_none() && is_uid(&uid)) {
                 None => _ = self.doomed.try_send(folder),
                 // Its Pod was deleted while no engine was watching.

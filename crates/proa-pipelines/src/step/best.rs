@@ -6,7 +6,7 @@ use proa_api::katib::{Experiment, ExperimentSpec, NameValue, ParameterType, Phas
 use proa_api::keys;
 use proa_api::pipelines::{Run, Values};
 use proa_control::{Pages, error_text, retrying};
-use proa_dag::Best;
+use proa_dag::{Best, Task};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -15,16 +15,16 @@ use crate::answered;
 use crate::run::Scope;
 
 /// Trials run as the run's own steps do.
-pub fn inherit(experiment: &mut Value, run: &Run) {
+pub fn inherit(experiment: &mut Value, run: &Run, task: &Task) {
     for key in [keys::PIP, keys::FIT] {
         let own = &mut experiment["metadata"]["annotations"];
         if let Some(value) = run.annotations().get(key).filter(|_| own[key].is_null()) {
             own[key] = value.as_str().into();
         }
     }
+    let no_cache = run.spec.no_cache || task.shuns_cache || run.spec.rerun.contains(&task.path);
     let job = experiment.pointer_mut("/spec/trialTemplate/trialSpec");
-    if let Some(job) =
-        job.filter(|job| job["kind"] == "Run" && job["spec"].is_object() && run.spec.no_cache)
+    if let Some(job) = job.filter(|job| job["kind"] == "Run" && job["spec"].is_object() && no_cache)
     {
         job["spec"]["noCache"] = true.into();
     }
@@ -45,6 +45,32 @@ pub fn complete_budget(spec: &mut Value) {
             spec["parallelTrialCount"] = trials.into();
         }
     }
+}
+
+/// The points at which trials of `experiment` succeeded. A retry tries them first, so that those in
+/// the cache cost nothing, and the best so far is not lost.
+pub async fn finished_points(scope: &Scope, experiment: &str) -> Result<Vec<Value>, String> {
+    let trials = Api::<Trial>::namespaced(scope.cx.client.clone(), &scope.namespace);
+    let own = format!("{}={experiment}", keys::EXPERIMENT_LABEL);
+    let list = || async {
+        let (mut pages, mut points) = (
+            Pages::new(&trials, ListParams::default().labels(&own)),
+            Vec::new(),
+        );
+        while let Some(page) = pages.next_page().await? {
+            for trial in page.iter().filter(|one| one.phase() == Phase::Succeeded) {
+                let assignments = trial.spec.parameter_assignments.iter();
+                let point = assignments.map(|one| (&*one.name, one.value.as_str()));
+                points.push((trial.loss().unwrap_or(f64::MAX), Value::from_iter(point)));
+            }
+        }
+        Ok(points)
+    };
+    let listed = answered("list an Experiment's trials", list).await;
+    let mut points = listed.map_err(|error| error_text(&error))?;
+    points.sort_by(|one, other| one.0.total_cmp(&other.0));
+    points.truncate(proa_search::MOST_INITIAL_POINTS);
+    Ok(points.into_iter().map(|(_, point)| point).collect())
 }
 
 /// The outputs of a step whose Experiment has succeeded.

@@ -12,6 +12,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use kube::core::{PartialObjectMeta, Request};
 use proa_api::json::{items, references, visit};
+use proa_api::keys;
 use proa_api::metadata::is_dns_name;
 use proa_control::{error_text, is_status, retrying};
 use proa_dag::{Action, Caching, Task};
@@ -79,18 +80,7 @@ impl Verdict {
             Self::Hit(cached) => Some(&cached.parts),
             Self::Miss { lookup, .. } => lookup.as_ref().map(|lookup| &lookup.parts),
         };
-        let file = |(name, digest): (&String, &String)| {
-            let path = name
-                .strip_prefix("the file `")
-                .or(name.strip_prefix("the folder `"))?;
-            Some((path.strip_suffix('`')?.into(), digest.clone()))
-        };
-        parts
-            .into_iter()
-            .flatten()
-            .filter_map(file)
-            .take(MOST_FILES_NAMED)
-            .collect()
+        parts.map(files_among).unwrap_or_default()
     }
 
     /// A step that an earlier engine began goes on as it began, whatever has changed since.
@@ -104,6 +94,31 @@ impl Verdict {
             _ => Self::never("the step was under way when proa restarted"),
         }
     }
+}
+
+fn files_among(parts: &Parts) -> Parts {
+    let file = |(name, digest): (&String, &String)| {
+        let path = name
+            .strip_prefix("the file `")
+            .or(name.strip_prefix("the folder `"))?;
+        Some((path.strip_suffix('`')?.into(), digest.clone()))
+    };
+    parts
+        .iter()
+        .filter_map(file)
+        .take(MOST_FILES_NAMED)
+        .collect()
+}
+
+/// On one machine, what a step would depend on that named `uri`, an importer's, in its command.
+pub async fn imported(scope: &Scope, uri: &str) -> Result<Parts, String> {
+    if uri.contains("://") {
+        return Ok(Parts::new());
+    }
+    let caller = scope.run.annotations().get_key_value(keys::CALLER);
+    let reader = json!({"name": "main", "image": "proastub/import:1", "command": [":", uri.replace('$', "$$")]});
+    let pod = json!({"metadata": {"annotations": BTreeMap::from_iter(caller)}, "spec": {"containers": [reader]}});
+    Ok(files_among(&scope.cx.site.surroundings(&pod).await?))
 }
 
 /// `wait` is told what this waits for.
@@ -250,8 +265,14 @@ async fn contents(scope: &Scope, task: &Task) -> Result<Parts, String> {
     for (name, artifacts) in &task.inputs.artifacts {
         let mut stamps = Vec::new();
         for artifact in artifacts {
-            let key = (site.locate(&scope.run, &artifact.uri))
-                .ok_or_else(|| format!("its input `{name}` lies outside proa's store"))?;
+            let Some(key) = site.locate(&scope.run, &artifact.uri) else {
+                let files = imported(scope, &artifact.uri).await?;
+                if files.is_empty() {
+                    return Err(format!("its input `{name}` lies outside proa's store"));
+                }
+                stamps.push(Some(json!(files).to_string()));
+                continue;
+            };
             let stamp = patiently(|| site.store().stamp(&key)).await;
             stamps.push(stamp.map_err(|error| error.to_string())?);
         }

@@ -147,6 +147,7 @@ impl Tracer<'_> {
             pipeline: shortened(pipeline.name(), MOST_VALUE_BYTES),
             parameters: texts(defaults.chain(&run.spec.parameters)),
             step: maker.iter().map(|step| step.summary.path.clone()).collect(),
+            is_chosen: maker.iter().any(|step| step.summary.started.is_some()),
             step_parameters: texts(
                 maker
                     .iter()
@@ -233,7 +234,13 @@ impl Tracer<'_> {
             .map(|one| (one.uri.clone(), stamp(&one.uri).unwrap_or_default()));
         let mounted = detail.claims.keys().filter(|_| !detail.makes_claim);
         let claims = mounted.map(|claim| (format!("pvc://{claim}"), String::new()));
-        for (uri, version) in artifacts.chain(claims).chain(detail.files.clone()) {
+        for (uri, version) in detail
+            .files
+            .clone()
+            .into_iter()
+            .chain(artifacts)
+            .chain(claims)
+        {
             let data = &mut self.lineage.data;
             if data.len() < MOST_DATA && data.iter().all(|known| known.uri != uri) {
                 data.push(DataOrigin {

@@ -248,6 +248,13 @@ impl Work<'_> {
             if let Some(due) = self.progress.step.detail.retry_time.take() {
                 let pause =
                     Duration::try_from(Timestamp::now().duration_until(due)).unwrap_or_default();
+                // The clock may have been set back since.
+                let whole = |fault| self.task.retry.pause(number - 1, Duration::ZERO, fault);
+                let pause = pause.min(
+                    whole(Fault::Failure)
+                        .max(whole(Fault::Error))
+                        .unwrap_or_default(),
+                );
                 self.progress.turn.has_started();
                 self.progress.turn.has_reported();
                 if !pause.is_zero() {
@@ -310,7 +317,17 @@ impl Work<'_> {
                 ended?
             }
             Action::Resource(step) => self.run_resource(&step).await?,
-            Action::Import(outputs) => outputs,
+            Action::Import(outputs) => {
+                for artifact in outputs.artifacts.values().flatten() {
+                    let files = cache::imported(self.scope, &artifact.uri).await;
+                    self.progress
+                        .step
+                        .detail
+                        .files
+                        .extend(files.unwrap_or_default());
+                }
+                outputs
+            }
         };
         outputs::check_depth(&outputs)?;
         let keys = outputs::keys(self.scope, &outputs);

@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::target::Target;
 use super::{Setback, Work, best, lineage, started, unless_stopped};
-use crate::names::word;
+use crate::names::{StepNames, word};
 use crate::run::Scope;
 
 /// Annotation: the step and attempt that made an object.
@@ -80,6 +80,9 @@ impl Work<'_> {
         let mut object = self.marked(step)?;
         if object["kind"] == "ModelTask" && object["spec"]["register"].is_object() {
             lineage::add_to(&mut object["spec"]["register"], self.scope, &self.task.path).await?;
+        }
+        if step.is_shorthand {
+            self.take_up_search(&mut object).await?;
         }
         let target = aim(self.scope, &mut object).await?;
         let title = format!("the {} `{}`", target.kind, target.name);
@@ -204,7 +207,7 @@ impl Work<'_> {
             false => MOST_PREFIX_BYTES,
         };
         if step.is_ready_made && object["kind"] == "Experiment" {
-            best::inherit(&mut object, &self.scope.run);
+            best::inherit(&mut object, &self.scope.run, self.task);
         }
         if step.is_shorthand {
             best::complete_budget(&mut object["spec"]);
@@ -223,8 +226,7 @@ impl Work<'_> {
             && meta["name"].as_str().is_none_or(str::is_empty)
         {
             let prefix = &prefix[..prefix.floor_char_boundary(most)];
-            let hash = proa_records::history::digest(&mark);
-            meta["name"] = format!("{prefix}{}", &hash[hash.len() - 8..]).into();
+            meta["name"] = generated(prefix, &mark).into();
         }
         meta["annotations"][MADE_BY] = mark.into();
         if step.is_owned {
@@ -234,8 +236,29 @@ impl Work<'_> {
     }
 
     fn mark(&self) -> String {
-        let attempt = self.progress.step.summary.status.attempts;
-        format!("{}/{attempt}", self.names.task_run)
+        mark(&self.names, self.progress.step.summary.status.attempts)
+    }
+
+    /// After `proa retry`, starts from the points of the last search that this step began.
+    async fn take_up_search(&self, experiment: &mut Value) -> Result<(), String> {
+        let algorithm = text_of(&experiment["spec"]["algorithm"]["algorithmName"]);
+        // Its trials' points hold a budget, which it alone assigns.
+        if algorithm.eq_ignore_ascii_case("hyperband") {
+            return Ok(());
+        }
+        let mut earlier = (*self.scope.run).clone();
+        let prefix = text_of(&experiment["metadata"]["generateName"]);
+        while let Some(retries) = earlier.spec.retries.checked_sub(1) {
+            earlier.spec.retries = retries;
+            let names = StepNames::of(&earlier, &self.task.path);
+            let points =
+                best::finished_points(self.scope, &generated(&prefix, &mark(&names, 1))).await?;
+            if !points.is_empty() {
+                experiment["spec"]["initialPoints"] = points.into();
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// None while an older object of that name is on its way out.
@@ -271,6 +294,15 @@ impl Work<'_> {
             () = sleep(*pause) => *pause = (*pause * 9 / 8).min(LONGEST_PAUSE),
         }
     }
+}
+
+fn mark(names: &StepNames, attempt: u32) -> String {
+    format!("{}/{attempt}", names.task_run)
+}
+
+fn generated(prefix: &str, mark: &str) -> String {
+    let hash = proa_records::history::digest(mark);
+    format!("{prefix}{}", &hash[hash.len() - 8..])
 }
 
 async fn apply(target: &Target, object: &Value) -> Result<Option<Value>, String> {

@@ -21,8 +21,9 @@ use super::{Answer, Call, Created, Routes, VERSION, json_of, read};
 use crate::failure::{Failure, Result};
 use crate::records::{Endpoint, Job, Model, Scope, Version, new_id};
 use crate::settings::Program;
-use crate::versions::{self, FORMATS};
+use crate::versions;
 use crate::{Context, jobs};
+use proa_api::serving::{MODEL_FORMATS, check_model_name};
 
 const KINDS: [&str; 7] = [
     "xgboost",
@@ -91,7 +92,7 @@ struct ModelWish {
 async fn add_model(call: Call, Path(project): Path<i64>, body: Bytes) -> Created {
     let project = call.project(project).await?;
     let ModelWish { name, r#type: kind } = read(json_of(&body)?, &[])?;
-    versions::check_name(&name).map_err(Failure::refused)?;
+    check_model_name(&name).map_err(Failure::refused)?;
     if !KINDS.contains(&kind.as_str()) {
         let help = match kind.as_str() {
             "tensorflow" | "pytorch" => {
@@ -294,11 +295,11 @@ impl VersionWish {
         if let Some(format) = wish
             .format
             .as_deref()
-            .filter(|format| !FORMATS.contains(format))
+            .filter(|format| !MODEL_FORMATS.contains(format))
         {
             return Err(Failure::refused(format!(
                 "`{format}` is not a format; {}",
-                choices(format, FORMATS)
+                choices(format, MODEL_FORMATS)
             )));
         }
         wish.file.as_deref().map(Key::new).transpose()?;

@@ -11,7 +11,7 @@ use super::Work;
 use crate::failure::{Failure, Result};
 use crate::policy::{Environment, Policy};
 use crate::records::{Endpoint, Outcome, Rule, Scope, Traffic, Version};
-use crate::{rollout, traffic};
+use crate::{Context, rollout, traffic};
 
 const LOOK_PERIOD: Duration = Duration::from_millis(250);
 
@@ -35,12 +35,13 @@ pub(super) async fn run(work: &mut Work, wish: &Deploy) -> Result<String> {
         .as_ref()
         .filter(|_| endpoint.outcome == Outcome::Running);
     let running = running.ok_or_else(|| Failure::refused(&endpoint.message))?;
+    let retired = make_room(work, &scope, &endpoint, &policy).await?;
     work.status.url = match wish.traffic.unwrap_or(100) {
         0 => format!("{}:predict", running.url),
         percent => shift(work, &scope, environment, version.number, percent).await? + "/v1/predict",
     };
     Ok(format!(
-        "{} answers at {}",
+        "{} answers at {}{retired}",
         work.status.version, work.status.url
     ))
 }
@@ -84,34 +85,49 @@ async fn begin(
             work.caller().map(Into::into),
         )
         .await?;
-        make_room(work, scope, endpoints, version.number, policy).await?;
-        rollout::require_room(&cx, scope, &endpoint, policy).await?;
+        if surplus(&cx, scope, &endpoint, policy).await?.is_none() {
+            rollout::require_room(&cx, scope, &endpoint, policy).await?;
+        }
         endpoint.task = Some(work.uid.clone());
         return rollout::begin(&cx, endpoint).await;
     }
 }
 
-/// Undeploys the oldest versions that have no traffic, as far as `max_deployed_versions` needs it.
-async fn make_room(
-    work: &Work,
+/// The oldest versions without traffic that must go for `new` to fit `max_deployed_versions`.
+/// None if too many have traffic.
+async fn surplus(
+    cx: &Context,
     scope: &Scope,
-    mut others: Vec<Entry<Endpoint>>,
-    version: u32,
+    new: &Endpoint,
     policy: &Policy,
-) -> Result<()> {
-    others.retain(|one| one.is_active() && one.version != version);
-    others.sort_by_key(|one| one.version);
-    let surplus = (others.len() + 1).saturating_sub(policy.server.max_deployed_versions as usize);
-    let rules = work.cx.children::<Traffic>(scope.model.id).await?;
+) -> Result<Option<Vec<Entry<Endpoint>>>> {
+    let mut others = cx.children::<Endpoint>(scope.model.id).await?;
     others.retain(|one| {
-        !rules
-            .iter()
-            .any(|rule| rule.name == one.environment && rule.uses(one.version))
+        one.is_active() && one.environment == new.environment && one.version != new.version
     });
-    for idle in others.get_mut(..surplus).unwrap_or_default() {
-        rollout::undeploy(&work.cx, scope, idle).await?;
+    others.sort_by_key(|one| one.version);
+    let count = (others.len() + 1).saturating_sub(policy.server.max_deployed_versions as usize);
+    let rule = cx
+        .child::<Traffic>(scope.model.id, &new.environment)
+        .await?;
+    let has_traffic = |one: &Endpoint| rule.as_ref().is_some_and(|rule| rule.uses(one.version));
+    others.retain(|one| one.pending.is_none() && !has_traffic(one));
+    others.truncate(count);
+    Ok((others.len() == count).then_some(others))
+}
+
+/// It comes once `new` is up, so that a failed deployment costs no version to roll back to.
+/// Gives a remark.
+async fn make_room(work: &Work, scope: &Scope, new: &Endpoint, policy: &Policy) -> Result<String> {
+    let (_lock, mut remark) = (work.cx.lock(scope.model.id).await, String::new());
+    for mut idle in surplus(&work.cx, scope, new, policy)
+        .await?
+        .unwrap_or_default()
+    {
+        rollout::undeploy(&work.cx, scope, &mut idle).await?;
+        remark += &format!("; version {} was undeployed", idle.version);
     }
-    Ok(())
+    Ok(remark)
 }
 
 /// Gives the model's URL, once the rule is in force.

@@ -3,7 +3,6 @@
 //! Invariant: what a task adds to the records bears its UID, so a worker that starts again finds it.
 
 mod batch;
-mod check;
 mod deploy;
 mod register;
 
@@ -12,7 +11,7 @@ use std::sync::atomic::Ordering;
 
 use kube::ResourceExt;
 use proa_api::metadata::is_on;
-use proa_api::serving::{JobPhase, ModelTask, ModelTaskSpec, ModelTaskStatus};
+use proa_api::serving::{JobPhase, ModelTask, ModelTaskSpec, ModelTaskStatus, model_and_version};
 use proa_api::{choices, keys};
 use proa_control::{Change, Workers, now, retrying, set_status};
 use proa_records::catalogue::{Entry, TOP};
@@ -21,22 +20,29 @@ use tokio::sync::{mpsc, watch};
 use crate::Context;
 use crate::failure::{Failure, Result};
 use crate::records::{Model, Project, Scope, Version};
-pub use check::check_task;
 
 pub async fn control(cx: Arc<Context>, mut changes: mpsc::Receiver<Change<ModelTask>>) {
     let mut workers = Workers::<String, Arc<ModelTask>>::default();
     let mut is_synced = false;
-    while let Some(change) = tokio::select! {
-        change = changes.recv() => change,
-        _ = workers.ended() => unreachable!("a worker waits to be stopped"),
-    } {
+    loop {
+        cx.has_live_tasks
+            .store(!is_synced || !workers.is_empty(), Ordering::Relaxed);
+        let change = tokio::select! {
+            change = changes.recv() => change,
+            _ = workers.ended() => continue,
+        };
+        let Some(change) = change else { return };
         match change {
             Change::Relisting => {
                 workers.retain(|_| false);
                 is_synced = false;
             }
             Change::Synced => is_synced = true,
-            Change::Deleted(task) => workers.stop(&task.uid().unwrap_or_default()),
+            Change::Deleted(task) => {
+                workers.update(&task.uid().unwrap_or_default(), |known| {
+                    Arc::make_mut(known).metadata.deletion_timestamp = Some(now())
+                });
+            }
             Change::Listed(task) | Change::Applied(task) => {
                 let (uid, phase) = (
                     task.uid().unwrap_or_default(),
@@ -49,8 +55,6 @@ pub async fn control(cx: Arc<Context>, mut changes: mpsc::Receiver<Change<ModelT
                 }
             }
         }
-        cx.has_live_tasks
-            .store(!is_synced || !workers.is_empty(), Ordering::Relaxed);
     }
 }
 
@@ -104,12 +108,17 @@ async fn run(cx: Arc<Context>, view: watch::Receiver<Arc<ModelTask>>) {
         Err(failure) => work.write(JobPhase::Failed, failure.message).await,
     }
     // The controller stops this worker when it sees that status, so no older event starts another.
-    std::future::pending().await
+    let _ = work.view.wait_for(|task| is_deleted(task)).await;
+}
+
+fn is_deleted(task: &ModelTask) -> bool {
+    task.metadata.deletion_timestamp.is_some()
 }
 
 impl Work {
     fn is_cancelled(&self) -> bool {
-        is_on(&self.view.borrow().metadata, keys::CANCEL)
+        let task = self.view.borrow();
+        is_on(&task.metadata, keys::CANCEL) || is_deleted(&task)
     }
 
     fn unless_cancelled(&self) -> Result<()> {
@@ -146,7 +155,7 @@ impl Work {
     async fn version(&mut self) -> Result<(Scope, Entry<Version>)> {
         let named = Some(&self.status.version).filter(|chosen| !chosen.is_empty());
         let (name, number) =
-            check::target(named.unwrap_or(&self.task.spec.model)).map_err(Failure::refused)?;
+            model_and_version(named.unwrap_or(&self.task.spec.model)).map_err(Failure::refused)?;
         let mut models = match self.cx.child::<Project>(TOP, &self.namespace).await? {
             Some(project) => self.cx.children::<Model>(project.id).await?,
             None => Vec::new(),

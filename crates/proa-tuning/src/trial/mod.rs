@@ -15,11 +15,11 @@ use futures::stream::{BoxStream, SelectAll};
 use futures::{StreamExt, stream};
 use kube::api::{DynamicObject, GroupVersionKind};
 use kube::runtime::watcher;
-use kube::{Api, ResourceExt};
+use kube::{Api, Client, ResourceExt};
 use proa_api::katib::Trial;
 use proa_api::keys;
 use proa_api::metadata::is_on;
-use proa_control::{Change, Workers, changes, controller_uid, retrying};
+use proa_control::{Census, Change, Watches, Workers, changes, controller_uid, retrying};
 use tokio::sync::mpsc::Receiver;
 
 use crate::Context;
@@ -47,6 +47,8 @@ fn is_told_to_stop(trial: &Trial) -> bool {
 
 struct Controller {
     cx: Arc<Context>,
+    watching: Client,
+    census: Census,
     kinds: Arc<Kinds>,
     workers: Workers<String, View>,
     /// Clear away jobs that outlived their finished Trial, by the Trial's UID.
@@ -59,8 +61,10 @@ struct Controller {
     deleted: Vec<String>,
 }
 
-pub async fn control(cx: Arc<Context>, mut trials: Receiver<Change<Trial>>) {
-    let mut controller = Controller {
+pub fn control(cx: Arc<Context>, watches: &mut Watches) -> impl Future<Output = ()> + use<> {
+    let controller = Controller {
+        watching: watches.client(),
+        census: watches.census(),
         kinds: Arc::new(Kinds::new(cx.client.clone())),
         workers: Workers::default(),
         sweepers: Workers::default(),
@@ -70,6 +74,10 @@ pub async fn control(cx: Arc<Context>, mut trials: Receiver<Change<Trial>>) {
         deleted: Vec::new(),
         cx,
     };
+    run(controller, watches.subscribe())
+}
+
+async fn run(mut controller: Controller, mut trials: Receiver<Change<Trial>>) {
     loop {
         tokio::select! {
             change = trials.recv() => match change {
@@ -122,9 +130,9 @@ impl Controller {
                 self.apply(trial, false);
             }
             Change::Synced => {
-                self.deleted
-                    .extend(self.unlisted.take().into_iter().flatten());
                 self.cx.unfinished.mark_complete();
+                let unlisted = self.unlisted.take().into_iter().flatten().collect();
+                self.deleted.extend(self.census.gone(unlisted).await);
             }
             Change::Applied(trial) => self.apply(trial, true),
             Change::Deleted(trial) => {
@@ -171,7 +179,7 @@ impl Controller {
         else {
             return;
         };
-        let (client, kinds) = (self.cx.client.clone(), self.kinds.clone());
+        let (client, kinds) = (self.watching.clone(), self.kinds.clone());
         let watch = async move {
             let resource = kinds.once_served(&kind).await;
             changes(

@@ -98,7 +98,7 @@ impl Reviewers {
                 .await;
         } else if kind == "ModelTask" {
             problems = metadata::check(&object["metadata"], &FieldPath::of("metadata"));
-            problems.extend(proa_registry::check_task(&object, old.as_ref()));
+            problems.extend(proa_api::serving::check_task(&object, old.as_ref()));
             match &old {
                 Some(old) => keep_caller(old, &mut object),
                 None if dry_run => {}
@@ -312,11 +312,10 @@ pub async fn sweep_callers(node: Node, server: ApiServer) {
     let mut missed = HashSet::new();
     loop {
         let missed_before = std::mem::take(&mut missed);
-        for uid in node.callers() {
-            match server.has_uid(&uid).await {
-                Ok(false) if missed_before.contains(&uid) => node.forget_caller(&uid),
-                Ok(false) => missed.extend([uid]),
-                _ => {}
+        for uid in server.absent(node.callers()).await.unwrap_or_default() {
+            match missed_before.contains(&uid) {
+                true => node.forget_caller(&uid),
+                false => missed.extend([uid]),
             }
         }
         tokio::time::sleep(PERIOD).await;

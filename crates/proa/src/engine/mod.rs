@@ -99,6 +99,8 @@ pub fn log_to_stderr() {
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_target(false)
+        // Reporting that the log cannot be written, as on a full disk, would panic.
+        .log_internal_errors(false)
         .init();
 }
 
@@ -166,7 +168,12 @@ async fn start(
     let api = server.router(admission.hooks());
     let client = proa_apiserver::client(api.clone());
 
-    let mut watches = Watches::new(client.clone());
+    let (watching, stored) = (proa_apiserver::watching_client(api.clone()), server.clone());
+    let mut watches = Watches::with_sleepers(watching.clone(), move |uids| {
+        let stored = stored.clone();
+        // What cannot be looked up now is not cleared away now.
+        Box::pin(async move { stored.absent(uids).await.unwrap_or_default() })
+    });
     let config = proa_node::Config {
         home: home.path().into(),
         shim: std::env::current_exe()?,
@@ -198,7 +205,7 @@ async fn start(
         &mut registry,
     );
     let network = Arc::new(serving::Machine::new(&home)?);
-    let (serving, services) = Serving::new(client.clone(), client.clone(), network.clone());
+    let (serving, services) = Serving::new(client.clone(), watching, network.clone());
     let environments = match &mode {
         Mode::Foreground { environments, .. } => environments.clone(),
         Mode::Detached { .. } => None,

@@ -97,6 +97,22 @@ impl Printer<'_> {
         let step = reader.step(path).await?.step;
         self.kept(reader, &step).await?;
         let status = &step.summary.status;
+        if let Some(started) = &step.summary.started
+            && self
+                .shown
+                .insert((path.into(), status.attempts, String::new()))
+        {
+            let title = format!("{}/{}", started.kind.to_lowercase(), started.name);
+            let command = if started.kind == "ModelTask" {
+                "describe"
+            } else {
+                "logs"
+            };
+            note!(
+                "{} has no log of its own; see `proa {command} {title}`",
+                plain(path)
+            );
+        }
         let Some(pod) = status
             .pod
             .as_ref()

@@ -52,7 +52,7 @@ pub fn whole(visit: &Visit, namespace: &str, version: &Value) -> Markup {
         |kind, name: &str, step: &str, text: &str| link(visit, (kind, namespace, name), step, text);
     let runs = lineage.runs.iter().map(|run| ("Run", html! {
         (to("runs", &run.name, "", &run.name)) (chips(&run.parameters))
-        @if !run.step.is_empty() { div { "Made by " (to("runs", &run.name, &run.step, &run.step)) (chips(&run.step_parameters)) } }
+        @if !run.step.is_empty() { div { (if run.is_chosen { "Chosen by " } else { "Made by " }) (to("runs", &run.name, &run.step, &run.step)) (chips(&run.step_parameters)) } }
     }));
     let trials = lineage.trials.iter().map(|trial| ("Trial", html! {
         (to("trials", &trial.name, "", &trial.name))

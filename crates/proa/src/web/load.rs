@@ -201,6 +201,7 @@ pub async fn show(visit: &Visit, namespace: &str, endpoints: &[&Value]) -> anyho
         latencies.push(line(&|before, now| now.latency(before, 0.99)));
         rates.push(rate);
     }
+    let has_points = rates.iter().any(|rate| !rate.points.is_empty());
     let chart = |name, lines| {
         Chart {
             time: true,
@@ -211,7 +212,7 @@ pub async fn show(visit: &Visit, namespace: &str, endpoints: &[&Value]) -> anyho
     Ok(
         html! { @if rows.is_empty() { p.muted { "Its gateways run elsewhere. Their Prometheus series have the rate and latency." } } @else {
             (table(&["", "Each second", "In all", "Failed", "Median", "99th percentile"], html! { @for row in rows { (row) } }))
-            .columns { (chart("requests a second", rates)) (chart("99th percentile, ms", latencies)) }
+            @if has_points { .columns { (chart("requests a second", rates)) (chart("99th percentile, ms", latencies)) } }
         } },
     )
 }

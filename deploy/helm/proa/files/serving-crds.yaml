@@ -1566,6 +1566,8 @@ spec:
                       runs:
                         items:
                           properties:
+                            isChosen:
+                              type: boolean
                             name:
                               type: string
                             parameters:

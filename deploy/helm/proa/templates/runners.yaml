@@ -21,6 +21,8 @@ metadata:
   name: pipeline-runner
   namespace: {{ quote . }}
   labels: {{- include "proa.labels" $ | nindent 4 }}
+# proa acts with its rights. The steps' own code does not get them.
+automountServiceAccountToken: false
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

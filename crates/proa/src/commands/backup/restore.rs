@@ -13,6 +13,8 @@ use crate::home::Home;
 
 const FOLDERS: [&str; 4] = ["callers", "pods", "volumes", "artifacts"];
 const SETTINGS: [&str; 2] = ["proa.toml", "scheduler.yaml"];
+/// While this file is there, the folders hold only what a restore has put in them.
+const UNFINISHED: &str = "restoring";
 
 pub async fn restore(home: &Home, file: &Path) -> anyhow::Result<()> {
     let faulty = |why: &dyn std::fmt::Display| {
@@ -29,6 +31,17 @@ pub async fn restore(home: &Home, file: &Path) -> anyhow::Result<()> {
         return Err(bad_input(
             format!("the state directory {} is in use", top.display()),
             help,
+        ));
+    }
+    let has_files = |name: &&str| match fs::read_dir(top.join(name)) {
+        Ok(mut entries) => entries.next().is_some(),
+        Err(_) => top.join(name).exists(),
+    };
+    let taken = FOLDERS.into_iter().chain(DATABASES).find(has_files);
+    if let Some(name) = taken.filter(|_| !top.join(UNFINISHED).exists()) {
+        return Err(bad_input(
+            format!("restoring would replace {}", top.join(name).display()),
+            "set PROA_HOME to a new folder",
         ));
     }
     let unpacked = tempfile::tempdir_in(top)?;
@@ -51,6 +64,7 @@ pub async fn restore(home: &Home, file: &Path) -> anyhow::Result<()> {
     let real_home = top.canonicalize()?;
     relocate(staged, &manifest, top, &real_home)?;
 
+    File::create(top.join(UNFINISHED))?;
     let move_in = |name: &str| -> anyhow::Result<()> {
         let (from, to) = (staged.join(name), top.join(name));
         // An earlier restore may have stopped half way. Settings that are here already stay.
@@ -73,6 +87,7 @@ pub async fn restore(home: &Home, file: &Path) -> anyhow::Result<()> {
     drop(history);
     nix::unistd::sync();
     DATABASES.into_iter().try_for_each(move_in)?;
+    fs::remove_file(top.join(UNFINISHED))?;
     File::open(top)?.sync_all()?;
     outln!("restored {}", top.display())?;
     note!("The next command starts the engine, and with it unfinished work and deployed models.");

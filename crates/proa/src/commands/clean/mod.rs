@@ -40,7 +40,7 @@ pub struct Clean {
     /// Also remove the runs that hold the cache's newest results
     #[arg(long)]
     cache: bool,
-    /// Also remove models' versions, but for those that are deployed and each model's newest
+    /// Also remove models' versions, but for those that are deployed, and each model's newest, back to one that has not failed
     #[arg(long)]
     versions: bool,
     /// Remove it. Without this, it is only shown
@@ -104,14 +104,19 @@ impl Clean {
                 item.object
                     .read_again(&api.engine)
                     .await?
-                    .filter(|now| ending(now).is_some())
+                    .filter(|now| {
+                        now.stored.resource_version() == item.object.stored.resource_version()
+                    })
                     .map(|_| item.object),
             );
         }
         delete(&api.engine, &objects).await?;
         for (title, path) in versions {
-            api.delete(&path).await?;
-            outln!("{} deleted", output::plain(&title))?;
+            match api.delete(&path).await {
+                Ok(_) => outln!("{} deleted", output::plain(&title))?,
+                // A batch job may be using it.
+                Err(error) => note!("{} was kept: {error}", output::plain(&title)),
+            }
         }
         Ok(())
     }
@@ -162,6 +167,10 @@ impl Clean {
         }
         for model in api.models().await? {
             let found = api.with_versions(model).await?;
+            let has_failed = |version: &&Value| {
+                items(&version["endpoints"]).any(|one| one["status"] == "failed")
+            };
+            let sound = found.versions.iter().take_while(has_failed).count();
             for (index, version) in found.versions.iter().enumerate() {
                 let title = format!("{}:{}", text_of(&found.model["name"]), version["id"]);
                 let is_active = |endpoint: &Value| {
@@ -181,7 +190,7 @@ impl Clean {
                         .iter()
                         .for_each(|trial| plan.spare("Experiment", &trial.experiment, why.clone()));
                 } else if self.versions
-                    && index > 0
+                    && index > sound
                     && text_of(&version["created_at"])
                         .parse()
                         .is_ok_and(|time: Timestamp| time <= cutoff)

@@ -131,7 +131,8 @@ fn rows(found: &Found, version: &Value) -> Vec<Vec<String>> {
             format!("run/{} (pipeline {})", run.name, run.pipeline),
         ));
         rows.push(detail("with", pairs(&run.parameters)));
-        rows.push(detail("made by the step", run.step));
+        let deed = if run.is_chosen { "chosen" } else { "made" };
+        rows.push(detail(&format!("{deed} by the step"), run.step));
         rows.push(detail("which was given", pairs(&run.step_parameters)));
     }
     for trial in trials {

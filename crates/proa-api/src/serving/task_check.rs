@@ -1,12 +1,13 @@
 //! What can be found wrong with a ModelTask without the records.
 
-use proa_api::metadata::{is_label_key, is_label_value};
-use proa_api::serving::{ModelTaskSpec, Register};
-use proa_api::{FieldPath, Problems, choices};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::versions::{FORMATS, check_name};
+use super::{ModelTaskSpec, Register};
+use crate::metadata::{is_dns_label, is_label_key, is_label_value};
+use crate::{FieldPath, Problems, choices};
+
+pub const MODEL_FORMATS: [&str; 5] = ["xgboost", "lightgbm", "sklearn", "onnx", "python"];
 
 /// `object` conforms to its schema. `old` is what it replaces.
 pub fn check_task(object: &Value, old: Option<&Value>) -> Problems {
@@ -31,7 +32,7 @@ pub fn check_task(object: &Value, old: Option<&Value>) -> Problems {
             "give one of `register`, `deploy` and `batchPredict`",
         );
     }
-    match target(&spec.model) {
+    match model_and_version(&spec.model) {
         Err(message) => problems.error(at.child("model"), message, "write NAME or NAME:VERSION"),
         Ok((name, Some(_))) if spec.register.is_some() => {
             problems.error(
@@ -82,12 +83,12 @@ fn check_register(register: &Register, at: &FieldPath, problems: &mut Problems) 
     if let Some(format) = register
         .format
         .as_deref()
-        .filter(|format| !FORMATS.contains(&&*format.to_lowercase()))
+        .filter(|format| !MODEL_FORMATS.contains(&&*format.to_lowercase()))
     {
         problems.error(
             at.child("format"),
             format!("`{format}` is not a format"),
-            choices(format, FORMATS),
+            choices(format, MODEL_FORMATS),
         );
     }
     for (key, value) in register
@@ -104,15 +105,27 @@ fn check_register(register: &Register, at: &FieldPath, problems: &mut Problems) 
 }
 
 /// The model's name, and the version's number if there is one.
-pub fn target(text: &str) -> Result<(&str, Option<u32>), String> {
+pub fn model_and_version(text: &str) -> Result<(&str, Option<u32>), String> {
     let (name, number) = text
         .split_once(':')
         .map_or((text, None), |(name, number)| (name, Some(number)));
-    check_name(name)?;
+    check_model_name(name)?;
     let number = number.map(|number| {
         number
             .parse()
             .map_err(|_| format!("`{number}` is not a version's number"))
     });
     Ok((name, number.transpose()?))
+}
+
+pub fn check_model_name(name: &str) -> Result<(), String> {
+    match (3..=25).contains(&name.len())
+        && is_dns_label(name)
+        && name.starts_with(char::is_alphabetic)
+    {
+        true => Ok(()),
+        false => Err(format!(
+            "`{name}` cannot name a model; start with a letter, and use 3 to 25 lower-case letters, digits and `-`"
+        )),
+    }
 }
