@@ -146,7 +146,7 @@ impl Forest {
         if !self.layout.roots.is_empty() {
             let sums = (sums.as_mut_slice(), margins);
             match self.sweep_for::<T>(out.len() / width) {
-                Some(sweep) => sweep.add(&self.layout, self.arithmetic, (rows, features), sums),
+                Some(sweep) => sweep.add(&self.layout, (rows, features), sums),
                 None => self.layout.add(self.arithmetic, (rows, features), sums),
             }
         }
@@ -162,7 +162,10 @@ impl Forest {
         if rows < sweep::FEWEST_ROWS || !(narrows || size_of::<T>() == size_of::<f32>()) {
             return None;
         }
-        self.sweep.get_or_init(|| Sweep::of(&self.layout)).as_ref()
+        let sweep = self
+            .sweep
+            .get_or_init(|| Sweep::of(&self.layout, self.arithmetic));
+        sweep.as_ref().filter(|sweep| sweep.beats_a_walk(rows))
     }
 
     fn add_weighted<T: Value>(&self, row: &[T], sums: &mut [f64]) {
