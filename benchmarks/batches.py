@@ -1,7 +1,9 @@
-"""Batches on one thread: proa's tree evaluator beside XGBoost's and LightGBM's own prediction.
+"""Batches on one thread: proa's tree evaluator beside XGBoost, LightGBM and ONNX Runtime.
 
-Run it through scripts/benchmark. It prints a Markdown table. proa's time covers a whole V2 request
-with binary tensors over loopback; each library is called in this process, on an array.
+Run it through scripts/benchmark. It prints a Markdown table. Each peer is called in this process, on
+an array. proa is timed twice: its evaluator on an array, in a process of its own, and a whole V2
+request with binary tensors over loopback. Ratios are to the faster of the model's own library and
+ONNX Runtime.
 """
 
 from __future__ import annotations
@@ -14,32 +16,50 @@ import os
 import statistics
 import subprocess
 import tempfile
-import time
+import timeit
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import lightgbm
 import numpy
+import onnxmltools
 import xgboost
+from onnxmltools.convert.common.data_types import FloatTensorType
 from peer_optuna import environment, print_table
 from sklearn.datasets import load_breast_cancer, load_digits
 
 Predict = Callable[[Any], Any]
+Timed = Callable[[], float]
 
 
-def models(folder: Path) -> Iterator[tuple[str, Path, Predict, Any]]:
-    """Each with its name, its file, its own prediction and its data."""
+def in_onnx_runtime(converted: Any) -> Predict:
+    """The probabilities of each class."""
+    # It reads this when it is imported.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    session = onnxruntime.InferenceSession(converted.SerializeToString(), options)
+    return lambda batch: session.run(["probabilities"], {"rows": batch})[0]
+
+
+def models(folder: Path) -> Iterator[tuple[str, Path, Predict, Predict, Any]]:
+    """Each with its name, its file, its own prediction, ONNX Runtime's, and its data."""
     for name, load, trees, depth in [
         ("cancer", load_breast_cancer, 100, 4),
         ("digits", load_digits, 50, 8),
     ]:
         rows, labels = load(return_X_y=True)
         settings = {"n_estimators": trees, "max_depth": depth, "n_jobs": 1, "random_state": 0}
+        inputs = [("rows", FloatTensorType([None, rows.shape[1]]))]
 
-        booster = xgboost.XGBClassifier(**settings).fit(rows, labels).get_booster()
+        classifier = xgboost.XGBClassifier(**settings).fit(rows, labels)
+        booster = classifier.get_booster()
         booster.save_model(path := folder / f"{name}.ubj")
-        yield f"XGBoost, {name}", path, booster.inplace_predict, rows
+        onnx = in_onnx_runtime(onnxmltools.convert_xgboost(classifier, initial_types=inputs))
+        yield f"XGBoost, {name}", path, booster.inplace_predict, onnx, rows
 
         light = lightgbm.LGBMClassifier(verbose=-1, **settings).fit(rows, labels).booster_
         light.save_model(path := folder / f"{name}.txt")
@@ -47,7 +67,9 @@ def models(folder: Path) -> Iterator[tuple[str, Path, Predict, Any]]:
         def predict(batch: Any, light: Any = light) -> Any:
             return light.predict(batch, num_threads=1)
 
-        yield f"LightGBM, {name}", path, predict, rows
+        # By default it would make a dictionary for each row.
+        converted = onnxmltools.convert_lightgbm(light, initial_types=inputs, zipmap=False)
+        yield f"LightGBM, {name}", path, predict, in_onnx_runtime(converted), rows
 
 
 @contextlib.contextmanager
@@ -82,35 +104,66 @@ def infer(connection: http.client.HTTPConnection, batch: Any) -> Any:
     return numpy.frombuffer(body[split:], kind).reshape(output["shape"])
 
 
-def medians(ways: list[Predict], batch: Any, repeats: int) -> list[float]:
-    """The ways take turns."""
-    times: list[list[float]] = [[] for _ in ways]
-    for _ in range(repeats):
-        for predict, own in zip(ways, times, strict=True):
-            started = time.perf_counter()
-            predict(batch)
-            own.append(time.perf_counter() - started)
-    return [statistics.median(own) for own in times]
+@contextlib.contextmanager
+def evaluator(timer: Path, model: Path, batch: Any) -> Iterator[Timed]:
+    batch.tofile(rows := model.with_suffix(".rows"))
+    with subprocess.Popen(
+        [timer, model, rows], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as process:
+
+        def seconds() -> float:
+            assert process.stdin and process.stdout
+            print(file=process.stdin, flush=True)
+            return float(process.stdout.readline())
+
+        yield seconds
+
+
+def timed(predict: Predict, batch: Any) -> Timed:
+    return lambda: timeit.timeit(lambda: predict(batch), number=1)
+
+
+def medians(ways: dict[str, Timed], repeats: int) -> dict[str, float]:
+    """In milliseconds. The ways take turns."""
+    rounds = [{name: way() for name, way in ways.items()} for _ in range(repeats)]
+    return {name: statistics.median(one[name] for one in rounds) * 1e3 for name in ways}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--proa", type=Path, required=True)
+    parser.add_argument("--timer", type=Path, required=True)
     parser.add_argument("--rows", nargs="+", type=int, default=[1_000, 50_000])
     parser.add_argument("--repeats", type=int, default=9)
     args = parser.parse_args()
 
     table: list[dict[str, str | float]] = []
     with tempfile.TemporaryDirectory() as folder:
-        for name, path, own, rows in models(Path(folder)):
+        for name, path, own, onnx, rows in models(Path(folder)):
             with served(args.proa, path) as proa:
                 for count in args.rows:
                     chosen = numpy.random.default_rng(0).integers(len(rows), size=count)
                     batch = rows[chosen].astype("float32")
-                    numpy.testing.assert_allclose(proa(batch), own(batch), rtol=1e-5, atol=1e-7)
-                    theirs, ours = medians([own, proa], batch, args.repeats)
-                    times = {"library, ms": theirs * 1e3, "proa, ms": ours * 1e3}
-                    table.append({"model": name, "rows": count, **times, "ratio": theirs / ours})
+                    expected = own(batch)
+                    numpy.testing.assert_allclose(proa(batch), expected, rtol=1e-5, atol=1e-7)
+                    # ONNX rounds LightGBM's thresholds, which sends a few rows another way.
+                    errors = onnx(batch)[:, -1] - expected.reshape(count, -1)[:, -1]
+                    assert abs(errors).mean() < 1e-3
+                    with evaluator(args.timer, path, batch) as alone:
+                        ways = {
+                            "library": timed(own, batch),
+                            "ONNX Runtime": timed(onnx, batch),
+                            "evaluator": alone,
+                            "request": timed(proa, batch),
+                            "request of one row": timed(proa, batch[:1]),
+                        }
+                        times = medians(ways, args.repeats)
+                    best = min(times["library"], times["ONNX Runtime"])
+                    table.append(
+                        {"model": name, "rows": count}
+                        | {f"{way}, ms": times[way] for way in ways}
+                        | {f"{way}, ratio": best / times[way] for way in ["evaluator", "request"]}
+                    )
     print_table(table)
     print(", ".join(f"{key} {value}" for key, value in environment().items()))
 
