@@ -224,8 +224,9 @@ pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
 
 /// Python's `json` writes `NaN` and `Infinity`, and Windows puts a mark before the text.
 fn as_json(body: &[u8]) -> Cow<'_, [u8]> {
+    // An open string must match too, or each of its quotes would start a search to the end.
     static TOKENS: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"(?s-u)"(?:[^"\\]|\\.)*"|NaN|-?Infinity"#).expect("the pattern is valid")
+        Regex::new(r#"(?s-u)"(?:[^"\\]|\\.)*"?|NaN|-?Infinity"#).expect("the pattern is valid")
     });
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
     TOKENS.replace_all(body, |found: &Captures| match &found[0] {
@@ -257,5 +258,15 @@ impl Serialize for Written<'_> {
             ([], Data::F64(values)) => values[at].serialize(to),
             ([], Data::Text(_) | Data::Bytes(_)) => data.text(at).serialize(to),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_open_string_is_passed_over_whole() {
+        assert_eq!(*as_json(br#"[NaN, "NaN\"NaN"#), *br#"[null, "NaN\"NaN"#);
     }
 }

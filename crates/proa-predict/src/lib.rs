@@ -141,6 +141,13 @@ impl Model {
     }
 
     fn check_outputs(&self, names: &[String]) -> Result<(), Error> {
+        // Each mention would cost a prediction and its memory.
+        let mut seen = HashSet::new();
+        if let Some(name) = names.iter().find(|name| !seen.insert(*name)) {
+            return Err(Error::input(format!(
+                "outputs: `{name:.60}` is named twice"
+            )));
+        }
         let known = || self.metadata.outputs.iter().map(|output| &output.name);
         let unknown = names
             .iter()
@@ -207,5 +214,25 @@ impl Model {
             Backend::Python(python) => python.predict_json(body, headers),
             _ => Err(Error::input("the model reads rows, not whole requests")),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_output_is_given_only_once() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("model.txt");
+        let text =
+            "tree\nnum_tree_per_iteration=1\nmax_feature_idx=0\nfeature_names=a\nend of trees";
+        std::fs::write(&path, text).unwrap();
+        let model = Model::open(&path, &Settings::default()).unwrap();
+        let batch = Batch::Matrix(Tensor::column("a", Data::F64(vec![1.0])));
+        let predict = |names: [&str; 2]| model.predict(&batch, &names.map(String::from));
+        assert!(predict(["predict", "margin"]).is_ok());
+        let error = predict(["predict", "predict"]).unwrap_err();
+        assert_eq!(error.to_string(), "outputs: `predict` is named twice");
     }
 }

@@ -134,7 +134,7 @@ impl Builder {
         &mut self,
         output: usize,
         count: usize,
-        node: impl Fn(usize) -> Option<Source>,
+        node: impl FnMut(usize) -> Option<Source>,
     ) -> Result<(), Error> {
         let number = self.layout.roots.len();
         self.add(output, count, node)
@@ -145,7 +145,7 @@ impl Builder {
         &mut self,
         output: usize,
         count: usize,
-        node: impl Fn(usize) -> Option<Source>,
+        mut node: impl FnMut(usize) -> Option<Source>,
     ) -> Result<(), String> {
         let first = self.layout.nodes.len();
         let index = |at: usize| u32::try_from(at).map_err(|_| "is past the limit of size");
@@ -162,12 +162,12 @@ impl Builder {
         let mut next = 0;
         while let Some(&(id, depth)) = queue.get(next) {
             let at = usize::try_from(id).ok().filter(|at| *at < count);
-            let at = at.ok_or(format!("has no node {id}"))?;
+            let at = at.ok_or_else(|| format!("has no node {id}"))?;
             if std::mem::replace(&mut seen[at], true) {
                 return Err(format!("reaches node {id} twice"));
             }
             root.depth = depth;
-            let laid = match node(at).ok_or(format!("is cut short at node {id}"))? {
+            let laid = match node(at).ok_or_else(|| format!("is cut short at node {id}"))? {
                 Source::Leaf(values) => {
                     let is_uneven = root.width != 0 && root.width as usize != values.len();
                     if values.is_empty() || is_uneven || output + values.len() > self.margins {
@@ -192,7 +192,7 @@ impl Builder {
                     let known = u32::try_from(feature).ok();
                     let known = known.filter(|known| (*known as usize) < self.features);
                     let feature =
-                        known.ok_or(format!("splits on an unknown feature, {feature}"))?;
+                        known.ok_or_else(|| format!("splits on an unknown feature, {feature}"))?;
                     root.has_sets |= matches!(test, Test::Among { .. });
                     let (threshold, reading) = self.threshold(test, missing_left)?;
                     let left = index(first + queue.len() + 1)? - 1;

@@ -4,7 +4,8 @@
 //! - A row takes the branches that it takes in the library, and sums are made in the library's
 //!   precision and order. A row's answer does not depend on the rows beside it.
 //! - A model is applied as its library applies it, or refused by name.
-//! - Loading takes time and memory in proportion to the file, whatever the file declares.
+//! - Loading takes time and memory in proportion to the file, whatever the file declares, apart
+//!   from at most 256 MiB for the sets of categorical splits.
 //!
 //! Reading files, matching column names and turning labels into codes belong to the caller.
 

@@ -60,7 +60,10 @@ pub fn read(text: &str) -> Result<Forest, Error> {
     for section in sections {
         let tree = Tree::read(&section)?;
         let count = tree.thresholds.len() + tree.leaves.len();
-        builder.tree(facts.trees % margins, count, |at| tree.node(at))?;
+        let mut unread = tree.set_words.len();
+        builder.tree(facts.trees % margins, count, |at| {
+            tree.node(at, &mut unread)
+        })?;
         facts.trees += 1;
     }
     let names = header.text("feature_names").split(' ').map(str::to_owned);
@@ -188,7 +191,7 @@ impl Tree {
     }
 
     /// The splits come first, and then the leaves.
-    fn node(&self, at: usize) -> Option<Source> {
+    fn node(&self, at: usize, unread: &mut usize) -> Option<Source> {
         let splits = self.thresholds.len();
         let Some(&threshold) = self.thresholds.get(at) else {
             return Some(Source::Leaf(vec![self.leaves[at - splits]]));
@@ -200,7 +203,7 @@ impl Tree {
         let decision = *self.decisions.get(at)?;
         let default_left = decision & 2 != 0;
         let (test, missing_left) = match (decision & 1, decision >> 2 & 3) {
-            (1, _) => (self.set(threshold as usize)?, false),
+            (1, _) => (self.set(threshold as usize, unread)?, false),
             // Where nothing was missing in training, NaN is read as zero.
             (_, 0) => (Test::AtMost(threshold), 0.0 <= threshold),
             (_, 1) => (Test::AtMostUnlessZero(threshold), default_left),
@@ -214,17 +217,38 @@ impl Tree {
         })
     }
 
-    fn set(&self, number: usize) -> Option<Test> {
+    /// `unread` counts down the words, since splits that shared them would take quadratic time.
+    fn set(&self, number: usize, unread: &mut usize) -> Option<Test> {
         let (start, end) = (
             self.set_starts.get(number)?,
             self.set_starts.get(number + 1)?,
         );
         let words = self.set_words.get(*start..*end)?;
+        *unread = unread.checked_sub(words.len())?;
         let is_member = |code: &usize| words[code / 32] >> (code % 32) & 1 == 1;
         let codes = (0..words.len() * 32).filter(is_member).map(u32::try_from);
         Some(Test::Among {
             codes: codes.collect::<Result<_, _>>().ok()?,
             go_left: true,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn splits_cannot_share_a_set() {
+        let read_with = |sets: &str| {
+            read(&format!(
+                "tree\nnum_tree_per_iteration=1\nmax_feature_idx=0\nfeature_names=a\nTree=0
+                split_feature=0 0\nthreshold={sets}\ndecision_type=1 1
+                left_child=1 -1\nright_child=-2 -3\nleaf_value=1 2 3
+                cat_boundaries=0 2 3\ncat_threshold=1 1 1\nend of trees"
+            ))
+        };
+        assert!(read_with("0 1").is_ok());
+        assert!(read_with("0 0").unwrap_err().message.contains("cut short"));
     }
 }

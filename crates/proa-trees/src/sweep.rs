@@ -19,6 +19,10 @@ pub const FEWEST_ROWS: usize = 16;
 /// What a byte can tell apart: a tree's leaves, or the ranks of a scale.
 const BYTE: usize = 256;
 
+/// Each comes with how many numbers a row has.
+type Rows<'a, T> = (&'a [T], usize);
+type Sums<'a> = (&'a mut [f64], usize);
+
 /// One for each row of a block.
 #[derive(Clone, Copy)]
 #[repr(align(64))]
@@ -163,7 +167,7 @@ impl Sweep {
     }
 
     /// As [`Layout::add`].
-    pub fn add<T: Value>(&self, layout: &Layout, rows: (&[T], usize), sums: (&mut [f64], usize)) {
+    pub fn add<T: Value>(&self, layout: &Layout, rows: Rows<'_, T>, sums: Sums<'_>) {
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx512bw") {
             // SAFETY: the processor has the feature.
@@ -179,33 +183,18 @@ impl Sweep {
 
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx512bw")]
-    fn add_with_avx512<T: Value>(
-        &self,
-        layout: &Layout,
-        rows: (&[T], usize),
-        sums: (&mut [f64], usize),
-    ) {
+    fn add_with_avx512<T: Value>(&self, layout: &Layout, rows: Rows<'_, T>, sums: Sums<'_>) {
         self.add_portably(layout, rows, sums);
     }
 
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx2")]
-    fn add_with_avx2<T: Value>(
-        &self,
-        layout: &Layout,
-        rows: (&[T], usize),
-        sums: (&mut [f64], usize),
-    ) {
+    fn add_with_avx2<T: Value>(&self, layout: &Layout, rows: Rows<'_, T>, sums: Sums<'_>) {
         self.add_portably(layout, rows, sums);
     }
 
     #[inline(always)]
-    fn add_portably<T: Value>(
-        &self,
-        layout: &Layout,
-        rows: (&[T], usize),
-        sums: (&mut [f64], usize),
-    ) {
+    fn add_portably<T: Value>(&self, layout: &Layout, rows: Rows<'_, T>, sums: Sums<'_>) {
         match &self.values {
             Values::Single(values) => self.add_blocks(layout, values, |sum| sum as f32, rows, sums),
             Values::Double(values) => self.add_blocks(layout, values, |sum| sum, rows, sums),
@@ -218,8 +207,8 @@ impl Sweep {
         layout: &Layout,
         values: &[Sum],
         narrow: impl Fn(f64) -> Sum,
-        (rows, features): (&[T], usize),
-        (sums, margins): (&mut [f64], usize),
+        (rows, features): Rows<'_, T>,
+        (sums, margins): Sums<'_>,
     ) {
         let mut reached = from_fn(|leaf| Lanes([leaf as u8; BLOCK]));
         let mut ranks = vec![Lanes([0; BLOCK]); self.scales.len()];
@@ -415,10 +404,10 @@ mod tests {
         assert_all_ways_agree(&layout, (&rows, 1), margins);
     }
 
-    fn assert_all_ways_agree(layout: &Layout, rows: (&[f32], usize), margins: usize) {
+    fn assert_all_ways_agree(layout: &Layout, rows: Rows<'_, f32>, margins: usize) {
         for how in [Arithmetic::Xgboost, Arithmetic::Lightgbm, Arithmetic::Exact] {
             let sweep = Sweep::of(layout, how).unwrap();
-            let bits = |add: &dyn Fn((&mut [f64], usize))| {
+            let bits = |add: &dyn Fn(Sums<'_>)| {
                 let mut sums = vec![0.25; rows.0.len() / rows.1 * margins];
                 add((&mut sums, margins));
                 Vec::from_iter(sums.into_iter().map(f64::to_bits))

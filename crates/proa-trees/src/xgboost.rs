@@ -30,8 +30,9 @@ pub fn read(file: &[u8]) -> Result<Forest, Error> {
         let output = model.tree_info.get(at);
         let output = *output.ok_or(Error::corrupt("`tree_info` is cut short"))?;
         let weight = booster.weight_drop.get(at).copied().unwrap_or(1.0);
+        let mut unread = tree.leaf_weights.len() + tree.base_weights.len() + tree.categories.len();
         builder.tree(output, tree.left_children.len(), |at| {
-            node(tree, at, weight)
+            node(tree, at, weight, &mut unread)
         })?;
     }
     let weights = match booster.name.as_str() {
@@ -149,10 +150,15 @@ fn trees_in_use(learner: &Learner, model: &Model, margins: usize) -> Result<usiz
     ))
 }
 
-fn node(tree: &Tree, at: usize, weight: f32) -> Option<Source> {
+/// `unread` counts down the tree's weights and categories. Nodes that shared them could make a
+/// small file fill memory.
+fn node(tree: &Tree, at: usize, weight: f32, unread: &mut usize) -> Option<Source> {
     let (left, right) = (tree.left_children[at], *tree.right_children.get(at)?);
     if left < 0 {
         let width = count("size_leaf_vector", &tree.tree_param.size_leaf_vector).ok()?;
+        if width > 1 {
+            *unread = unread.checked_sub(width)?;
+        }
         let values = match width {
             0 | 1 => tree.split_conditions.get(at..=at),
             _ if tree.leaf_weights.is_empty() => tree.base_weights.chunks_exact(width).nth(at),
@@ -167,8 +173,10 @@ fn node(tree: &Tree, at: usize, weight: f32) -> Option<Source> {
     let test = if tree.split_type.get(at).is_some_and(|kind| *kind == 1) {
         let set = tree.categories_nodes.binary_search(&at).ok()?;
         let codes = tree.categories.get(*tree.categories_segments.get(set)?..)?;
+        let codes = codes.get(..*tree.categories_sizes.get(set)?)?;
+        *unread = unread.checked_sub(codes.len())?;
         Test::Among {
-            codes: codes.get(..*tree.categories_sizes.get(set)?)?.to_vec(),
+            codes: codes.to_vec(),
             go_left: false,
         }
     } else {
@@ -235,4 +243,34 @@ fn labels_of(encoding: &Encoding) -> Option<Vec<Label>> {
     let text: String = encoding.values.iter().map(ascii).collect::<Option<_>>()?;
     let label = |ends: &[usize]| Some(Label::Text(text.get(ends[0]..ends[1])?.to_owned()));
     encoding.offsets.windows(2).map(label).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn nodes_cannot_share_their_weights_or_categories() {
+        let read_with = |leaf_weights: usize, categories: usize| {
+            let tree = json!({
+                "left_children": [1, 3, -1, -1, -1], "right_children": [2, 4, 0, 0, 0],
+                "split_indices": [0, 0], "default_left": [0, 0], "split_type": [1, 1],
+                "categories": vec![1; categories], "categories_nodes": [0, 1],
+                "categories_segments": [0, 0], "categories_sizes": [2, 2],
+                "leaf_weights": vec![1; leaf_weights], "tree_param": {"size_leaf_vector": "2"},
+            });
+            let file = json!({"learner": {
+                "objective": {"name": "reg:squarederror"},
+                "learner_model_param": {"base_score": "0", "num_class": "2", "num_feature": "1"},
+                "gradient_booster": {"name": "gbtree", "model": {"tree_info": [0], "trees": [tree]}},
+            }});
+            read(file.to_string().as_bytes())
+        };
+        assert!(read_with(6, 4).is_ok());
+        for refused in [read_with(2, 4), read_with(6, 2)] {
+            assert!(refused.unwrap_err().message.contains("cut short"));
+        }
+    }
 }

@@ -149,8 +149,9 @@ pub fn parse(file: &[u8]) -> Result<Learner, Error> {
 
 /// XGBoost writes `NaN` and `Infinity`, which JSON does not have.
 fn as_json(file: &[u8]) -> Vec<u8> {
+    // An open string must match too, or each of its quotes would start a search to the end.
     static TOKENS: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"(?s-u)"(?:[^"\\]|\\.)*"|NaN|Infinity"#).expect("the pattern is valid")
+        Regex::new(r#"(?s-u)"(?:[^"\\]|\\.)*"?|NaN|Infinity"#).expect("the pattern is valid")
     });
     let replace = |found: &Captures| match &found[0] {
         b"NaN" => b"null".to_vec(),
@@ -192,5 +193,15 @@ fn mistaken(file: &[u8]) -> Error {
              `xgboost.Booster(model_file=\"model.bst\").save_model(\"model.json\")`",
         ),
         _ => Error::corrupt("it is neither JSON nor UBJSON"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_open_string_is_passed_over_whole() {
+        assert_eq!(as_json(br#"[NaN, "NaN\"NaN"#), br#"[null, "NaN\"NaN"#);
     }
 }
