@@ -214,9 +214,14 @@ impl IntoIterator for Problems {
 
 /// The candidate that `word` is most likely a misspelling of.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let word: String = word.to_lowercase().chars().take(100).collect();
+    // A distance costs the product of two lengths, and a file may choose all the words.
+    const LONGEST: usize = 100;
+    const MOST_COMPARED: usize = 1000;
+    let word: String = word.to_lowercase().chars().take(LONGEST).collect();
     candidates
         .into_iter()
+        .filter(|candidate| candidate.len() <= LONGEST)
+        .take(MOST_COMPARED)
         .map(|candidate| {
             (
                 strsim::osa_distance(&word, &candidate.to_lowercase()),
@@ -241,5 +246,21 @@ pub fn choices<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
         1 => format!("use `{listed}`"),
         2..=MOST_LISTED => format!("use one of `{listed}`"),
         _ => format!("use one of `{listed}`, …"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn advice_passes_over_what_is_costly_to_compare() {
+        let long = "a".repeat(101);
+        assert_eq!(nearest("rat", [&long, "rate"]), Some("rate"));
+        assert_eq!(nearest(&long, [&*long]), None);
+        assert_eq!(
+            nearest("rat", ["other"; 1000].into_iter().chain(["rate"])),
+            None
+        );
     }
 }

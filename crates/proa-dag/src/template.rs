@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use crate::value::{self, Found, Gap};
+use crate::value::{self, Copies, Found, Gap};
 
 /// Linux refuses an argument or a variable of this size.
 pub(crate) const WORD_LIMIT: usize = 128 << 10;
@@ -83,6 +83,16 @@ impl Hole {
 }
 
 pub(crate) type Fill<'a> = &'a dyn Fn(&Hole) -> Found;
+
+/// As `fill`, until all that it has given is too much.
+pub(crate) fn bounded(fill: impl Fn(&Hole) -> Found) -> impl Fn(&Hole) -> Found {
+    let copies = Copies::default();
+    move |hole| {
+        let value = fill(hole)?;
+        copies.count(&value).map(|()| value)
+    }
+}
+
 /// Gives the hole that the text between `{{` and `}}` stands for, or None if it is plain text.
 pub(crate) type Lookup<'a> = &'a dyn Fn(&str) -> Option<Hole>;
 
@@ -300,6 +310,10 @@ impl Shape {
     }
 
     pub fn render(&self, fill: Fill<'_>) -> Result<Value, Gap> {
+        self.filled(&bounded(fill))
+    }
+
+    fn filled(&self, fill: Fill<'_>) -> Result<Value, Gap> {
         Ok(match self {
             Self::Fixed(value) => (**value).clone(),
             Self::Whole(hole) => Arc::unwrap_or_clone(fill(hole)?),
@@ -311,10 +325,10 @@ impl Shape {
                 serde_json::from_str(&text).unwrap_or_else(|_| text.into())
             }
             Self::List(items) => {
-                (items.iter().map(|item| item.render(fill))).collect::<Result<_, _>>()?
+                (items.iter().map(|item| item.filled(fill))).collect::<Result<_, _>>()?
             }
             Self::Map(fields) => (fields.iter())
-                .map(|(key, field)| Ok((key.render(fill)?, field.render(fill)?)))
+                .map(|(key, field)| Ok((key.render(fill)?, field.filled(fill)?)))
                 .collect::<Result<Map<_, _>, Gap>>()?
                 .into(),
         })

@@ -4,6 +4,7 @@
 //! grow with the size of its inputs.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
@@ -14,6 +15,8 @@ use sha2::{Digest, Sha256};
 
 /// The largest whole number that a double holds exactly.
 const MOST_EXACT: f64 = 9_007_199_254_740_991.0;
+
+const MOST_COPIED: usize = 256 << 20;
 
 /// The declared type of a parameter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -175,6 +178,28 @@ pub(crate) fn weight(value: &Value) -> usize {
             Value::Object(fields) => fields.iter().map(|(key, it)| key.len() + weight(it)).sum(),
             _ => 0,
         }
+}
+
+/// Counts copies of values, since a small file can name a large value very often.
+#[derive(Default)]
+pub(crate) struct Copies(Cell<usize>);
+
+impl Copies {
+    pub fn count(&self, value: &Value) -> Result<(), Gap> {
+        self.check()?;
+        self.0.set(self.0.get() + weight(value));
+        self.check()
+    }
+
+    pub fn check(&self) -> Result<(), Gap> {
+        if self.0.get() <= MOST_COPIED {
+            return Ok(());
+        }
+        let most = MOST_COPIED >> 20;
+        Err(Gap::Wrong(format!(
+            "counted once for each use, the values pass {most} MiB; pass large data as an artifact"
+        )))
+    }
 }
 
 /// A list's items; none for anything else.

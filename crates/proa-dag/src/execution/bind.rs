@@ -11,7 +11,7 @@ use super::{Caller, Failure, Run};
 use crate::model::{Argument, ArtifactSource, Call, Component, Port};
 use crate::step::raw_artifact;
 use crate::template::{Fill, Hole};
-use crate::value::{self, Bag, Found, Gap};
+use crate::value::{self, Bag, Copies, Found, Gap};
 
 /// A gap is kept, not reported: a false condition or a default may make it harmless.
 pub(super) type Arguments = BTreeMap<String, Found>;
@@ -152,7 +152,7 @@ impl<'a> Resolver<'a> {
 
     /// `shared` holds those that a loop has already worked out for all of its items.
     pub fn arguments(&self, shared: Option<&Arguments>) -> Arguments {
-        let mut all = Arguments::new();
+        let (mut all, copies) = (Arguments::new(), Copies::default());
         let those = |uses| (self.call.arguments.iter()).filter(move |it| it.uses_arguments == uses);
         for argument in those(false).chain(those(true)) {
             let Argument { name, shape, .. } = argument;
@@ -160,8 +160,14 @@ impl<'a> Resolver<'a> {
             let found = known
                 .and_then(|it| it.get(name).cloned())
                 .unwrap_or_else(|| {
+                    copies.check()?;
                     let value = shape.share(&|hole| self.fill_with(hole, &all))?;
-                    select(value, &argument.selector)
+                    let value = select(value, &argument.selector)?;
+                    // What is shared costs nothing, and weighing it would slow each iteration.
+                    if Arc::strong_count(&value) == 1 {
+                        copies.count(&value)?;
+                    }
+                    Ok(value)
                 });
             all.insert(name.clone(), found);
         }
@@ -186,6 +192,11 @@ impl<'a> Resolver<'a> {
                 Err(Gap::Absent(_)) => {}
                 Err(Gap::Wrong(why)) => return Err(unusable(&name, &why)),
             }
+        }
+        if callee.leaf().is_some() {
+            // A step gets a copy of each.
+            let copies = Copies::default();
+            (inputs.parameters.values()).try_for_each(|value| copies.count(value))?;
         }
         for (name, source) in &self.call.artifacts {
             let Some(port) = callee.inputs.artifacts.get(name) else {

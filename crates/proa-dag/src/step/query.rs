@@ -5,6 +5,9 @@ use serde_json::Value;
 use crate::template::{Fill, Lookup, Template};
 use crate::value::{self, Gap, items, shorten};
 
+/// Of one JSONPath. Each may print the whole object.
+const MOST_EXPRESSIONS: usize = 64;
+
 #[derive(Clone, Debug)]
 enum Hop {
     /// A field, or an index if it is a number.
@@ -28,7 +31,9 @@ impl JsonPath {
             let hops = parse_hops(path.strip_prefix('$').unwrap_or(path))?;
             parts.push((after.into(), Some(hops)));
         }
-        (parts.len() > 1).then_some(Self(parts))
+        (1..=MOST_EXPRESSIONS)
+            .contains(&(parts.len() - 1))
+            .then_some(Self(parts))
     }
 
     /// As kubectl prints it: nothing for what is absent, and spaces between several.
@@ -251,7 +256,15 @@ mod tests {
         ] {
             assert_eq!(JsonPath::parse(path).unwrap().read(&object()), expected);
         }
-        for path in [".a", "{.a", "{..a}", "{.a[1:2]}", "{range .a[*]}{end}"] {
+        let many = "{}".repeat(MOST_EXPRESSIONS + 1);
+        for path in [
+            ".a",
+            "{.a",
+            "{..a}",
+            "{.a[1:2]}",
+            "{range .a[*]}{end}",
+            &many,
+        ] {
             assert!(JsonPath::parse(path).is_none(), "{path}");
         }
     }

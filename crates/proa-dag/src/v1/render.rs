@@ -13,7 +13,7 @@ use crate::step::kube::{self, MAIN};
 use crate::step::pod::ExpectedParameter;
 use crate::step::raw_text;
 use crate::step::resource::render_map;
-use crate::template::{Fill, Hole, Late, Shape, Template, escape};
+use crate::template::{Fill, Hole, Late, Shape, Template, bounded, escape};
 use crate::value::{Found, Gap};
 use crate::{Attempt, Input, Output, PodStep, Task, path_of};
 
@@ -77,7 +77,7 @@ impl Container {
     }
 
     pub fn render(&self, task: &Task, attempt: &Attempt) -> Result<PodStep, String> {
-        let fill = |hole: &Hole| self.fill(hole, task, attempt);
+        let fill = bounded(|hole| self.fill(hole, task, attempt));
         let mut step = PodStep::new();
         self.place_inputs(task, attempt, &fill, &mut step)?;
         self.place_outputs(task, attempt, &fill, &mut step)?;

@@ -72,7 +72,9 @@ impl<'a> Variables<'a> {
                 .strip_prefix("workflow.")?
                 .strip_prefix(field)?
                 .strip_prefix('.')?;
-            self.workflow.metadata.get(field).get(key).text()
+            let node = self.workflow.metadata.get(field).get(key);
+            node.copy()?;
+            node.text()
         };
         let known = FACTS.into_iter().find(|(name, _)| *name == text);
         let fact = match text.strip_prefix("workflow.creationTimestamp") {

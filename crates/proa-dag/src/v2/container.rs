@@ -14,7 +14,7 @@ use super::{IN_WORKSPACE, WORKSPACE, WORKSPACE_PATH, path_of};
 use crate::step::kube::{self, MAIN};
 use crate::step::pod::{EXECUTOR_OUTPUT, ExpectedParameter};
 use crate::template::{self, Aspect, Hole, Late, Part, Shape, Template, WORD_LIMIT};
-use crate::value::{self, Found, Gap, Kind, mentions};
+use crate::value::{self, Copies, Found, Gap, Kind, mentions};
 use crate::{Attempt, Input, Output, PodStep, Task};
 
 const LONG_INPUT: &str = ".executor_input.json";
@@ -67,8 +67,10 @@ impl Container {
             attempt,
             parameters: task.bound.parameters.clone(),
         };
+        let copies = Copies::default();
         for (name, shape) in &task.late {
             let value = shape.share(&|hole| view.fill(hole))?;
+            copies.count(&value)?;
             view.parameters.insert(name.clone(), value);
         }
         let mut pod = self.draft(&view)?;
@@ -87,7 +89,7 @@ impl Container {
 
     /// The Pod without its command.
     fn draft(&self, view: &View<'_>) -> Result<Draft, String> {
-        let fill = |hole: &Hole| view.fill(hole);
+        let fill = template::bounded(|hole| view.fill(hole));
         let mut pod = Draft {
             metadata: json!({}),
             spec: json!({}),
@@ -174,10 +176,10 @@ impl Container {
             step.give(LONG_INPUT.into(), uri, path, text);
         }
         let input = Arc::new(Value::from(input));
-        let fill = |hole: &Hole| match hole {
+        let fill = template::bounded(|hole| match hole {
             Hole::Late(Late::ExecutorInput) => Ok(input.clone()),
             _ => view.fill(hole),
-        };
+        });
         let render = |words: Vec<Vec<&Part>>| -> Result<Vec<String>, Gap> {
             (words.into_iter().map(|it| template::word(it, &fill))).collect()
         };

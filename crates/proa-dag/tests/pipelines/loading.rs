@@ -338,3 +338,38 @@ fn shared_settings_cannot_fill_memory() {
     let steps = Vec::from_iter((0..100).map(step)).join(", ");
     assert_refused(&v1(&spec, &steps), &["spec.schedulerName", "256 MiB"]);
 }
+
+#[test]
+fn a_value_that_is_named_very_often_cannot_fill_memory() {
+    let large = "a".repeat(100_000);
+    let often = |item: &str| {
+        let numbered = (0..3000).map(|at| item.replace('#', &at.to_string()));
+        Vec::from_iter(numbered).join(", ")
+    };
+    let spec = format!("arguments: {{parameters: [{{name: x, value: {large}}}]}}");
+    let uses = often("'{{workflow.parameters.x}}'");
+    let task = |field: String| format!("dag: {{tasks: [{{name: t, template: echo, {field}}}]}}");
+    let arguments = |item| task(format!("arguments: {{parameters: [{}]}}", often(item)));
+    for main in [
+        format!("container: {{image: i, command: [{uses}]}}"),
+        format!(r#"resource: {{manifest: "{{apiVersion: v1, kind: A, a: [{uses}]}}"}}"#),
+        task(format!("withItems: [{uses}]")),
+        arguments("{name: a#, value: '{{workflow.parameters.x}}'}"),
+        arguments("{name: a#, value: '#{{workflow.parameters.x}}'}"),
+    ] {
+        let text = v1(&spec, &format!("{{name: main, {main}}}"));
+        let ending = play(start(&text), writes("")).ending;
+        assert_has(format!("{ending:?}"), "256 MiB");
+    }
+
+    let uses = often("'{{workflow.annotations.x}}'");
+    let text = v1(
+        "",
+        &format!("{{name: main, container: {{image: i, command: [{uses}]}}}}"),
+    );
+    let text = text.replace(
+        "generateName: test-",
+        &format!("annotations: {{x: {large}}}"),
+    );
+    assert_refused(&text, &["metadata.annotations.x", "256 MiB"]);
+}
