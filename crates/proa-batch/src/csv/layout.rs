@@ -14,6 +14,8 @@ const SEPARATORS: [u8; 4] = *b",;\t|";
 const SAMPLE_ROWS: usize = 50;
 /// A quote that is never closed would otherwise make one row of the whole file.
 const ROW_BYTES: u64 = 64 << 20;
+/// A column takes far more memory than its separator.
+const ROW_CELLS: usize = 1_000_000;
 /// A row that is put after the file. Only an open quote can swallow it.
 const END: &str = "\0end";
 
@@ -29,7 +31,7 @@ impl Layout {
         let mut best: Option<(_, u8, Vec<StringRecord>)> = None;
         for separator in SEPARATORS {
             let (mut records, mut sample) = (Records::open(path, separator)?, Vec::new());
-            while sample.len() < SAMPLE_ROWS {
+            while sample.len() < SAMPLE_ROWS && records.reader.position().byte() < ROW_BYTES {
                 match records.advance() {
                     Ok(true) => sample.push(records.record.clone()),
                     Err(error) if best.is_none() && sample.is_empty() => return Err(error),
@@ -138,6 +140,10 @@ impl Records {
                     Error::input(message).with_help("look there for a quote that is not closed")
                 );
             }
+            if self.record.len() > ROW_CELLS {
+                let message = format!("line {} has more than {ROW_CELLS} cells", self.line());
+                return Err(Error::input(message).with_help("end each row with a line break"));
+            }
             if !is_found || self.record.as_slice() == END {
                 return Ok(false);
             }
@@ -156,5 +162,18 @@ impl Records {
 
     pub fn line(&self) -> u64 {
         self.record.position().map_or(1, csv::Position::line)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_row_of_too_many_cells_is_refused() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "a,".repeat(ROW_CELLS)).unwrap();
+        let error = Layout::of(file.path()).err().unwrap();
+        assert!(error.to_string().contains("line 1 has more"), "{error}");
     }
 }

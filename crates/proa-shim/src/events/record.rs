@@ -11,6 +11,8 @@ const HEADER: u64 = 12;
 const FOOTER: u64 = 4;
 /// A larger record is a graph or a video, and is passed over unread.
 const MOST_BYTES: u64 = 16 << 20;
+/// Of one record. An empty one takes two bytes there, and a hundred times that once decoded.
+const MOST_VALUES: usize = 100_000;
 
 pub enum Frame {
     /// With its size in the file.
@@ -45,14 +47,17 @@ pub fn read(file: &mut BufReader<impl Read + Seek>, left: u64) -> io::Result<Fra
     let mut content = vec![0; length as usize];
     file.read_exact(&mut content)?;
     Ok(
-        match (
-            is_followed_by_checksum(&content, file)?,
-            Event::decode(&*content),
-        ) {
-            (true, Ok(event)) => Frame::Whole(size, event),
+        match (is_followed_by_checksum(&content, file)?, decode(&content)) {
+            (true, Some(event)) => Frame::Whole(size, event),
             _ => Frame::Damaged(size),
         },
     )
+}
+
+fn decode(content: &[u8]) -> Option<Event> {
+    let outline = Outline::decode(content).ok()?;
+    let count = outline.summary.map_or(0, |summary| summary.values.len());
+    (count <= MOST_VALUES).then(|| Event::decode(content).ok())?
 }
 
 fn is_followed_by_checksum(bytes: &[u8], file: &mut impl Read) -> io::Result<bool> {
@@ -75,6 +80,19 @@ pub struct Event {
     wall_time: f64,
     #[prost(message, optional, tag = "5")]
     summary: Option<Summary>,
+}
+
+/// An event whose values take no memory, so that they can be counted.
+#[derive(Message)]
+struct Outline {
+    #[prost(message, optional, tag = "5")]
+    summary: Option<Tally>,
+}
+
+#[derive(Message)]
+struct Tally {
+    #[prost(message, repeated, tag = "1")]
+    values: Vec<()>,
 }
 
 #[derive(Message)]
@@ -185,4 +203,19 @@ pub fn framed(tag: &str, number: f32) -> Vec<u8> {
         &checksum(&content).to_le_bytes(),
     ]
     .concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_of_too_many_values_is_not_decoded() {
+        for (count, is_decoded) in [(3, true), (MOST_VALUES + 1, false)] {
+            let values = vec![(); count];
+            let summary = Some(Tally { values });
+            let content = Outline { summary }.encode_to_vec();
+            assert_eq!(decode(&content).is_some(), is_decoded, "{count}");
+        }
+    }
 }
