@@ -1,7 +1,7 @@
 """Batches on one thread: proa's tree evaluator beside XGBoost, LightGBM and ONNX Runtime.
 
-Run it through scripts/benchmark. It prints a Markdown table. Each peer is called in this process, on
-an array. proa is timed twice: its evaluator on an array, in a process of its own, and a whole V2
+Run it through scripts/benchmark. It prints a Markdown table. Each peer is called in this process,
+on an array. proa is timed twice: its evaluator on an array, in a process of its own, and a whole V2
 request with binary tensors over loopback. Ratios are to the faster of the model's own library and
 ONNX Runtime.
 """
