@@ -131,8 +131,12 @@ impl Problems {
         });
     }
 
+    pub(crate) fn has_room(&self, severity: Severity) -> bool {
+        self.of(severity).count() < MOST_PROBLEMS
+    }
+
     pub fn push(&mut self, problem: Problem) {
-        if self.of(problem.severity).count() < MOST_PROBLEMS && !self.0.contains(&problem) {
+        if self.has_room(problem.severity) && !self.0.contains(&problem) {
             self.0.push(problem);
         }
     }

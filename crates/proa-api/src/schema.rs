@@ -260,9 +260,12 @@ impl<'a> Walk<'a> {
         } else {
             Severity::Error
         };
-        let help = choices(key, known.keys().map(String::as_str));
-        self.problems
-            .add(severity, self.reading.at.clone(), "unknown field", help);
+        // Advice is costly, and a file may have a million fields.
+        if self.problems.has_room(severity) {
+            let help = choices(key, known.keys().map(String::as_str));
+            self.problems
+                .add(severity, self.reading.at.clone(), "unknown field", help);
+        }
         true
     }
 
