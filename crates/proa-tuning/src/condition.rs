@@ -4,9 +4,9 @@ use gjson::Kind;
 use proa_api::katib::TrialSpec;
 
 const MOST_BYTES: usize = 1000;
-const MODIFIERS: [&str; 7] = [
-    "this", "reverse", "ugly", "pretty", "valid", "flatten", "join",
-];
+/// Each may double what the path yields.
+const MOST_COMMAS: usize = 6;
+const MODIFIERS: [&str; 6] = ["this", "reverse", "ugly", "valid", "flatten", "join"];
 
 /// How a job ended, in its own words.
 #[derive(Debug, PartialEq)]
@@ -75,12 +75,19 @@ pub fn check(path: &str) -> Result<(), String> {
         return Err(format!("the condition is longer than {MOST_BYTES} bytes"));
     }
     let (mut open, mut in_text, mut previous) = (Vec::new(), false, '.');
+    let mut commas = 0;
     let mut characters = path.char_indices();
     while let Some((at, character)) = characters.next() {
         match character {
             '\\' => drop(characters.next()),
             '"' => in_text = !in_text,
             _ if in_text => {}
+            ',' if commas == MOST_COMMAS => {
+                return Err(format!(
+                    "the condition has over {MOST_COMMAS} commas outside quotes"
+                ));
+            }
+            ',' => commas += 1,
             '(' => open.push(')'),
             '[' => open.push(']'),
             '{' => open.push('}'),
@@ -116,6 +123,15 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_path_cannot_multiply_its_job() {
+        assert!(
+            check(&["[@this,@this]"; 30].join("."))
+                .unwrap_err()
+                .contains("commas")
+        );
+    }
 
     #[test]
     fn a_path_holds_for_an_object_or_a_filled_list() {

@@ -3,7 +3,7 @@
 //! Invariant: values are data. They go into parsed strings, in one pass, so no value can
 //! change the job's structure or be taken for a placeholder.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::LazyLock;
 
 use proa_api::document::{self, bare_value};
@@ -25,7 +25,7 @@ static QUOTED_FLAG: LazyLock<Regex> = LazyLock::new(|| {
 pub struct Template {
     pub tree: Value,
     /// Unquoted placeholders in a kind with no known schema: their values are typed as YAML would.
-    untyped: Vec<FieldPath>,
+    untyped: HashSet<FieldPath>,
     /// The text of a Run's pipeline. It stays out of the tree, so that no value goes into YAML.
     pipeline: Option<Value>,
 }
@@ -74,7 +74,7 @@ impl Template {
     pub fn inline(tree: Map<String, Value>) -> Self {
         let mut template = Self {
             tree: tree.into(),
-            untyped: Vec::new(),
+            untyped: HashSet::new(),
             pipeline: None,
         };
         template.set_pipeline_aside();
@@ -113,7 +113,7 @@ impl Template {
         };
         let mut template = Self {
             tree: source.to_value(),
-            untyped: Vec::new(),
+            untyped: HashSet::new(),
             pipeline: None,
         };
         let schema = template.schema();
@@ -127,7 +127,7 @@ impl Template {
                     && text.starts_with("$\u{e000}")
                     && text.ends_with('\u{e001}');
                 if is_alone && schema.is_none() && !is_command_text(key) {
-                    template.untyped.push(at.clone());
+                    template.untyped.insert(at.clone());
                 }
                 *value = text
                     .replace('\u{e000}', "{")

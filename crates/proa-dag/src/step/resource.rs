@@ -7,7 +7,7 @@ use proa_api::pipelines::Values;
 use serde_json::Value;
 
 use super::query::{Clause, JsonPath};
-use crate::template::{Fill, Hole, Shape, Template};
+use crate::template::{Fill, Hole, Shape, Template, bounded};
 use crate::value::Gap;
 use crate::{Attempt, Task};
 
@@ -89,7 +89,7 @@ impl Resource {
     }
 
     pub fn render(&self, task: &Task, attempt: &Attempt) -> Result<ResourceStep, String> {
-        let fill = |hole: &Hole| task.fill(hole, attempt);
+        let fill = bounded(|hole: &Hole| task.fill(hole, attempt));
         let clauses = |clauses: &[Clause<Template>]| -> Result<Vec<_>, Gap> {
             clauses.iter().map(|clause| clause.render(&fill)).collect()
         };
