@@ -125,6 +125,12 @@ def measure(way: str, case: Case, args: argparse.Namespace) -> Iterator[Result]:
         for connections in args.connections:
             load = peer.wrk(url, script, connections, args.seconds)
             yield Result(way, case.kind, connections, *load, ready, memory())
+            if way == "proa serve":
+                floor = script.with_name("constant.lua")
+                floor.write_text(peer.WRK_SCRIPT % "" + '\nwrk.method, wrk.body = "GET", nil\n')
+                live = url.replace(INFER, "/v2/health/live")
+                load = peer.wrk(live, floor, connections, args.seconds)
+                yield Result("its constant reply", case.kind, connections, *load, ready, memory())
 
 
 def compared(result: Result, peers: list[Result]) -> Row:

@@ -215,6 +215,10 @@ def variables_of(pod):
     return {one["name"]: one.get("value") for one in pod["spec"]["containers"][0].get("env", [])}
 
 
+def has_ended(pod):
+    return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+
+
 class Serving:
     """A local proa on a machine that claims to be large, so that every replica fits."""
 
@@ -285,7 +289,7 @@ class Serving:
         for kind in "predictionjobs", "modelendpoints", "inferenceservices":
             for space in {one["metadata"]["namespace"] for one in self.proa.get(kind, "-A")}:
                 self.proa("delete", kind, "--all", "-n", space)
-        eventually(lambda: not self.proa.get("pods", "-A", "-l", "!katib.kubeflow.org/trial"))
+        eventually(lambda: all(map(has_ended, self.proa.get("pods", "-A"))))
         self.proa("stop")
 
     def close(self):
