@@ -29,10 +29,10 @@ def milliseconds(engine: Engine, *words: str, before: Callable[[], object] = boo
     return statistics.median(samples)
 
 
-def add_trials(engine: Engine, name: str, count: int) -> float:
+def add_trials(engine: Engine, namespace: str, count: int) -> float:
     """Milliseconds for each."""
     start = time.perf_counter()
-    require_all(engine.output(*tune(count, 2, "random", "--name", name)), count)
+    require_all(engine.output(*tune(count, 2, "random", "-n", namespace)), count)
     return (time.perf_counter() - start) * 1e3 / count
 
 
@@ -40,19 +40,19 @@ def measure(engine: Engine, stored: int) -> dict[str, float]:
     def stop() -> None:
         engine.output("stop")
 
-    first = ("get", "trials", "-l", "katib.kubeflow.org/experiment=first")
+    first = ("get", "trials", "-n", "first")
     figures = {
         "the floor, `proa --version`, ms": milliseconds(engine, "--version"),
         "`proa get experiments` with no engine, ms": milliseconds(
-            engine, "get", "experiments", before=stop
+            engine, "get", "experiments", "-A", before=stop
         ),
     }
     # The engine has looked for leftovers by then.
     time.sleep(3)
-    figures["with one, ms"] = milliseconds(engine, "get", "experiments")
+    figures["with one, ms"] = milliseconds(engine, "get", "experiments", "-A")
     figures[f"listing one Experiment's {FEW} trials, ms"] = milliseconds(engine, *first)
     start = time.perf_counter()
-    engine.output("get", "trials")
+    engine.output("get", "trials", "-A")
     figures["listing all trials, ms for 1,000"] = (time.perf_counter() - start) * 1e6 / stored
     stop()
     figures["a trial, with the engine's start, ms"] = add_trials(engine, f"after-{stored}", FEW)
