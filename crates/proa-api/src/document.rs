@@ -133,18 +133,23 @@ impl Node {
 
 /// What an unquoted word means. As in kubectl, a leading zero makes an integer octal.
 pub fn bare_value(text: &str) -> Value {
-    let radix = |prefix, radix| i64::from_str_radix(text.strip_prefix(prefix)?, radix).ok();
     match text {
         "" | "~" | "null" | "Null" | "NULL" => Value::Null,
         "true" | "True" | "TRUE" => true.into(),
         "false" | "False" | "FALSE" => false.into(),
-        _ => (radix("0x", 16)
-            .or_else(|| radix("0o", 8))
-            .or_else(|| radix("0", 8)))
-        .or_else(|| text.parse().ok())
-        .map(Number::from)
-        .or_else(|| Number::from_f64(text.parse().ok()?))
-        .map_or_else(|| text.into(), Value::Number),
+        _ => bare_number(text).map_or_else(|| text.into(), Value::Number),
+    }
+}
+
+fn bare_number(text: &str) -> Option<Number> {
+    let in_radix =
+        |(prefix, radix): (&str, u32)| i64::from_str_radix(text.strip_prefix(prefix)?, radix).ok();
+    let prefixed = [("0x", 16), ("0o", 8), ("0", 8)]
+        .into_iter()
+        .find_map(in_radix);
+    match prefixed.or_else(|| text.parse().ok()) {
+        Some(integer) => Some(integer.into()),
+        None => Number::from_f64(text.parse().ok()?),
     }
 }
 

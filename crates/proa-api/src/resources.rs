@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{Container, PodSpec, ResourceRequirements};
+use k8s_openapi::api::core::v1::{Container, PodSpec};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use crate::quantity;
@@ -35,7 +35,11 @@ pub fn format(name: &str, amount: i64) -> String {
 
 /// A container's requests, where limits fill the absent ones.
 pub fn container_requests(container: &Container) -> Amounts {
-    requests(container.resources.as_ref())
+    let lists = container
+        .resources
+        .iter()
+        .flat_map(|all| [&all.limits, &all.requests]);
+    lists.flatten().flat_map(amounts).collect()
 }
 
 /// An init container that runs for the Pod's whole life.
@@ -81,13 +85,6 @@ pub fn pod_requests_with(spec: &PodSpec, asks: impl Fn(&Container) -> Amounts) -
     let overhead = spec.overhead.as_ref().map(amounts).unwrap_or_default();
     merge(&mut running, overhead, i64::saturating_add);
     running
-}
-
-fn requests(resources: Option<&ResourceRequirements>) -> Amounts {
-    let lists = resources
-        .into_iter()
-        .flat_map(|all| [&all.limits, &all.requests]);
-    lists.flatten().flat_map(amounts).collect()
 }
 
 fn merge(total: &mut Amounts, more: Amounts, combine: fn(i64, i64) -> i64) {

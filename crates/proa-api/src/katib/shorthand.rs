@@ -18,9 +18,6 @@ fn pattern(text: &str) -> Regex {
 /// Whether the numbers make sense is for the Experiment's own checks.
 pub fn parameter(text: &str) -> Result<Parameter, &'static str> {
     static NAME: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[A-Za-z_][\w.-]*$"));
-    static RANGE: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(r"^((?i)log:)?([^:]*?[^:.])\.\.([^:.][^:]*|\.\d[^:]*)(?::(.+))?$")
-    });
     static LIKE_A_RANGE: LazyLock<Regex> =
         LazyLock::new(|| pattern(r"^(?i)log:|\d\s*\.\.|\.\.\s*[-+]?\d"));
     static DASHED: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[\d.]+[-:][\d.]+$"));
@@ -43,35 +40,7 @@ pub fn parameter(text: &str) -> Result<Parameter, &'static str> {
         return Err("a name is made of letters, digits, `_`, `-` and `.`");
     }
     let (kind, feasible_space) = if LIKE_A_RANGE.is_match(values) {
-        let found = RANGE
-            .captures(values)
-            .filter(|_| !values.contains("..."))
-            .ok_or("a range is `MIN..MAX`")?;
-        let [min, max, step] = [2, 3, 4].map(|group| {
-            found
-                .get(group)
-                .map_or("", |text| text.as_str())
-                .trim()
-                .to_owned()
-        });
-        let is_int = [&min, &max, &step]
-            .iter()
-            .all(|text| text.is_empty() || text.parse::<i128>().is_ok());
-        let distribution = found.get(1).map(|_| Distribution::LogUniform);
-        (
-            if is_int {
-                ParameterType::Int
-            } else {
-                ParameterType::Double
-            },
-            FeasibleSpace {
-                min,
-                max,
-                step,
-                distribution,
-                list: Vec::new(),
-            },
-        )
+        range(values)?
     } else if DASHED.is_match(values) {
         return Err("a range is `MIN..MAX`");
     } else if values
@@ -94,6 +63,33 @@ pub fn parameter(text: &str) -> Result<Parameter, &'static str> {
         feasible_space,
         when,
     })
+}
+
+/// `MIN..MAX`, with an optional `log:` before it and `:STEP` after it.
+fn range(text: &str) -> Result<(ParameterType, FeasibleSpace), &'static str> {
+    static RANGE: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(r"^((?i)log:)?([^:]*?[^:.])\.\.([^:.][^:]*|\.\d[^:]*)(?::(.+))?$")
+    });
+
+    let found = RANGE
+        .captures(text)
+        .filter(|_| !text.contains("..."))
+        .ok_or("a range is `MIN..MAX`")?;
+    let part = |group| found.get(group).map_or("", |text| text.as_str().trim());
+    let [min, max, step] = [2, 3, 4].map(part);
+    let is_whole = |text: &str| text.is_empty() || text.parse::<i128>().is_ok();
+    let kind = match [min, max, step].into_iter().all(is_whole) {
+        true => ParameterType::Int,
+        false => ParameterType::Double,
+    };
+    let space = FeasibleSpace {
+        min: min.into(),
+        max: max.into(),
+        step: step.into(),
+        distribution: found.get(1).map(|_| Distribution::LogUniform),
+        list: Vec::new(),
+    };
+    Ok((kind, space))
 }
 
 fn list(text: &str) -> Vec<String> {
