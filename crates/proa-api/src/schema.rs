@@ -359,6 +359,7 @@ impl<'a> Walk<'a> {
         let (least, most) = match schema["format"].as_str() {
             Some("int64") => (i64::MIN + 1, i64::MAX - 1),
             Some("uint32") => (0, u32::MAX.into()),
+            Some("uint64") => (0, i32::MAX.into()),
             _ => (i32::MIN.into(), i32::MAX.into()),
         };
         if !(least..=most).contains(&number) {
@@ -464,6 +465,20 @@ mod tests {
             ]
         );
         serde_json::from_value::<Pod>(pod).unwrap();
+    }
+
+    #[test]
+    fn a_negative_count_is_named_and_the_rest_deserialises() {
+        let (schedule, problems) = read(
+            pipelines::API_VERSION,
+            "Schedule",
+            "spec: {intervalSeconds: -5}",
+        );
+        assert_eq!(
+            problems,
+            ["spec.intervalSeconds: -5 is out of range; keep it from 0 to 2147483647"]
+        );
+        serde_json::from_value::<pipelines::ScheduleSpec>(schedule["spec"].clone()).unwrap();
     }
 
     #[test]
