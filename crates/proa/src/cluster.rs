@@ -2,8 +2,9 @@
 
 use anyhow::Context;
 use http::request;
-use kube::Client;
+use k8s_openapi::api::core::v1::Pod;
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Client, ResourceExt};
 use proa_api::{choices, katib};
 use proa_control::{Installation, Need, Unreachable, is_status};
 
@@ -131,4 +132,12 @@ impl Cluster {
             Unreachable::Kube(error) => error.into(),
         })
     }
+}
+
+/// What a Pod serves at /metrics, through the API server's proxy.
+pub async fn pod_metrics(client: &Client, pod: &Pod, port: i32) -> anyhow::Result<String> {
+    let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
+    let path = format!("/api/v1/namespaces/{namespace}/pods/{name}:{port}/proxy/metrics");
+    let request = http::Request::get(path).body(Vec::new())?;
+    Ok(client.request_text(request).await?)
 }

@@ -3,10 +3,13 @@
 use std::io::{self, Write};
 
 use console::{Alignment, measure_text_width, pad_str, style};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use proa_api::json::text_of;
 use proa_api::katib::NameValue;
 use proa_api::spreadsheet::inert;
 use proa_api::{Problem, Severity};
 use serde::Serialize;
+use serde_json::Value;
 
 use crate::cli::Format;
 
@@ -18,6 +21,13 @@ pub fn plain(text: &str) -> String {
 /// As [`plain`], for a message that ends in lines of a log.
 pub fn plain_lines(text: &str) -> String {
     text.lines().map(plain).collect::<Vec<_>>().join("\n")
+}
+
+/// A line of a log as a terminal would have left it: of a progress bar, only its last state.
+pub fn last_state(line: &str) -> &str {
+    line.rsplit('\r')
+        .find(|part| !part.is_empty())
+        .unwrap_or_default()
 }
 
 /// Aligned columns, each line starting with `indent`.
@@ -41,6 +51,51 @@ pub fn table(indent: &str, rows: &[Vec<String>]) -> io::Result<()> {
     out.flush()
 }
 
+/// A table under a title. Nothing, if it has no rows.
+pub fn section(title: &str, rows: Vec<Vec<String>>) -> anyhow::Result<()> {
+    if !rows.is_empty() {
+        outln!("\n{title}:")?;
+        table("  ", &rows)?;
+    }
+    Ok(())
+}
+
+/// A table of [`fact`]s, less those that have no value.
+pub fn facts(mut facts: Vec<Vec<String>>) -> io::Result<()> {
+    facts.retain(|fact| !fact[1].is_empty());
+    table("", &facts)
+}
+
+pub fn fact(name: &str, value: impl Into<String>) -> Vec<String> {
+    vec![format!("{name}:"), value.into()]
+}
+
+pub fn time(time: Option<&Time>) -> String {
+    time.map_or(String::new(), |Time(time)| time.to_string())
+}
+
+/// A field of a record as text, which is empty if the field is absent.
+pub fn cell(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        value => text_of(value),
+    }
+}
+
+/// `3 succeeded, 1 failed`, or `none` if every count is zero.
+pub fn tally(counts: &[(u64, &str)], none: &str) -> String {
+    let told: Vec<String> = counts
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, what)| format!("{count} {what}"))
+        .collect();
+    if told.is_empty() {
+        none.into()
+    } else {
+        told.join(", ")
+    }
+}
+
 /// Ends with a line feed.
 pub fn render(object: &impl Serialize, format: Format) -> anyhow::Result<String> {
     Ok(match format {
@@ -51,6 +106,12 @@ pub fn render(object: &impl Serialize, format: Format) -> anyhow::Result<String>
 
 pub fn object(object: &impl Serialize, format: Format) -> anyhow::Result<()> {
     Ok(io::stdout().write_all(render(object, format)?.as_bytes())?)
+}
+
+pub fn list(items: impl IntoIterator<Item = impl Serialize>, format: Format) -> anyhow::Result<()> {
+    let mut list = List::new(format);
+    items.into_iter().try_for_each(|item| list.push(&item))?;
+    list.end()
 }
 
 /// Prints a `List` one item at a time, so that its length costs no memory.
@@ -113,6 +174,16 @@ pub fn problem(place: &str, problem: &Problem) {
     );
 }
 
+/// A file's problems, each with its line, in the order of the lines.
+pub fn problems_by_line<'a>(file: &str, found: impl Iterator<Item = (usize, &'a Problem)>) {
+    let mut found: Vec<_> = found.collect();
+    found.sort_by_key(|(line, _)| *line);
+    for (line, one) in found {
+        let place = format!("{file}:{line}: {}", one.field);
+        problem(place.trim_end_matches(": "), one);
+    }
+}
+
 /// `a=1 b=2`, with each value passed through `spell`.
 pub fn assignments(assignments: &[NameValue], spell: fn(&str) -> String) -> String {
     let pairs: Vec<String> = assignments
@@ -127,6 +198,12 @@ pub fn brief(value: &str) -> String {
     let number = proa_api::katib::finite(value).filter(|_| value.len() > 10 && value.contains('.'));
     let rounded = number.and_then(|number| format!("{number:.5e}").parse::<f64>().ok());
     rounded.map_or_else(|| value.to_owned(), |number| format!("{number:?}"))
+}
+
+/// At most `most` of the items, evenly spread, with the first and the last.
+pub fn spread<T>(items: &[T], most: usize) -> impl Iterator<Item = &T> + Clone {
+    let count = items.len().min(most);
+    (0..count).map(move |place| &items[place * (items.len() - 1) / (count - 1).max(1)])
 }
 
 pub fn csv(rows: impl IntoIterator<Item = impl IntoIterator<Item = String>>) -> anyhow::Result<()> {

@@ -35,15 +35,24 @@ pub async fn run(place: &Place, files: &[PathBuf]) -> anyhow::Result<()> {
     let (work, support): (Vec<_>, Vec<_>) =
         manifests.iter().partition(|manifest| is_work(manifest));
     let mut done = Vec::new();
+    for manifest in support {
+        done.push(applied(&engine, manifest).await?);
+    }
     // Work needs its ConfigMaps to be tried out, and if the server refuses one, none may have started.
-    for (manifests, dry_run) in [(&support, false), (&work, true), (&work, false)] {
-        for manifest in manifests.iter().skip(usize::from(dry_run)) {
-            let (object, verb) = apply(&engine, manifest, dry_run).await?;
-            done.extend((!dry_run).then(|| format!("{} {verb}", object.title())));
-        }
+    for manifest in work.iter().skip(1) {
+        apply(&engine, manifest, true).await?;
+    }
+    for manifest in work {
+        done.push(applied(&engine, manifest).await?);
     }
     outln!("{}", done.join("\n"))?;
     Ok(())
+}
+
+/// Applies the manifest, and gives the line that tells of it.
+async fn applied(engine: &Engine, manifest: &Manifest) -> anyhow::Result<String> {
+    let (object, verb) = apply(engine, manifest, false).await?;
+    Ok(format!("{} {verb}", object.title()))
 }
 
 /// The files' objects, checked for where they go, with those that work depends on first.
@@ -133,41 +142,25 @@ pub async fn apply(
             api.get_opt(manifest.name()).await?
         };
         let Some(stored) = stored else {
-            return Ok((
-                create(
-                    engine,
-                    manifest,
-                    object.clone(),
-                    &PostParams {
-                        dry_run,
-                        ..PostParams::default()
-                    },
-                )
-                .await?,
-                "created",
-            ));
+            let params = PostParams {
+                dry_run,
+                ..PostParams::default()
+            };
+            let created = create(engine, manifest, object.clone(), &params).await?;
+            return Ok((created, "created"));
         };
         let last = stored.annotations().get(LAST_APPLIED);
         // The stored containers have gained defaults, which a patch would take for a change.
         if last == Some(&written) && matches!(manifest.kind.kind, "Job" | "Pod") {
             return Ok((stored, "unchanged"));
         }
-        let patch = replacing(
-            &last
-                .and_then(|text| serde_json::from_str(text).ok())
-                .unwrap_or_default(),
-            wanted.clone(),
-        );
-        let patched = api
-            .patch(
-                manifest.name(),
-                &PatchParams {
-                    dry_run,
-                    ..PatchParams::default()
-                },
-                &Patch::Merge(patch),
-            )
-            .await?;
+        let last = last.and_then(|text| serde_json::from_str(text).ok());
+        let patch = Patch::Merge(replacing(&last.unwrap_or_default(), wanted.clone()));
+        let params = PatchParams {
+            dry_run,
+            ..PatchParams::default()
+        };
+        let patched = api.patch(manifest.name(), &params, &patch).await?;
         let verb = if patched.resource_version() == stored.resource_version() {
             "unchanged"
         } else {

@@ -39,12 +39,10 @@ pub async fn cancel(engine: &Engine, object: &Object) -> kube::Result<()> {
     if patch.is_none() || object.read_again(engine).await?.is_none() {
         return Ok(());
     }
-    let (api, name, patch, params) = (
-        object.api(engine),
-        object.stored.name_any(),
-        Patch::Merge(patch),
-        PatchParams::default(),
-    );
+    let api = object.api(engine);
+    let name = object.stored.name_any();
+    let patch = Patch::Merge(patch);
+    let params = PatchParams::default();
     match again_if_cut(|| api.patch(&name, &params, &patch)).await {
         Err(error) if !is_status(&error, 404) => Err(error),
         _ => Ok(()),

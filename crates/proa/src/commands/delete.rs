@@ -69,13 +69,11 @@ impl Delete {
             self.all || self.selector.is_some(),
         ) {
             (kind, [], true) => {
-                let (kind, params) = (
-                    kind?,
-                    ListParams {
-                        label_selector: self.selector.clone(),
-                        ..ListParams::default()
-                    },
-                );
+                let kind = kind?;
+                let params = ListParams {
+                    label_selector: self.selector.clone(),
+                    ..ListParams::default()
+                };
                 let keep = |mut stored: kube::api::DynamicObject| {
                     stored.data.take();
                     found.push(Object { kind, stored });
@@ -128,14 +126,10 @@ pub async fn delete(engine: &Engine, doomed: &[Object]) -> anyhow::Result<()> {
         };
         again_if_cut(delete).await?;
     }
+    let pause = Duration::from_millis(if engine.is_local() { 20 } else { 250 });
     for object in doomed {
         while object.read_again(engine).await?.is_some() {
-            tokio::time::sleep(Duration::from_millis(if engine.is_local() {
-                20
-            } else {
-                250
-            }))
-            .await;
+            tokio::time::sleep(pause).await;
         }
         outln!("{} deleted", object.title())?;
     }

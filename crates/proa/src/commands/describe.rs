@@ -1,20 +1,20 @@
 //! `proa describe`.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use proa_api::katib::shorthand::space;
-use proa_api::katib::{Algorithm, Conditions, Experiment, ExperimentStatus, Trial};
+use proa_api::katib::{Algorithm, Conditions, Experiment, Trial};
 use proa_api::keys;
 use proa_tuning::export::Table;
 use serde_json::Value;
 
-use super::{logs, metrics};
+use super::metrics;
 use crate::cli::{Format, Target};
 use crate::client::Engine;
-use crate::follow::{results, waiting_reason};
+use crate::follow::{logs, results, waiting_reason};
 use crate::objects::Object;
+use crate::output::{self, fact, section, time};
+use crate::pipelines;
 use crate::place::Place;
-use crate::{output, pipelines};
 
 pub async fn run(place: &Place, target: &Target, step: Option<&str>) -> anyhow::Result<()> {
     let engine = Engine::start(place).await?;
@@ -24,36 +24,23 @@ pub async fn run(place: &Place, target: &Target, step: Option<&str>) -> anyhow::
     {
         return pipelines::describe_step(&engine, &run, &step).await;
     }
-    let mut facts = vec![
-        fact("Name", object.stored.name_any()),
-        fact("Namespace", object.stored.namespace().unwrap_or_default()),
+    let stored = &object.stored;
+    let labels: Vec<String> = stored
+        .labels()
+        .iter()
+        .map(|(key, value)| format!("{key}={value}"))
+        .collect();
+    let folder = stored.annotations().get(keys::FOLDER).cloned();
+    let waiting = waiting_reason(&engine, &object).await?;
+    let facts = vec![
+        fact("Name", stored.name_any()),
+        fact("Namespace", object.namespace()),
         fact("Kind", object.kind.kind),
-        fact("Created", time(object.stored.creation_timestamp().as_ref())),
-        fact(
-            "Labels",
-            object
-                .stored
-                .labels()
-                .iter()
-                .map(|(key, value)| format!("{key}={value}"))
-                .collect::<Vec<_>>()
-                .join(" "),
-        ),
-        fact(
-            "Folder",
-            object
-                .stored
-                .annotations()
-                .get(keys::FOLDER)
-                .cloned()
-                .unwrap_or_default(),
-        ),
-        fact(
-            "Waiting",
-            waiting_reason(&engine, &object).await?.unwrap_or_default(),
-        ),
+        fact("Created", time(stored.creation_timestamp().as_ref())),
+        fact("Labels", labels.join(" ")),
+        fact("Folder", folder.unwrap_or_default()),
+        fact("Waiting", waiting.unwrap_or_default()),
     ];
-    facts.retain(|fact| !fact[1].is_empty());
     match object.kind.kind {
         "Experiment" => experiment(&engine, &object.typed()?, facts).await,
         "Run" => pipelines::describe_run(&engine, &object, facts).await,
@@ -61,13 +48,10 @@ pub async fn run(place: &Place, target: &Target, step: Option<&str>) -> anyhow::
         "Trial" => {
             trial(&object.typed()?, facts)?;
             section("Curves", metrics::curves(&engine, &object).await?)?;
+            let log = logs::last_lines(&engine, &object).await?;
             section(
                 "End of the log",
-                logs::last_lines(&engine, &object)
-                    .await?
-                    .into_iter()
-                    .map(|line| vec![line])
-                    .collect(),
+                log.into_iter().map(|line| vec![line]).collect(),
             )
         }
         _ => other(object, facts),
@@ -79,10 +63,8 @@ async fn experiment(
     experiment: &Experiment,
     mut facts: Vec<Vec<String>>,
 ) -> anyhow::Result<()> {
-    let (spec, status) = (
-        &experiment.spec,
-        experiment.status.clone().unwrap_or_default(),
-    );
+    let spec = &experiment.spec;
+    let status = experiment.status.clone().unwrap_or_default();
     let objective = &spec.objective;
     let mut aims: Vec<String> = (objective.objectives())
         .map(|(name, maximizes)| {
@@ -125,7 +107,7 @@ async fn experiment(
             format!("{trials} trials, {parallel} at a time, {failures} failures"),
         ),
         fact("Time budget", &spec.max_duration),
-        fact("Trials", counts(&status)),
+        fact("Trials", results::counts(&status)),
     ]);
     facts.retain(|fact| !fact[1].is_empty());
     if let Some(best) = experiment.best() {
@@ -179,31 +161,8 @@ async fn experiment(
     conditions(&status.conditions)
 }
 
-/// How many trials there are of each outcome, in words.
-pub fn counts(status: &ExperimentStatus) -> String {
-    let counts = [
-        (status.trials_succeeded, "succeeded"),
-        (status.trials_early_stopped, "stopped early"),
-        (status.trials_running, "running"),
-        (status.trials_pending, "pending"),
-        (status.trials_failed, "failed"),
-        (status.trial_metrics_unavailable, "without a metric"),
-        (status.trials_killed, "killed"),
-    ];
-    let counts: Vec<String> = counts
-        .iter()
-        .filter(|(count, _)| *count > 0)
-        .map(|(count, what)| format!("{count} {what}"))
-        .collect();
-    if counts.is_empty() {
-        "no trials".into()
-    } else {
-        counts.join(", ")
-    }
-}
-
 fn trial(trial: &Trial, facts: Vec<Vec<String>>) -> anyhow::Result<()> {
-    output::table("", &facts)?;
+    output::facts(facts)?;
     section(
         "Parameters",
         trial
@@ -230,7 +189,7 @@ fn trial(trial: &Trial, facts: Vec<Vec<String>>) -> anyhow::Result<()> {
 }
 
 fn other(mut object: Object, facts: Vec<Vec<String>>) -> anyhow::Result<()> {
-    output::table("", &facts)?;
+    output::facts(facts)?;
     if object.kind.kind == "Secret" {
         let values = object
             .stored
@@ -256,20 +215,4 @@ fn conditions(conditions: &Conditions) -> anyhow::Result<()> {
         ]
     };
     section("Conditions", conditions.0.iter().map(row).collect())
-}
-
-pub fn section(title: &str, rows: Vec<Vec<String>>) -> anyhow::Result<()> {
-    if !rows.is_empty() {
-        outln!("\n{title}:")?;
-        output::table("  ", &rows)?;
-    }
-    Ok(())
-}
-
-pub fn fact(name: &str, value: impl Into<String>) -> Vec<String> {
-    vec![format!("{name}:"), value.into()]
-}
-
-pub fn time(time: Option<&Time>) -> String {
-    time.map_or(String::new(), |Time(time)| time.to_string())
 }

@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use indicatif::HumanBytes;
-use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::{Api, ResourceExt};
 use nix::sys::statvfs::statvfs;
 use nix::unistd::{AccessFlags, access};
-use proa_api::{keys, quantity, resources};
+use proa_api::{keys, resources};
 use proa_node::{Caller, Site};
 use tokio::process::Command;
 use tokio::time::timeout;
@@ -18,6 +17,7 @@ use tokio::time::timeout;
 use crate::client::Engine;
 use crate::exit::Exit;
 use crate::home::Home;
+use crate::objects::{self, machine::Machine};
 use crate::output;
 use crate::place::{Host, Place};
 use crate::protocol;
@@ -150,18 +150,16 @@ fn mounts() -> Finding {
     )
 }
 
-fn spell(cpu: i64, memory: i64, gpus: i64) -> String {
-    let (cpu, memory) = (
-        resources::format("cpu", cpu),
-        HumanBytes(memory.unsigned_abs()),
-    );
+fn spell(amount_of: impl Fn(&str) -> i64) -> String {
+    let cpu = resources::format("cpu", amount_of("cpu"));
+    let memory = HumanBytes(amount_of("memory").unsigned_abs());
+    let gpus = amount_of(keys::GPU);
     format!("CPUs: {cpu}, memory: {memory}, GPUs: {gpus}")
 }
 
 fn machine(home: &Home) -> anyhow::Result<Finding> {
     let site = Site::new(home.path(), &Caller::current()?, false)?;
-    let [cpu, memory, gpus] = ["cpu", "memory", keys::GPU].map(|name| site.has(name));
-    Ok(Fine(spell(cpu, memory, gpus)))
+    Ok(Fine(spell(|name| site.has(name))))
 }
 
 fn disk(home: &Home) -> anyhow::Result<Finding> {
@@ -217,36 +215,17 @@ fn unseen(error: kube::Error) -> anyhow::Result<Finding> {
 }
 
 async fn nodes(engine: &Engine) -> anyhow::Result<Finding> {
-    let all = match Api::<Node>::all(engine.kube.clone())
-        .list(&Default::default())
-        .await
-    {
-        Ok(all) => all.items,
+    let nodes = objects::api(engine, objects::kind("Node")?, None);
+    let all: Vec<_> = match nodes.list(&Default::default()).await {
+        Ok(all) => all.iter().map(Machine::of).collect(),
         Err(error) => return unseen(error),
     };
-    let ready: Vec<_> = all
-        .iter()
-        .filter_map(|node| node.status.as_ref())
-        .filter(|status| {
-            status
-                .conditions
-                .iter()
-                .flatten()
-                .any(|one| one.type_ == "Ready" && one.status == "True")
-        })
-        .collect();
+    let ready: Vec<_> = all.iter().filter(|node| node.is_ready).collect();
     ensure!(!ready.is_empty(), "none of the {} is ready", all.len());
-    let sum = |name: &str, read: fn(&str) -> Result<i64, quantity::Error>| {
-        let amounts = ready
-            .iter()
-            .filter_map(|status| read(&status.allocatable.as_ref()?.get(name)?.0).ok());
-        amounts.fold(0, i64::saturating_add)
-    };
-    let room = spell(
-        sum("cpu", quantity::milli),
-        sum("memory", quantity::units),
-        sum(keys::GPU, quantity::units),
-    );
+    let room = spell(|name| {
+        let amounts = ready.iter().filter_map(|node| node.allocatable.get(name));
+        amounts.copied().fold(0, i64::saturating_add)
+    });
     Ok(Fine(format!(
         "{} of {} ready. {room}",
         ready.len(),

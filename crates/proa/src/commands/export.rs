@@ -6,7 +6,6 @@ use clap::{Args, ValueEnum};
 use kube::ResourceExt;
 use proa_api::katib::Experiment;
 use proa_tuning::export::{Table, number_or_text};
-use serde::Serialize;
 use serde_json::json;
 
 use super::metrics;
@@ -38,13 +37,7 @@ impl Export {
     pub async fn run(self, place: &Place) -> anyhow::Result<()> {
         let engine = Engine::start(place).await?;
         let name = self.experiment.trim_start_matches("experiment/");
-        let found = objects::find(
-            &engine,
-            Some(objects::kind("experiment")?),
-            name,
-            place.namespace(),
-        )
-        .await?;
+        let found = objects::find_of(&engine, "Experiment", name, place.namespace()).await?;
         let experiment: Experiment = found.typed()?;
         let table = Table::read(&engine.kube, &experiment).await?;
         if self.curves {
@@ -55,7 +48,7 @@ impl Export {
         }
         match self.output {
             Form::Csv => output::csv(table.cells(table.all())),
-            Form::Json => print_list(table.all().map(|row| table.item(row))),
+            Form::Json => output::list(table.all().map(|row| table.item(row)), Format::Json),
         }
     }
 
@@ -90,8 +83,15 @@ impl Export {
                     [row.trial.clone(), metric, step.to_string(), time, value]
                 }))?,
                 Form::Json => {
-                    let item = |(metric, step, time, value): (_, _, _, String)| json!({"trial": row.trial, "metric": metric, "step": step, "time": time, "value": number_or_text(&value)});
-                    points.map(item).try_for_each(|item| list.push(&item))?;
+                    for (metric, step, time, value) in points {
+                        list.push(&json!({
+                            "trial": row.trial,
+                            "metric": metric,
+                            "step": step,
+                            "time": time,
+                            "value": number_or_text(&value),
+                        }))?;
+                    }
                 }
             }
         }
@@ -130,14 +130,8 @@ impl Export {
             }
             Form::Json => {
                 let item = |(metric, parameter, share)| json!({"objective": metric, "parameter": parameter, "importance": share});
-                print_list(shares.map(item))
+                output::list(shares.map(item), Format::Json)
             }
         }
     }
-}
-
-fn print_list(items: impl IntoIterator<Item = impl Serialize>) -> anyhow::Result<()> {
-    let mut list = output::List::new(Format::Json);
-    items.into_iter().try_for_each(|item| list.push(&item))?;
-    list.end()
 }

@@ -13,13 +13,13 @@ use clap::Args;
 use kube::ResourceExt;
 use proa_api::json::text_of;
 use proa_api::pipelines::{Artifact, TaskPhase, Values};
-use proa_control::is_status;
 use proa_records::history::Step;
 use proa_shim::files::EMPTY_FOLDER;
 
 use crate::cli::Target;
 use crate::client::Engine;
 use crate::exit::{Exit, bad_input};
+use crate::objects::is_not_found;
 use crate::output::plain;
 use crate::pipelines::{self, Reader, select};
 use crate::place::Place;
@@ -76,7 +76,7 @@ impl Fetch {
                 for summary in several {
                     let step = reader.step(&summary.path).await?.step;
                     copier
-                        .step(step, &folder.join(inner(&summary.path)))
+                        .step(step, &folder.join(confined(&summary.path)))
                         .await?;
                 }
             }
@@ -111,7 +111,7 @@ impl Copier<'_> {
             let Some((last, _)) = page.last() else { break };
             after = *last;
             for (_, step) in page {
-                let own = folder.join("steps").join(inner(&step.summary.path));
+                let own = folder.join("steps").join(confined(&step.summary.path));
                 self.step(step, &own).await?;
             }
         }
@@ -150,13 +150,13 @@ impl Copier<'_> {
         for (name, value) in &values.parameters {
             // kfp 1.8 gives an output in both forms.
             if !values.artifacts.contains_key(name) {
-                self.create(&folder.join(inner(name)), false)?
+                self.create(&folder.join(confined(name)), false)?
                     .write_all(text_of(value).as_bytes())?;
             }
         }
         for (name, artifacts) in &values.artifacts {
             for (index, artifact) in artifacts.iter().enumerate() {
-                let mut to = folder.join(inner(name));
+                let mut to = folder.join(confined(name));
                 to.extend((artifacts.len() > 1).then(|| index.to_string()));
                 self.artifact(artifact, to, had_files(&artifact.uri))
                     .await?;
@@ -181,11 +181,7 @@ impl Copier<'_> {
                 note!("warning: {} has been deleted", plain(&artifact.uri));
                 return Ok(());
             }
-            Err(error)
-                if error
-                    .downcast_ref()
-                    .is_some_and(|error| is_status(error, 404)) =>
-            {
+            Err(error) if is_not_found(&error) => {
                 note!(
                     "note: {} lies outside proa's store, and was not fetched",
                     plain(&artifact.uri)
@@ -196,7 +192,7 @@ impl Copier<'_> {
         };
         for file in files {
             let mut path = to.clone();
-            path.extend((!file.path.is_empty()).then(|| inner(&file.path)));
+            path.extend((!file.path.is_empty()).then(|| confined(&file.path)));
             let key = (artifact.uri.clone(), file.path.clone());
             fs::create_dir_all(path.parent().unwrap_or(&to))?;
             if path.ends_with(EMPTY_FOLDER) {
@@ -232,7 +228,7 @@ impl Copier<'_> {
 }
 
 /// `name` as a path that stays below the folder to which it is joined.
-fn inner(name: &str) -> PathBuf {
+fn confined(name: &str) -> PathBuf {
     let harmless = |part: &str| match part {
         "" | "." | ".." => format!("_{part}"),
         part => part.replace('\0', "_"),
@@ -252,7 +248,7 @@ mod tests {
             ("/etc/x", "_/etc/x"),
             ("", "_"),
         ] {
-            assert_eq!(inner(name), Path::new(expected));
+            assert_eq!(confined(name), Path::new(expected));
         }
     }
 }

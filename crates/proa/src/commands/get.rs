@@ -84,13 +84,11 @@ impl Get {
         }
         match (format, self.output) {
             (Some(format), _) => {
-                let (mut list, types) = (
-                    output::List::new(format),
-                    TypeMeta {
-                        api_version: kind.api_version(),
-                        kind: kind.kind.into(),
-                    },
-                );
+                let mut list = output::List::new(format);
+                let types = TypeMeta {
+                    api_version: kind.api_version(),
+                    kind: kind.kind.into(),
+                };
                 objects::list(&api, params, |object| {
                     list.push(&DynamicObject {
                         types: Some(types.clone()),

@@ -9,9 +9,8 @@ use proa_dag::{EdgeKind, Graph, Node, NodeKind};
 use serde_json::{Map, Value, json};
 
 use crate::cli::Format;
-use crate::exit::bad_input;
-use crate::manifests::Manifests;
 use crate::output::{self, plain};
+use crate::pipelines::read_pipeline;
 use crate::place::Place;
 
 #[derive(Args)]
@@ -35,13 +34,7 @@ enum Notation {
 
 impl Drawing {
     pub fn run(self, place: &Place) -> anyhow::Result<()> {
-        let manifests = Manifests::read(std::slice::from_ref(&self.file), place);
-        manifests.report()?;
-        let pipeline = manifests.pipelines.first().and_then(|file| file.sound());
-        let pipeline = pipeline.ok_or_else(|| {
-            let message = format!("{} is not a pipeline", self.file.display());
-            bad_input(message, "name a file that kfp compiled")
-        })?;
+        let (_, pipeline) = read_pipeline(&self.file, place)?;
         let graph = pipeline.graph(self.all_edges);
         match self.output {
             None => output::table("", &table(&graph))?,

@@ -18,13 +18,8 @@ pub async fn run(place: &Place, trial: Option<&str>) -> anyhow::Result<()> {
     let Some(name) = trial else {
         return Ok(std::io::stdout().write_all(&engine.fetch("/metrics").await?)?);
     };
-    let trial = objects::find(
-        &engine,
-        Some(objects::kind("trial")?),
-        name.trim_start_matches("trial/"),
-        place.namespace(),
-    )
-    .await?;
+    let name = name.trim_start_matches("trial/");
+    let trial = objects::find_of(&engine, "Trial", name, place.namespace()).await?;
     let samples = series(&engine, place.namespace(), &trial.stored.name_any()).await?;
     output::csv(std::iter::once(["time", "metric", "value"].map(String::from)).chain(samples))
 }
@@ -45,13 +40,8 @@ pub async fn series(
 /// A row for each metric that has several values: its name and its shape.
 pub async fn curves(engine: &Engine, trial: &Object) -> anyhow::Result<Vec<Vec<String>>> {
     let mut curves = BTreeMap::<String, Vec<f64>>::new();
-    for [_, name, value] in series(
-        engine,
-        &trial.stored.namespace().unwrap_or_default(),
-        &trial.stored.name_any(),
-    )
-    .await?
-    {
+    let samples = series(engine, trial.namespace(), &trial.stored.name_any()).await?;
+    for [_, name, value] in samples {
         curves.entry(name).or_default().extend(finite(&value));
     }
     let row = |(name, values): (String, Vec<f64>)| {

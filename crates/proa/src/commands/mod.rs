@@ -17,8 +17,6 @@ pub mod graph;
 pub mod logs;
 pub mod metrics;
 pub mod model;
-mod objectives;
-mod placeholders;
 pub mod plugins;
 pub mod retry;
 pub mod run;

@@ -6,11 +6,12 @@ use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 
 use k8s_openapi::api::core::v1::Pod;
+use kube::Api;
 use kube::api::ListParams;
-use kube::{Api, ResourceExt};
 use proa_shim::scrape::Series;
 
 use crate::client::Engine;
+use crate::cluster::pod_metrics;
 use crate::exit::bad_input;
 use crate::output;
 use crate::place::Place;
@@ -90,18 +91,7 @@ async fn metrics(engine: &Engine) -> anyhow::Result<Vec<Vec<u8>>> {
         .fields("status.phase=Running");
     let mut texts = Vec::new();
     for pod in Api::<Pod>::all(engine.kube.clone()).list(&running).await? {
-        let path = format!(
-            "/api/v1/namespaces/{}/pods/{}:8080/proxy/metrics",
-            pod.namespace().unwrap_or_default(),
-            pod.name_any()
-        );
-        texts.push(
-            engine
-                .kube
-                .request_text(http::Request::get(path).body(Vec::new())?)
-                .await?
-                .into(),
-        );
+        texts.push(pod_metrics(&engine.kube, &pod, 8080).await?.into());
     }
     match texts.is_empty() {
         true => Err(bad_input(
@@ -120,18 +110,15 @@ fn add(calls: &mut Calls, metrics: impl io::Read) -> io::Result<()> {
         else {
             continue;
         };
-        if let Some((point, (_, value))) = POINTS
+        let point = POINTS
             .iter()
-            .position(|point| *point == series.label("extension_point"))
-            .zip(series.value())
-        {
-            let count = calls
-                .entry((
-                    series.label("profile").into(),
-                    series.label("plugin").into(),
-                ))
-                .or_default()[point]
-                .get_or_insert(0);
+            .position(|point| *point == series.label("extension_point"));
+        if let Some((point, (_, value))) = point.zip(series.value()) {
+            let plugin = (
+                series.label("profile").into(),
+                series.label("plugin").into(),
+            );
+            let count = calls.entry(plugin).or_default()[point].get_or_insert(0);
             *count = count.saturating_add(value as u64);
         }
     }

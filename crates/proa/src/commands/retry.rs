@@ -11,6 +11,7 @@ use proa_control::is_status;
 use proa_dag::Pipeline;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::ui::Links;
 use super::{apply, run};
 use crate::cli::{Start, Target};
 use crate::client::{Engine, again_if_cut};
@@ -84,7 +85,7 @@ impl Retry {
         let interrupts = signal(SignalKind::interrupt())?;
         let object = submit(&engine, object).await?;
         note!("{} started again", object.arguments());
-        super::ui::tell(&engine, &crate::web::page_of(&object), &object.arguments()).await;
+        Links::new(&engine).tell(&object).await;
         run::attend(&engine, &[object], &self.start, interrupts).await
     }
 

@@ -12,7 +12,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::apply::{self, is_work};
 use super::cancel::cancel;
-use super::ui;
+use super::ui::Links;
 use crate::cli::{Format, Start, Target};
 use crate::client::{Engine, again_if_cut};
 use crate::exit::{Exit, bad_input};
@@ -59,11 +59,11 @@ pub async fn run(engine: &Engine, manifests: &[Manifest], start: &Start) -> anyh
         submit(engine, manifest, start.fit, true).await?;
     }
     let interrupts = signal(SignalKind::interrupt())?;
-    let mut started = Vec::new();
+    let (mut started, mut links) = (Vec::new(), Links::new(engine));
     for manifest in work {
         let object = submit(engine, manifest, start.fit, false).await?;
         note!("{} started", object.arguments());
-        ui::tell(engine, &crate::web::page_of(&object), &object.arguments()).await;
+        links.tell(&object).await;
         started.push(object);
     }
     attend(engine, &started, start, interrupts).await
@@ -130,10 +130,8 @@ async fn require_unused(engine: &Engine, manifest: &Manifest) -> anyhow::Result<
     if changed.stored.data == stored.data {
         return Ok(());
     }
-    let (kind, mention) = (
-        objects::kind("experiment")?,
-        (manifest.kind.kind, manifest.name().to_owned()),
-    );
+    let kind = objects::kind("experiment")?;
+    let mention = (manifest.kind.kind, manifest.name().to_owned());
     // On a cluster, other namespaces may be closed to this user.
     let experiments = objects::api(
         engine,
@@ -247,9 +245,5 @@ fn print(objects: &[Object], format: Format) -> anyhow::Result<()> {
     if let [only] = objects {
         return output::object(&only.stored, format);
     }
-    let mut list = output::List::new(format);
-    objects
-        .iter()
-        .try_for_each(|object| list.push(&object.stored))?;
-    list.end()
+    output::list(objects.iter().map(|object| &object.stored), format)
 }

@@ -12,7 +12,9 @@ use super::access;
 use crate::cli::Target;
 use crate::client::Engine;
 use crate::engine::{guard, new_token};
+use crate::objects::Object;
 use crate::place::{Host, Place};
+use crate::protocol::Entrance;
 use crate::web::{self, ROOT, page_of};
 
 /// Starts the line that has a link.
@@ -33,13 +35,12 @@ impl Ui {
         let engine = Engine::start(place).await?;
         let page = match &self.words[..] {
             [] => "/".into(),
-            words => page_of(
-                &Target {
+            words => {
+                let target = Target {
                     words: words.into(),
-                }
-                .find(&engine, place)
-                .await?,
-            ),
+                };
+                page_of(&target.find(&engine, place).await?)
+            }
         };
         if let Host::Machine(home) = &place.host {
             let entrance = access::open(place).await?;
@@ -52,15 +53,11 @@ impl Ui {
             );
         }
         // The pages are served from here, so that the cluster sees only this user's own requests.
-        let (listener, token, folder) = (
-            TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?,
-            new_token(),
-            tempfile::tempdir()?,
-        );
-        let (address, pages) = (
-            listener.local_addr()?,
-            web::routes(engine, None, place.namespace(), place.asked.is_none()),
-        );
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        let token = new_token();
+        let folder = tempfile::tempdir()?;
+        let address = listener.local_addr()?;
+        let pages = web::routes(engine, None, place.namespace(), place.asked.is_none());
         self.offer(
             &format!("http://{address}/t/{token}{ROOT}{page}"),
             folder.path(),
@@ -89,28 +86,44 @@ impl Ui {
     }
 }
 
-/// Tells where a page is. A link that may end up in a log has no token.
-pub async fn tell(engine: &Engine, page: &str, words: &str) {
-    match &engine.host {
-        Host::Cluster(cluster) => note!("{LINK}proa --context {} ui {words}", cluster.name),
-        Host::Machine(_) => {
-            if let Ok(entrance) = access::entrance(engine).await {
-                let prefix = if std::io::stderr().is_terminal() {
-                    format!("/t/{}", entrance.page_token)
-                } else {
-                    String::new()
-                };
-                note!("{LINK}http://{}{prefix}{ROOT}{page}", entrance.address);
-            }
-        }
-    }
+/// Tells where pages are. A link that may end up in a log has no token.
+pub struct Links<'a> {
+    engine: &'a Engine,
+    /// Asked for when the first link needs it.
+    entrance: Option<Entrance>,
 }
 
-pub async fn tell_model(engine: &Engine, namespace: &str, model: &str) {
-    tell(
-        engine,
-        &format!("/models/{namespace}/{model}"),
-        &format!("-n {namespace}"),
-    )
-    .await;
+impl<'a> Links<'a> {
+    pub fn new(engine: &'a Engine) -> Self {
+        Self {
+            engine,
+            entrance: None,
+        }
+    }
+
+    pub async fn tell(&mut self, object: &Object) {
+        self.tell_page(&page_of(object), &object.arguments()).await;
+    }
+
+    pub async fn tell_model(&mut self, namespace: &str, model: &str) {
+        let page = format!("/models/{namespace}/{model}");
+        self.tell_page(&page, &format!("-n {namespace}")).await;
+    }
+
+    /// A cluster's pages have no address until `proa ui`, given `words`, serves them.
+    async fn tell_page(&mut self, page: &str, words: &str) {
+        if let Host::Cluster(cluster) = &self.engine.host {
+            return note!("{LINK}proa --context {} ui {words}", cluster.name);
+        }
+        if self.entrance.is_none() {
+            self.entrance = access::entrance(self.engine).await.ok();
+        }
+        if let Some(entrance) = &self.entrance {
+            let prefix = match std::io::stderr().is_terminal() {
+                true => format!("/t/{}", entrance.page_token),
+                false => String::new(),
+            };
+            note!("{LINK}http://{}{prefix}{ROOT}{page}", entrance.address);
+        }
+    }
 }

@@ -11,7 +11,7 @@ use proa_scheduler::Why;
 
 use crate::cli::Target;
 use crate::client::{Engine, again_if_cut};
-use crate::follow::{ask_scheduler, pod_selector, unplaced_reason, waiting_reason};
+use crate::follow::{ask_scheduler, has_phase, pod_selector, unplaced_reason, waiting_reason};
 use crate::output::{self, plain};
 use crate::place::{Host, Place};
 
@@ -37,17 +37,10 @@ pub async fn run(place: &Place, target: &Target) -> anyhow::Result<()> {
         ))
     };
     let selector = pod_selector(&object).unwrap_or_else(of_run);
-    let api = Api::<Pod>::namespaced(
-        engine.kube.clone(),
-        &object.stored.namespace().unwrap_or_default(),
-    );
+    let api = Api::<Pod>::namespaced(engine.kube.clone(), object.namespace());
     let mut pods = again_if_cut(|| api.list(&selector)).await?.items;
     pods.retain(|pod| {
-        let is_pending = pod
-            .status
-            .as_ref()
-            .is_some_and(|status| status.phase.as_deref() == Some("Pending"));
-        is_pending
+        has_phase(pod, "Pending")
             && pod
                 .spec
                 .as_ref()

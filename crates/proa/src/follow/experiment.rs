@@ -14,9 +14,8 @@ use proa_tuning::WARNING;
 use proa_tuning::export::Row;
 
 use super::progress::{Progress, fraction};
-use super::{pulse, require_watch, results, unless_closed, versions, waiting_reason};
+use super::{PULSE, logs, pulse, require_watch, results, unless_closed, versions, waiting_reason};
 use crate::client::Engine;
-use crate::commands::logs;
 use crate::objects::{self, Object};
 use crate::output::{self, brief, plain};
 
@@ -28,15 +27,9 @@ pub async fn follow(
     object: &Object,
     prints: bool,
 ) -> anyhow::Result<(Object, bool)> {
-    let mut last = Object {
-        kind: object.kind,
-        stored: object.stored.clone(),
-    };
+    let mut last = object.clone();
     let mut board = Board::new(last.typed()?);
-    let api = Api::<Trial>::namespaced(
-        engine.kube.clone(),
-        &object.stored.namespace().unwrap_or_default(),
-    );
+    let api = Api::<Trial>::namespaced(engine.kube.clone(), object.namespace());
     tokio::try_join!(require_watch(engine, &api), async {
         require_watch(engine, &object.api(engine)).await
     })?;
@@ -45,11 +38,9 @@ pub async fn follow(
         keys::EXPERIMENT_LABEL,
         object.stored.name_any()
     ));
-    let (mut trials, mut versions, mut pulse) = (
-        changes(api.clone(), ours.clone()).boxed(),
-        pin!(versions(engine, object)),
-        pulse(),
-    );
+    let mut trials = changes(api.clone(), ours.clone()).boxed();
+    let mut versions = pin!(versions(engine, object));
+    let mut pulse = pulse(PULSE);
     // Whether the watch on trials was started after the end, so that its list is final.
     let mut is_final_list = board.experiment.final_condition().is_some();
     board.tell_choice();
@@ -150,73 +141,85 @@ impl Board {
         let count = fraction(self.finished.len(), self.experiment.spec.max_trial_count);
         let values = output::assignments(&trial.spec.parameter_assignments, brief);
         match phase {
-            Phase::Succeeded | Phase::EarlyStopped => {
-                let objective = &trial.spec.objective;
-                let results = objective.objectives().map(|(metric, _)| {
-                    format!(
-                        "{metric}={}",
-                        brief(trial.value(metric).unwrap_or_default())
-                    )
-                });
-                let result = plain(&results.collect::<Vec<_>>().join(" "));
-                let how = if phase == Phase::EarlyStopped {
-                    ", stopped early"
-                } else {
-                    ""
-                };
-                self.progress
-                    .log(&format!("[{count}] {name} {result} with {values}{how}"));
-                for warning in trial.message().split(WARNING).skip(1) {
-                    self.say_once(format!("warning: {}", plain(warning)));
-                }
-                let row = Row::of(&trial);
-                let place = self.leaders.partition_point(|leader| {
-                    (leader.rank(), &leader.trial) < (row.rank(), &row.trial)
-                });
-                if place == 0 {
-                    self.progress.best(format!("best {result} with {values}"));
-                }
-                self.leaders.insert(place, row);
-                if objective.additional_objectives.is_empty() {
-                    self.leaders.truncate(results::LEADERS);
-                }
-            }
+            Phase::Succeeded | Phase::EarlyStopped => self.record_result(&trial, &count, &values),
             Phase::Killed => self.progress.log(&format!("[{count}] {name} was stopped")),
-            _ => {
-                let why = trial
-                    .message()
-                    .trim_start_matches("Trial has failed. ")
-                    .trim_start_matches("Job message: ");
-                let mut lines = why.lines().map(plain);
-                let verb = if phase == Phase::Failed {
-                    "failed"
-                } else {
-                    "has no result"
-                };
-                let headline = format!(
-                    "[{count}] {name} {verb} with {values}: {}",
-                    lines.next().unwrap_or_default()
-                );
-                self.failures += 1;
-                self.progress.failures(self.failures);
-                if self.failures > MOST_LOGS {
-                    self.progress.log(&headline);
-                    return Ok(());
-                }
-                self.progress.say(&headline);
-                let object = Object {
-                    kind: objects::kind("trial")?,
-                    stored: serde_json::from_value(serde_json::to_value(&*trial)?)?,
-                };
-                let log = logs::last_lines(engine, &object)
-                    .await
-                    .unwrap_or_else(|error| vec![format!("(no log: {error})")]);
-                let details: Vec<String> =
-                    lines.chain(log).map(|line| format!("  | {line}")).collect();
-                if !details.is_empty() && self.explained.insert(details.concat()) {
-                    self.progress.say(&details.join("\n"));
-                }
-            }
+            _ => self.tell_failure(engine, &trial, &count, &values).await?,
+        }
+        Ok(())
+    }
+
+    fn record_result(&mut self, trial: &Trial, count: &str, values: &str) {
+        let (phase, name) = (trial.phase(), trial.name_any());
+        let objective = &trial.spec.objective;
+        let results = objective.objectives().map(|(metric, _)| {
+            format!(
+                "{metric}={}",
+                brief(trial.value(metric).unwrap_or_default())
+            )
+        });
+        let result = plain(&results.collect::<Vec<_>>().join(" "));
+        let how = if phase == Phase::EarlyStopped {
+            ", stopped early"
+        } else {
+            ""
+        };
+        self.progress
+            .log(&format!("[{count}] {name} {result} with {values}{how}"));
+        for warning in trial.message().split(WARNING).skip(1) {
+            self.say_once(format!("warning: {}", plain(warning)));
+        }
+        let row = Row::of(trial);
+        let place = self
+            .leaders
+            .partition_point(|leader| (leader.rank(), &leader.trial) < (row.rank(), &row.trial));
+        if place == 0 {
+            self.progress.best(format!("best {result} with {values}"));
+        }
+        self.leaders.insert(place, row);
+        if objective.additional_objectives.is_empty() {
+            self.leaders.truncate(results::LEADERS);
+        }
+    }
+
+    async fn tell_failure(
+        &mut self,
+        engine: &Engine,
+        trial: &Trial,
+        count: &str,
+        values: &str,
+    ) -> anyhow::Result<()> {
+        let (phase, name) = (trial.phase(), trial.name_any());
+        let why = trial
+            .message()
+            .trim_start_matches("Trial has failed. ")
+            .trim_start_matches("Job message: ");
+        let mut lines = why.lines().map(plain);
+        let verb = if phase == Phase::Failed {
+            "failed"
+        } else {
+            "has no result"
+        };
+        let headline = format!(
+            "[{count}] {name} {verb} with {values}: {}",
+            lines.next().unwrap_or_default()
+        );
+        self.failures += 1;
+        self.progress.failures(self.failures);
+        if self.failures > MOST_LOGS {
+            self.progress.log(&headline);
+            return Ok(());
+        }
+        self.progress.say(&headline);
+        let object = Object {
+            kind: objects::kind("trial")?,
+            stored: serde_json::from_value(serde_json::to_value(trial)?)?,
+        };
+        let log = logs::last_lines(engine, &object)
+            .await
+            .unwrap_or_else(|error| vec![format!("(no log: {error})")]);
+        let details: Vec<String> = lines.chain(log).map(|line| format!("  | {line}")).collect();
+        if !details.is_empty() && self.explained.insert(details.concat()) {
+            self.progress.say(&details.join("\n"));
         }
         Ok(())
     }
@@ -228,7 +231,7 @@ fn conclude(object: &Object, experiment: &Experiment) -> bool {
         return false;
     };
     let succeeded = ending.r#type == "Succeeded" && experiment.best().is_some();
-    let counts = crate::commands::describe::counts(status);
+    let counts = results::counts(status);
     match (succeeded, ending.r#type.as_str()) {
         (true, _) => note!("{} succeeded. {}: {counts}", object.title(), ending.message),
         (false, "Succeeded") => note!("{} found no result: {counts}", object.title()),

@@ -1,6 +1,7 @@
 //! Follows work to its end. Progress goes to standard error, and results to standard output.
 
 mod experiment;
+pub mod logs;
 mod progress;
 pub mod results;
 mod serving;
@@ -22,9 +23,9 @@ use proa_control::{Change, changes, is_status};
 use serde::de::DeserializeOwned;
 
 use crate::client::Engine;
-use crate::commands::logs::{self, Reading};
 use crate::objects::{Object, SERVICES};
-pub use waiting::{ask_scheduler, remedy, unplaced_reason, waiting_reason, why_pending};
+use logs::Reading;
+pub use waiting::{ask_scheduler, has_phase, remedy, unplaced_reason, waiting_reason, why_pending};
 
 /// How often a follower asks why work waits, which also brings back an engine that died.
 const PULSE: Duration = Duration::from_millis(500);
@@ -78,20 +79,17 @@ impl<W: io::Write> io::Write for Optional<W> {
     }
 }
 
-fn unless_closed(written: io::Result<()>) -> io::Result<()> {
-    written.or_else(|error| {
-        if error.kind() == io::ErrorKind::BrokenPipe {
-            Ok(())
-        } else {
-            Err(error)
-        }
-    })
+pub fn unless_closed(written: io::Result<()>) -> io::Result<()> {
+    match written {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written,
+    }
 }
 
 /// Waits for the end, and says why whenever the work cannot start.
 pub async fn until_ended(engine: &Engine, object: &Object) -> anyhow::Result<Object> {
     require_watch(engine, &object.api(engine)).await?;
-    let (mut versions, mut pulse, mut said) = (pin!(versions(engine, object)), pulse(), None);
+    let (mut versions, mut pulse, mut said) = (pin!(versions(engine, object)), pulse(PULSE), None);
     loop {
         tokio::select! {
             Some(version) = versions.next() => match version? {
@@ -109,8 +107,9 @@ pub async fn until_ended(engine: &Engine, object: &Object) -> anyhow::Result<Obj
     }
 }
 
-fn pulse() -> tokio::time::Interval {
-    let mut pulse = tokio::time::interval_at(tokio::time::Instant::now() + PULSE, PULSE);
+/// Its first tick comes after `period`.
+pub fn pulse(period: Duration) -> tokio::time::Interval {
+    let mut pulse = tokio::time::interval_at(tokio::time::Instant::now() + period, period);
     pulse.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     pulse
 }

@@ -1,12 +1,29 @@
 //! What an Experiment found, as a table.
 
-use proa_api::katib::Experiment;
+use proa_api::katib::{Experiment, ExperimentStatus};
 use proa_tuning::export::{Row, Table};
 
-use crate::output::{self, brief, plain};
+use crate::output::{self, brief, plain, spread};
 
 pub const LEADERS: usize = 5;
 const MOST_OF_FRONT: usize = 20;
+
+/// How many trials there are of each outcome, in words.
+pub fn counts(status: &ExperimentStatus) -> String {
+    let counts = [
+        (status.trials_succeeded, "succeeded"),
+        (status.trials_early_stopped, "stopped early"),
+        (status.trials_running, "running"),
+        (status.trials_pending, "pending"),
+        (status.trials_failed, "failed"),
+        (status.trial_metrics_unavailable, "without a metric"),
+        (status.trials_killed, "killed"),
+    ];
+    output::tally(
+        &counts.map(|(count, what)| (u64::from(count), what)),
+        "no trials",
+    )
+}
 
 /// Headings, then the best of `chosen` by the first objective.
 pub fn rows<'a>(table: &Table, chosen: impl Iterator<Item = &'a Row>) -> Vec<Vec<String>> {
@@ -28,9 +45,8 @@ pub fn rows<'a>(table: &Table, chosen: impl Iterator<Item = &'a Row>) -> Vec<Vec
             .collect()
     };
     // A long front is thinned out, so that both of its ends show.
-    let (count, shown) = (chosen.len(), chosen.len().min(MOST_OF_FRONT));
-    let spread = (0..shown).map(|place| &chosen[place * (count - 1) / (shown - 1).max(1)]);
-    [headings].into_iter().chain(spread.map(line)).collect()
+    let shown = spread(&chosen, MOST_OF_FRONT);
+    [headings].into_iter().chain(shown.map(line)).collect()
 }
 
 /// `leaders` holds the best trials or, with several objectives, all that have a result.
@@ -38,13 +54,11 @@ pub fn print(experiment: &Experiment, leaders: Vec<Row>) -> std::io::Result<()> 
     let (Some(best), objective) = (experiment.best(), &experiment.spec.objective) else {
         return Ok(());
     };
-    let (table, is_sole) = (
-        Table::new(
-            experiment.spec.clone(),
-            leaders.into_iter().map(Into::into).collect(),
-        ),
-        objective.additional_objectives.is_empty(),
+    let table = Table::new(
+        experiment.spec.clone(),
+        leaders.into_iter().map(Into::into).collect(),
     );
+    let is_sole = objective.additional_objectives.is_empty();
     let shown = || table.all().filter(|row| is_sole || table.is_optimal(row));
     output::table("", &rows(&table, shown()))?;
     if !is_sole {

@@ -6,9 +6,10 @@ use futures::StreamExt;
 use proa_api::serving::{Condition, JobPhase};
 use serde::Deserialize;
 
-use super::{pulse, require_watch, versions};
+use super::{PULSE, pulse, require_watch, versions};
 use crate::client::Engine;
 use crate::objects::{Object, SERVICES};
+use crate::output::plain_lines;
 
 enum Standing {
     /// With the reason, if there is news of one.
@@ -24,7 +25,7 @@ pub async fn follow(
     prints: bool,
 ) -> anyhow::Result<(Object, bool)> {
     require_watch(engine, &object.api(engine)).await?;
-    let (mut versions, mut pulse) = (pin!(versions(engine, object)), pulse());
+    let (mut versions, mut pulse) = (pin!(versions(engine, object)), pulse(PULSE));
     let (mut reason, mut said) = (String::new(), String::new());
     loop {
         tokio::select! {
@@ -39,7 +40,7 @@ pub async fn follow(
                         return Ok((last, true));
                     }
                     Standing::Failed(message) => {
-                        note!("{} failed: {}", last.title(), crate::output::plain_lines(&message));
+                        note!("{} failed: {}", last.title(), plain_lines(&message));
                         return Ok((last, false));
                     }
                 }
@@ -48,7 +49,7 @@ pub async fn follow(
                 // This also brings back an engine that died.
                 drop(object.read_again(engine).await);
                 if !reason.is_empty() && reason != said {
-                    note!("waiting: {}", crate::output::plain_lines(&reason));
+                    note!("waiting: {}", plain_lines(&reason));
                     said.clone_from(&reason);
                 }
             }

@@ -29,7 +29,7 @@ pub async fn waiting_reason(engine: &Engine, object: &Object) -> kube::Result<Op
 }
 
 async fn ask_why(engine: &Engine, object: &Object) -> kube::Result<Option<String>> {
-    let namespace = object.stored.namespace().unwrap_or_default();
+    let namespace = object.namespace();
     let (trial, selector) = match object.kind.kind {
         "Experiment" => {
             let conditions = object.stored.data["status"]["conditions"].as_array();
@@ -57,7 +57,7 @@ async fn ask_why(engine: &Engine, object: &Object) -> kube::Result<Option<String
         ),
     };
     if let Some(name) = trial.filter(|_| !engine.is_local()) {
-        let trial = Api::<Trial>::namespaced(engine.kube.clone(), &namespace)
+        let trial = Api::<Trial>::namespaced(engine.kube.clone(), namespace)
             .get(&name)
             .await?;
         return Ok(trial.message().strip_prefix("Waiting: ").map(str::to_owned));
@@ -65,7 +65,7 @@ async fn ask_why(engine: &Engine, object: &Object) -> kube::Result<Option<String
     let Some(selector) = selector else {
         return Ok(None);
     };
-    let api = Api::<Pod>::namespaced(engine.kube.clone(), &namespace);
+    let api = Api::<Pod>::namespaced(engine.kube.clone(), namespace);
     let pods = again_if_cut(|| api.list(&selector)).await?.items;
     let Some((pod, reason)) = pods.iter().find_map(|pod| Some((pod, why_pending(pod)?))) else {
         return why_retrying(engine, &api, &pods).await;
@@ -76,11 +76,14 @@ async fn ask_why(engine: &Engine, object: &Object) -> kube::Result<Option<String
     }))
 }
 
-pub fn why_pending(pod: &Pod) -> Option<&str> {
-    let status = pod
-        .status
+pub fn has_phase(pod: &Pod, phase: &str) -> bool {
+    pod.status
         .as_ref()
-        .filter(|status| status.phase.as_deref() == Some("Pending"))?;
+        .is_some_and(|status| status.phase.as_deref() == Some(phase))
+}
+
+pub fn why_pending(pod: &Pod) -> Option<&str> {
+    let status = pod.status.as_ref().filter(|_| has_phase(pod, "Pending"))?;
     let containers = status
         .init_container_statuses
         .iter()
@@ -134,15 +137,10 @@ async fn why_retrying(
     api: &Api<Pod>,
     pods: &[Pod],
 ) -> kube::Result<Option<String>> {
-    let has_failed = |pod: &Pod| {
-        pod.status
-            .as_ref()
-            .is_some_and(|status| status.phase.as_deref() == Some("Failed"))
-    };
     let last = pods
         .iter()
         .max_by_key(|pod| pod.creation_timestamp())
-        .filter(|_| pods.iter().all(has_failed));
+        .filter(|_| pods.iter().all(|pod| has_phase(pod, "Failed")));
     let Some((last, name)) =
         last.and_then(|last| Some((last, last.labels().get("batch.kubernetes.io/job-name")?)))
     else {

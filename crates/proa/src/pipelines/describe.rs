@@ -14,10 +14,9 @@ use serde_json::Value;
 
 use super::{Reader, counts, logs, select, tree};
 use crate::client::Engine;
-use crate::commands::describe::{fact, section, time};
 use crate::exit::bad_input;
 use crate::objects::{self, Object};
-use crate::output;
+use crate::output::{self, fact, section, time};
 
 type Rows = Vec<Vec<String>>;
 
@@ -53,8 +52,7 @@ pub async fn describe_run(engine: &Engine, object: &Object, mut facts: Rows) -> 
             .into_iter()
             .map(|notice| fact("Note", notice)),
     );
-    facts.retain(|fact| !fact[1].is_empty());
-    output::table("", &facts)?;
+    output::facts(facts)?;
     section(
         "Parameters",
         with_digests(&spec.parameters, &spec.large_parameters),
@@ -103,7 +101,7 @@ pub async fn describe_step(engine: &Engine, run: &Object, word: &str) -> anyhow:
         (true, source) => format!("hit, {source}"),
         (false, reason) => format!("miss: {reason}"),
     };
-    let mut facts = vec![
+    let facts = vec![
         fact("Step", &summary.path),
         fact("Name", &summary.name),
         fact("Run", run.stored.name_any()),
@@ -127,8 +125,7 @@ pub async fn describe_step(engine: &Engine, run: &Object, word: &str) -> anyhow:
             detail.claims.keys().cloned().collect::<Vec<_>>().join(", "),
         ),
     ];
-    facts.retain(|fact| !fact[1].is_empty());
-    output::table("", &facts)?;
+    output::facts(facts)?;
     section("Inputs", value_rows(&detail.inputs, &lineage, true))?;
     section("Outputs", value_rows(&detail.outputs, &lineage, false))?;
     let log = logs::last_lines(&reader, summary).await?;
@@ -155,8 +152,7 @@ pub fn describe_schedule(schedule: &Schedule, mut facts: Rows) -> anyhow::Result
         fact("Last run", status.last_run.unwrap_or_default()),
         fact("Message", status.message),
     ]);
-    facts.retain(|fact| !fact[1].is_empty());
-    output::table("", &facts)?;
+    output::facts(facts)?;
     let zone = TimeZone::get(&status.time_zone).unwrap_or(TimeZone::UTC);
     let local = |time: Timestamp| {
         time.to_zoned(zone.clone())

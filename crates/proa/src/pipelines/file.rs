@@ -1,13 +1,17 @@
 //! A compiled pipeline's file, with what is wrong with it.
 
+use std::path::Path;
+
 use proa_api::document::Document;
 use proa_api::{FieldPath, Problems, Severity};
 use proa_dag::{Finding, Pipeline};
 use proa_node::{preflight, refusals};
 use serde_json::{Value, json};
 
-use crate::manifests::Here;
+use crate::exit::bad_input;
+use crate::manifests::{Here, Manifests};
 use crate::output;
+use crate::place::Place;
 
 /// The longest name that a run is given, which leaves room for the names of its claims.
 const MOST_NAME_LENGTH: usize = 40;
@@ -51,16 +55,8 @@ impl PipelineFile {
         let line = |Finding { document, problem }: &Finding| {
             (self.documents.get(*document)).map_or(1, |found| found.line(&problem.field))
         };
-        let mut found: Vec<_> = self
-            .findings
-            .iter()
-            .map(|one| (line(one), &one.problem))
-            .collect();
-        found.sort_by_key(|(line, _)| *line);
-        for (line, problem) in found {
-            let place = format!("{}:{line}: {}", self.file, problem.field);
-            output::problem(place.trim_end_matches(": "), problem);
-        }
+        let found = self.findings.iter().map(|one| (line(one), &one.problem));
+        output::problems_by_line(&self.file, found);
     }
 
     /// The metadata of a run. A workflow that asks for a fresh name gets one each time, since
@@ -81,6 +77,19 @@ impl PipelineFile {
         }
         metadata
     }
+}
+
+/// The text of a file that must be a pipeline, and that pipeline. Its problems are shown.
+pub fn read_pipeline(path: &Path, place: &Place) -> anyhow::Result<(String, Pipeline)> {
+    let manifests = Manifests::read(&[path.into()], place);
+    manifests.report()?;
+    let first = manifests.pipelines.into_iter().next();
+    first
+        .and_then(|file| Some((file.text, file.pipeline?)))
+        .ok_or_else(|| {
+            let message = format!("{} is not a pipeline", path.display());
+            bad_input(message, "name a file that kfp compiled")
+        })
 }
 
 /// What this machine lacks is only a warning: an earlier step may supply it, or the branch

@@ -9,18 +9,16 @@ use futures::StreamExt;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
-use kube::{Api, ResourceExt};
+use kube::Api;
 use proa_api::pipelines::{Run, RunPhase, RunStatus, TaskPhase};
-use proa_control::is_status;
 use proa_records::history::Summary;
-use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use super::tree::{self, Line};
 use super::{Reader, counts, describe, logs};
 use crate::client::Engine;
-use crate::commands::ui;
-use crate::follow::{ending, require_watch, versions};
-use crate::objects::Object;
+use crate::commands::ui::Links;
+use crate::follow::{ending, pulse, require_watch, unless_closed, versions};
+use crate::objects::{Object, is_not_found};
 use crate::output::{self, plain};
 
 const MOST_LINKS: usize = 5;
@@ -30,14 +28,10 @@ const INQUIRY_PERIOD: Duration = Duration::from_secs(2);
 pub async fn follow(engine: &Engine, run: &Object, prints: bool) -> anyhow::Result<(Object, bool)> {
     require_watch(engine, &run.api(engine)).await?;
     let period = Duration::from_millis(if engine.is_local() { 200 } else { 1000 });
-    let mut pulse = interval_at(Instant::now() + period, period);
-    pulse.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut pulse = pulse(period);
     let (mut versions, mut reader) = (pin!(versions(engine, run)), Reader::new(engine, run));
     let mut screen = Screen::new();
-    let pods = Api::namespaced(
-        engine.kube.clone(),
-        &run.stored.namespace().unwrap_or_default(),
-    );
+    let pods = Api::namespaced(engine.kube.clone(), run.namespace());
     let mut inquiry = tokio::time::interval(INQUIRY_PERIOD);
     let mut last = loop {
         tokio::select! {
@@ -68,11 +62,7 @@ pub async fn follow(engine: &Engine, run: &Object, prints: bool) -> anyhow::Resu
     if prints {
         let outputs = last.stored.data["status"]["outputs"].as_object();
         let rows = describe::parameter_rows(outputs.into_iter().flatten());
-        if let Err(error) = output::table("", &rows)
-            && error.kind() != std::io::ErrorKind::BrokenPipe
-        {
-            return Err(error.into());
-        }
+        unless_closed(output::table("", &rows))?;
     }
     let started = reader
         .steps
@@ -82,8 +72,9 @@ pub async fn follow(engine: &Engine, run: &Object, prints: bool) -> anyhow::Resu
     let models: BTreeSet<_> = started
         .filter_map(|work| Some((&work.namespace, work.model.as_ref()?)))
         .collect();
+    let mut links = Links::new(engine);
     for (namespace, model) in models.into_iter().take(MOST_LINKS) {
-        ui::tell_model(engine, namespace, model).await;
+        links.tell_model(namespace, model).await;
     }
     Ok((last, status.phase == RunPhase::Succeeded))
 }
@@ -117,7 +108,8 @@ struct Screen {
     said: HashMap<usize, String>,
     /// The remedies that were told.
     remedies: HashSet<String>,
-    trouble: Option<String>,
+    /// That the steps cannot be read has been told.
+    is_in_trouble: bool,
 }
 
 impl Screen {
@@ -129,7 +121,7 @@ impl Screen {
             notices: 0,
             said: HashMap::new(),
             remedies: HashSet::new(),
-            trouble: None,
+            is_in_trouble: false,
         }
     }
 
@@ -168,24 +160,20 @@ impl Screen {
         let changed = match reader.refresh().await {
             Ok(changed) => changed,
             // The watch will tell of that.
-            Err(error)
-                if error
-                    .downcast_ref()
-                    .is_some_and(|error| is_status(error, 404)) =>
-            {
+            Err(error) if is_not_found(&error) => {
                 return Ok(());
             }
             Err(error) if engine.is_local() => return Err(error),
             // The run goes on without its follower, and its object still tells the end.
             Err(error) => {
                 let trouble = format!("the steps cannot be shown: {}", error.root_cause());
-                if self.trouble.replace(trouble.clone()).is_none() {
+                if !std::mem::replace(&mut self.is_in_trouble, true) {
                     self.say(&plain(&trouble));
                 }
                 return Ok(());
             }
         };
-        self.trouble = None;
+        self.is_in_trouble = false;
         if self.bar.is_hidden() {
             self.print(&reader.steps, &changed);
         } else {

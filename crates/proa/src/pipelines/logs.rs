@@ -2,11 +2,9 @@
 
 use std::collections::{HashSet, VecDeque};
 use std::io::{self, Write};
-use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::LogParams;
-use kube::{Api, ResourceExt};
+use kube::Api;
 use proa_api::pipelines::TaskPhase;
 use proa_control::is_status;
 use proa_records::history::{Step, Summary};
@@ -14,8 +12,8 @@ use proa_records::history::{Step, Summary};
 use super::reader::is_meant;
 use super::{Reader, select};
 use crate::client::Engine;
-use crate::commands::logs::{End, Reading, copy_pod};
 use crate::follow::ending;
+use crate::follow::logs::{End, Reading, copy_pod, pause};
 use crate::objects::Object;
 use crate::output::plain;
 
@@ -30,10 +28,7 @@ pub async fn logs(
 ) -> anyhow::Result<()> {
     let mut reader = Reader::new(engine, run);
     let mut printer = Printer {
-        pods: Api::namespaced(
-            engine.kube.clone(),
-            &run.stored.namespace().unwrap_or_default(),
-        ),
+        pods: Api::namespaced(engine.kube.clone(), run.namespace()),
         reading,
         shown: HashSet::new(),
         has_headings: true,
@@ -65,12 +60,7 @@ pub async fn logs(
             return Ok(());
         }
         is_first = false;
-        tokio::time::sleep(Duration::from_millis(if engine.is_local() {
-            100
-        } else {
-            1000
-        }))
-        .await;
+        pause(engine).await;
     }
 }
 
@@ -125,12 +115,7 @@ impl Printer<'_> {
         if self.shown.contains(&key) {
             return Ok(());
         }
-        let params = LogParams {
-            container: Some(container.into()),
-            follow: self.reading.follow,
-            tail_lines: self.reading.tail.map(i64::from),
-            ..LogParams::default()
-        };
+        let params = self.reading.params(container);
         let mut out = self.headed(&step, &key);
         match copy_pod(&self.pods, pod, params, &mut out).await? {
             Ok(()) => drop(self.shown.insert(key)),
@@ -158,9 +143,12 @@ impl Printer<'_> {
             match self.reading.tail {
                 None => reader.copy_log(path, index, &mut out).await?,
                 Some(lines) => {
-                    let mut tail = Tail(VecDeque::new(), lines as usize);
+                    let mut tail = Tail {
+                        lines: VecDeque::new(),
+                        most: lines as usize,
+                    };
                     reader.copy_log(path, index, &mut tail).await?;
-                    tail.0.iter().try_for_each(|line| out.write_all(line))?;
+                    tail.lines.iter().try_for_each(|line| out.write_all(line))?;
                 }
             }
         }
@@ -227,16 +215,20 @@ impl Drop for Headed {
 }
 
 /// The last so many lines of what is written to it.
-struct Tail(VecDeque<Vec<u8>>, usize);
+struct Tail {
+    lines: VecDeque<Vec<u8>>,
+    most: usize,
+}
 
 impl Write for Tail {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         for part in bytes.split_inclusive(|byte| *byte == b'\n') {
-            match self.0.back_mut().filter(|line| !line.ends_with(b"\n")) {
+            match self.lines.back_mut().filter(|line| !line.ends_with(b"\n")) {
                 Some(line) => line.extend_from_slice(part),
-                None => self.0.push_back(part.into()),
+                None => self.lines.push_back(part.into()),
             }
-            self.0.drain(..self.0.len().saturating_sub(self.1));
+            self.lines
+                .drain(..self.lines.len().saturating_sub(self.most));
         }
         Ok(bytes.len())
     }

@@ -15,8 +15,9 @@ use proa_api::pipelines::{StepCounts, TaskRun};
 use crate::client::Engine;
 use crate::exit::bad_input;
 use crate::objects::{self, Object};
+use crate::output;
 pub use describe::{describe_run, describe_schedule, describe_step, metrics};
-pub use file::{PipelineFile, check_step};
+pub use file::{PipelineFile, check_step, read_pipeline};
 pub use follow::follow;
 pub use logs::{MAIN, logs};
 pub use reader::{Reader, select};
@@ -33,19 +34,12 @@ pub async fn run_and_step(
         ("Run", step) => Ok(Some((object.clone(), step.map(str::to_owned)))),
         ("TaskRun", None) => {
             let task: TaskRun = object.typed()?;
-            let (kind, namespace) = (objects::kind("run")?, task.namespace().unwrap_or_default());
-            let run = objects::find(engine, Some(kind), &task.spec.run, &namespace).await?;
+            let run = objects::find_of(engine, "Run", &task.spec.run, object.namespace()).await?;
             Ok(Some((run, Some(task.spec.path))))
         }
         ("Trial", step) if object.typed::<Trial>()?.runs_pipeline() => {
-            let (kind, stored) = (objects::kind("run")?, &object.stored);
-            let run = objects::find(
-                engine,
-                Some(kind),
-                &stored.name_any(),
-                &stored.namespace().unwrap_or_default(),
-            )
-            .await;
+            let name = object.stored.name_any();
+            let run = objects::find_of(engine, "Run", &name, object.namespace()).await;
             Ok(run.ok().map(|run| (run, step.map(str::to_owned))))
         }
         (_, None) => Ok(None),
@@ -63,13 +57,5 @@ pub fn counts(steps: &StepCounts) -> String {
         (steps.cancelled, "cancelled"),
         (steps.skipped, "skipped"),
     ];
-    let told = counts.iter().filter(|(count, _)| *count > 0);
-    let told: Vec<String> = told
-        .map(|(count, what)| format!("{count} {what}"))
-        .collect();
-    if told.is_empty() {
-        "no steps".into()
-    } else {
-        told.join(", ")
-    }
+    output::tally(&counts, "no steps")
 }

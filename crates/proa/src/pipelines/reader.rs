@@ -28,10 +28,9 @@ pub struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn new(engine: &'a Engine, run: &Object) -> Self {
-        let namespace = run.stored.namespace().unwrap_or_default();
         Self {
             engine,
-            base: run_path(&namespace, &run.stored.name_any()),
+            base: run_path(run.namespace(), &run.stored.name_any()),
             steps: Vec::new(),
             places: HashMap::new(),
             position: 0,

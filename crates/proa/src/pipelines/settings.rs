@@ -29,10 +29,10 @@ pub struct Settings {
     parameter_files: Vec<(String, String)>,
     /// Run every step, even if an earlier run has its result
     #[arg(long)]
-    pub no_cache: bool,
+    no_cache: bool,
     /// On a cluster, the account that steps act as
     #[arg(long, value_name = "NAME")]
-    pub service_account: Option<String>,
+    service_account: Option<String>,
 }
 
 fn assignment(text: &str) -> Result<(String, String), &'static str> {

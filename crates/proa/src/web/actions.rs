@@ -2,21 +2,21 @@
 //!
 //! Invariant: a field becomes one argument, never a flag of its own and never a shell's text.
 
-use std::process::{Output, Stdio};
+use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use axum::body::{Body, to_bytes};
 use axum::response::{Html, IntoResponse, Response};
 use kube::api::{Patch, PatchParams};
-use maud::{Markup, html};
+use maud::html;
 use proa_api::document::MOST_BYTES;
 use proa_api::json::text_of;
 use serde_json::{Value, json};
 use tokio::process::Command;
 use tokio::time::timeout;
 
-use super::layout::{Page, reason};
+use super::layout::reason;
 use super::parts::cut;
 use super::visit::{Fields, Visit};
 use crate::place::Host;
@@ -28,101 +28,38 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const LONGEST: Duration = Duration::from_secs(3600);
 const MOST_SHOWN: usize = 20_000;
 
-pub fn form(visit: &Visit, verb: &str, fields: &[(&str, &str)], content: Markup) -> Markup {
-    asking_form(visit, verb, fields, None, content)
-}
-
-fn asking_form(
-    visit: &Visit,
-    verb: &str,
-    fields: &[(&str, &str)],
-    question: Option<&str>,
-    content: Markup,
-) -> Markup {
-    // An update keeps a form as it is, so its id says what it is for.
-    let id = fields
-        .iter()
-        .fold(verb.to_owned(), |id, (_, value)| format!("{id}-{value}"));
-    html! { form id=(id) method="post" action=(visit.url(&format!("/actions/{verb}"))) data-confirm=[question] {
-        @for (name, value) in fields { input type="hidden" name=(name) value=(value); }
-        (content)
-    } }
-}
-
-pub fn button(visit: &Visit, verb: &str, fields: &[(&str, &str)], label: &str) -> Markup {
-    form(visit, verb, fields, html! { button { (label) } })
-}
-
-pub fn confirmed_button(
-    visit: &Visit,
-    verb: &str,
-    fields: &[(&str, &str)],
-    label: &str,
-    question: &str,
-) -> Markup {
-    asking_form(
-        visit,
-        verb,
-        fields,
-        Some(question),
-        html! { button.risky { (label) } },
-    )
-}
-
-/// `next` is the page to go to afterwards, if any.
-pub fn delete_button(visit: &Visit, kind: &str, namespace: &str, name: &str, next: &str) -> Markup {
-    let question =
-        format!("Delete the {kind} {name}, with all that it has made? This cannot be undone.");
-    confirmed_button(
-        visit,
-        "delete",
-        &[
-            ("kind", kind),
-            ("namespace", namespace),
-            ("name", name),
-            ("next", next),
-        ],
-        "Delete",
-        &question,
-    )
-}
-
-pub async fn submit_page(visit: &Visit) -> Page {
-    let folder = visit
-        .site
-        .caller()
-        .await
-        .ok()
-        .filter(|_| visit.engine().is_local())
-        .map(|caller| caller.folder);
-    let content = html! { .stack {
-        label { "An Experiment, a compiled pipeline, a Job or an InferenceService" input #chooser type="file" accept=".yaml,.yml,.json"; }
-        input #file type="hidden" name="file";
-        textarea #text name="text" rows="16" required spellcheck="false" aria-label="The file's text" placeholder="Or paste its text here" {}
-        label { "A pipeline's parameters, one on each line" textarea name="parameters" rows="2" spellcheck="false" placeholder="epochs=10" {} }
-        .actions {
-            button.primary { "Run" }
-            button formaction=(visit.url("/actions/check")) { "Only check" }
-            @if let Some(folder) = folder {
-                input type="hidden" name="folder" value=(folder.display());
-                span.muted { "It runs in " code { (folder.display()) } }
-            }
-        }
-        output #verdict {}
-    } };
-    let body = html! { section.card.narrow { (form(visit, "run", &[], content)) } };
-    Page {
-        is_still: true,
-        ..Page::new("", "Submit a file", body)
-    }
-}
-
 #[derive(Default)]
 struct Outcome {
     has_failed: bool,
     said: String,
     /// The page to go to.
     next: String,
+}
+
+impl Outcome {
+    fn success(said: impl Into<String>) -> Self {
+        Self {
+            said: said.into(),
+            ..Self::default()
+        }
+    }
+}
+
+/// A command that has ended. Its text has no colours, links or temporary paths.
+struct Ended {
+    has_failed: bool,
+    stderr: String,
+    stdout: String,
+}
+
+impl From<Ended> for Outcome {
+    fn from(ended: Ended) -> Self {
+        Self {
+            has_failed: ended.has_failed,
+            said: ended.stderr + &ended.stdout,
+            next: String::new(),
+        }
+    }
 }
 
 /// A refusal is an answer to show, and no failure of the request.
@@ -163,10 +100,8 @@ async fn act(visit: &Visit, verb: &str, fields: &Fields) -> anyhow::Result<Outco
         .join(":")
         .trim_end_matches(':')
         .to_owned();
-    let (object, there) = (
-        format!("{}/{}", field("kind"), field("name")),
-        vec![format!("--env={environment}")],
-    );
+    let object = format!("{}/{}", field("kind"), field("name"));
+    let there = vec![format!("--env={environment}")];
     let resources = [
         there.clone(),
         flags(&["cpu", "memory", "min-replicas", "max-replicas", "gpu"]),
@@ -204,26 +139,17 @@ async fn act(visit: &Visit, verb: &str, fields: &Fields) -> anyhow::Result<Outco
     let file = (verb == "predict").then(|| ("request.json", field("text")));
     let mut outcome = match proa(visit, command, &flags, &operands, file).await? {
         // Their output is for scripts: a name or a URL.
-        Some((said, output)) if ["retry", "traffic"].contains(&verb) && output.status.success() => {
-            Outcome {
-                said: Some(said)
-                    .filter(|said| !said.is_empty())
-                    .unwrap_or("Done.".into()),
-                ..Outcome::default()
+        Some(ended) if ["retry", "traffic"].contains(&verb) && !ended.has_failed => {
+            match &*ended.stderr {
+                "" => Outcome::success("Done."),
+                said => Outcome::success(said),
             }
         }
-        Some((said, output)) => Outcome {
-            has_failed: !output.status.success(),
-            said: said + &String::from_utf8_lossy(&output.stdout),
-            ..Outcome::default()
-        },
+        Some(ended) => ended.into(),
         None if verb == "predict" => {
             bail!("the model gave no answer in {} seconds", PATIENCE.as_secs())
         }
-        None => Outcome {
-            said: "This takes a while, and goes on. The page shows how it ends.".into(),
-            ..Outcome::default()
-        },
+        None => Outcome::success("This takes a while, and goes on. The page shows how it ends."),
     };
     outcome.next = field("next").into();
     Ok(outcome)
@@ -255,16 +181,11 @@ async fn submit(visit: &Visit, verb: &str, fields: &Fields) -> anyhow::Result<Ou
         .and_then(|name| name.to_str())
         .unwrap_or("pasted.yaml");
     let ended = proa(visit, verb, &flags, &[], Some((name, fields.get("text")))).await?;
-    let (said, output) =
-        ended.context("it took too long; the lists show whether it has started")?;
-    if verb == "check" || !output.status.success() {
-        return Ok(Outcome {
-            has_failed: !output.status.success(),
-            said: said + &String::from_utf8_lossy(&output.stdout),
-            ..Outcome::default()
-        });
+    let ended = ended.context("it took too long; the lists show whether it has started")?;
+    if verb == "check" || ended.has_failed {
+        return Ok(ended.into());
     }
-    let started: Value = serde_json::from_slice(&output.stdout)?;
+    let started: Value = serde_json::from_str(&ended.stdout)?;
     let first = started["items"].get(0).unwrap_or(&started);
     let [kind, namespace, name] = [
         &first["kind"],
@@ -274,7 +195,7 @@ async fn submit(visit: &Visit, verb: &str, fields: &Fields) -> anyhow::Result<Ou
     .map(text_of);
     Ok(Outcome {
         has_failed: false,
-        said,
+        said: ended.stderr,
         next: format!("/{}/{namespace}/{name}", objects::kind(&kind)?.plural),
     })
 }
@@ -299,13 +220,12 @@ async fn extend(visit: &Visit, fields: &Fields) -> anyhow::Result<Outcome> {
         .api(visit.engine())
         .patch(fields.get("name"), &PatchParams::default(), &patch)
         .await?;
-    Ok(Outcome {
-        said: format!("The budget is now {total} trials."),
-        ..Outcome::default()
-    })
+    Ok(Outcome::success(format!(
+        "The budget is now {total} trials."
+    )))
 }
 
-/// What the command said, and its output. None if it outlasts [`PATIENCE`].
+/// Runs a command. None if it outlasts [`PATIENCE`].
 /// `file` has a name and a text, and comes last among the operands.
 async fn proa(
     visit: &Visit,
@@ -313,7 +233,7 @@ async fn proa(
     flags: &[String],
     operands: &[String],
     file: Option<(&str, &str)>,
-) -> anyhow::Result<Option<(String, Output)>> {
+) -> anyhow::Result<Option<Ended>> {
     let (caller, folder) = (visit.site.caller().await?, tempfile::tempdir()?);
     let mut command = Command::new(std::env::current_exe()?);
     command
@@ -343,7 +263,7 @@ async fn proa(
     let Ok(output) = timeout(PATIENCE, running).await else {
         return Ok(None);
     };
-    let mut output =
+    let output =
         output??.with_context(|| format!("cannot run proa in {}", caller.folder.display()))?;
     let tidy = |bytes: &[u8]| {
         let text = console::strip_ansi_codes(&String::from_utf8_lossy(bytes)).replace(&within, "");
@@ -351,6 +271,9 @@ async fn proa(
             .filter(|line| !line.starts_with(crate::commands::ui::LINK))
             .collect::<String>()
     };
-    output.stdout = tidy(&output.stdout).into();
-    Ok(Some((tidy(&output.stderr), output)))
+    Ok(Some(Ended {
+        has_failed: !output.status.success(),
+        stderr: tidy(&output.stderr),
+        stdout: tidy(&output.stdout),
+    }))
 }

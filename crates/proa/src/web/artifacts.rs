@@ -18,7 +18,7 @@ use super::Visit;
 use super::charts::{Chart, Line, Shape};
 use super::layout::missing;
 use super::parts::{cut, facts, number, value};
-use super::selection::spread;
+use crate::output::spread;
 use crate::pipelines::Reader;
 
 const PREVIEW_BYTES: u64 = 64 << 10;
@@ -295,10 +295,8 @@ fn roc(mut points: Vec<(f64, f64)>) -> Markup {
 
 /// One entry of a kfp 1.8 step's `mlpipeline-ui-metadata`.
 fn v1_part(part: &Value, link: &str) -> Markup {
-    let (kind, source) = (
-        part["type"].as_str().unwrap_or_default(),
-        part["source"].as_str().unwrap_or_default(),
-    );
+    let kind = part["type"].as_str().unwrap_or_default();
+    let source = part["source"].as_str().unwrap_or_default();
     let texts = |list: &Value| items(list).map(text_of).collect::<Vec<_>>();
     let rows = |most| records(source, b',', most);
     let column = |name: &str| items(&part["schema"]).position(|one| one["name"] == name);

@@ -10,7 +10,7 @@ use proa_tuning::export::Row;
 use super::layout::{Page, missing};
 use super::parts::{badge, card, cut, empty, or_why, took, value};
 use super::work::Work;
-use super::{Visit, curves, experiment};
+use super::{Visit, curves};
 use crate::pipelines::{self, Reader};
 
 const MOST: usize = 8;
@@ -58,7 +58,7 @@ fn side_by_side(titles: &[&str], sides: &[Side], chosen: usize) -> Markup {
 }
 
 pub async fn trials(visit: &Visit, namespace: &str, name: &str) -> anyhow::Result<Page> {
-    let (.., table) = experiment::read(visit, namespace, name).await?;
+    let (.., table) = super::trials::read(visit, namespace, name).await?;
     let find = |name| {
         table
             .rows

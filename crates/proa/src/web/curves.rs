@@ -13,8 +13,8 @@ use tokio::sync::Mutex;
 use super::Visit;
 use super::charts::{Chart, Line, Shape};
 use super::parts::empty;
-use super::selection::spread;
 use crate::commands::metrics;
+use crate::output::spread;
 
 const MOST_POINTS: usize = 200;
 

@@ -2,20 +2,12 @@
 
 use maud::html;
 use proa_api::json::{items, text_of};
-use serde_json::Value;
 
-use super::actions::form;
+use super::forms::form;
 use super::layout::{Page, missing};
 use super::parts::{PAGE, facts};
 use super::{Visit, models};
-
-fn text(value: &Value) -> String {
-    if value.is_null() {
-        String::new()
-    } else {
-        text_of(value)
-    }
-}
+use crate::output::cell;
 
 pub async fn page(visit: &Visit, namespace: &str, name: &str) -> anyhow::Result<Page> {
     let api = models::api(visit, namespace);
@@ -33,12 +25,12 @@ pub async fn page(visit: &Visit, namespace: &str, name: &str) -> anyhow::Result<
         &endpoint["resource_request"]
     });
     let gpus = items(&environment["gpus"])
-        .flat_map(|gpu| items(&gpu["values"]).map(|count| (text(&gpu["name"]), text(count))));
+        .flat_map(|gpu| items(&gpu["values"]).map(|count| (cell(&gpu["name"]), cell(count))));
     let gpus: Vec<_> = gpus
         .filter(|(_, count)| !count.eq_ignore_ascii_case("none") && count != "0")
         .collect();
     let [most_cpu, most_memory, most_replicas] =
-        ["max_cpu", "max_memory", "max_allowed_replica"].map(|key| text(&environment[key]));
+        ["max_cpu", "max_memory", "max_allowed_replica"].map(|key| cell(&environment[key]));
     let limit = |most: &str| html! { @if !most.is_empty() { small.muted { "At most " (most) } } };
     let versions = found
         .versions
@@ -50,10 +42,10 @@ pub async fn page(visit: &Visit, namespace: &str, name: &str) -> anyhow::Result<
 
     let settings = html! { .stack {
         .fields {
-            label { "CPU of a replica" input name="cpu" value=(text(&asked["cpu_request"])) required; (limit(&most_cpu)) }
-            label { "Memory of a replica" input name="memory" value=(text(&asked["memory_request"])) required; (limit(&most_memory)) }
-            label { "Fewest replicas" input type="number" name="min-replicas" value=(text(&asked["min_replica"])) min="0" max=(most_replicas) required; small.muted { "With 0, it sleeps when idle" } }
-            label { "Most replicas" input type="number" name="max-replicas" value=(text(&asked["max_replica"])) min="1" max=(most_replicas) required; (limit(&most_replicas)) }
+            label { "CPU of a replica" input name="cpu" value=(cell(&asked["cpu_request"])) required; (limit(&most_cpu)) }
+            label { "Memory of a replica" input name="memory" value=(cell(&asked["memory_request"])) required; (limit(&most_memory)) }
+            label { "Fewest replicas" input type="number" name="min-replicas" value=(cell(&asked["min_replica"])) min="0" max=(most_replicas) required; small.muted { "With 0, it sleeps when idle" } }
+            label { "Most replicas" input type="number" name="max-replicas" value=(cell(&asked["max_replica"])) min="1" max=(most_replicas) required; (limit(&most_replicas)) }
             label {
                 "GPUs of a replica"
                 select name="gpu" disabled[gpus.is_empty()] {
@@ -69,9 +61,9 @@ pub async fn page(visit: &Visit, namespace: &str, name: &str) -> anyhow::Result<
     let body = html! { section.card.narrow {
         form.fields data-on-change {
             label { "Version" select name="version" { @for (_, id) in versions { option selected[id == version] { (id) } } } }
-            label { "Environment" select name="environment" { @for one in items(&all) { option selected[one == environment] { (text(&one["name"])) } } } }
+            label { "Environment" select name="environment" { @for one in items(&all) { option selected[one == environment] { (cell(&one["name"])) } } } }
         }
-        (facts([("Cluster", text(&environment["cluster"])), ("Region", text(&environment["region"]))]))
+        (facts([("Cluster", cell(&environment["cluster"])), ("Region", cell(&environment["region"]))]))
         (form(visit, "deploy", &[("namespace", namespace), ("name", name), ("environment", &place), ("version", &version), ("next", &path)], settings))
     } };
     Ok(Page {

@@ -3,34 +3,25 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::response::{IntoResponse, Response};
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
-use http::header;
-use kube::api::ObjectMeta;
-use kube::runtime::watcher;
-use kube::{Api, ResourceExt};
+use kube::ResourceExt;
 use maud::{Markup, html};
-use proa_api::katib::{Experiment, NameValue, Objective, Trial, TrialSpec, TrialStatus};
-use proa_api::keys;
-use proa_control::controller_uid;
+use proa_api::katib::Experiment;
 use proa_tuning::export::{Row, Table};
-use serde::Deserialize;
 use tokio::time::timeout;
 
-use super::actions::{button, delete_button, form};
 use super::charts::{Chart, Line, Shape};
+use super::forms::{button, delete_button, form};
 use super::layout::Page;
-use super::mirror::Mirror;
 use super::parts::{
-    alert, badge, bar, card, card_with, cut, empty, or_why, paged, stat, took, value,
+    alert, badge, bar, card, card_with, cut, empty, or_why, paged, stat, tone, took, value,
 };
 use super::plots::{self, Axis};
-use super::selection::{Column, select, spread};
+use super::selection::{Column, select};
 use super::work::Work;
-use super::{Visit, curves};
-use crate::objects::Object;
-use crate::output;
+use super::{Visit, curves, trials};
+use crate::output::spread;
 
 const MOST_MARKS: usize = 300;
 /// Of parameters, and of metrics.
@@ -41,98 +32,8 @@ const IMPORTANCE_PATIENCE: Duration = Duration::from_millis(100);
 
 pub type Importance = Shared<BoxFuture<'static, Option<Vec<(String, f64)>>>>;
 
-/// A Trial without its job, which is most of it.
-#[derive(Clone, Debug, Deserialize, kube::Resource)]
-#[resource(inherit = Trial)]
-struct LeanTrial {
-    metadata: ObjectMeta,
-    spec: LeanSpec,
-    status: Option<TrialStatus>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct LeanSpec {
-    objective: Objective,
-    parameter_assignments: Vec<NameValue>,
-}
-
-pub async fn read(
-    visit: &Visit,
-    namespace: &str,
-    name: &str,
-) -> anyhow::Result<(Object, Experiment, Table)> {
-    let object = visit.find("experiment", namespace, name).await?;
-    let (experiment, uid): (Experiment, _) =
-        (object.typed()?, object.stored.uid().unwrap_or_default());
-    let (key, config) = (
-        uid.clone(),
-        watcher::Config::default().labels(&format!("{}={name}", keys::EXPERIMENT_LABEL)),
-    );
-    let row = move |lean: &LeanTrial| {
-        let LeanSpec {
-            objective,
-            parameter_assignments,
-        } = lean.spec.clone();
-        let metadata = ObjectMeta {
-            name: lean.metadata.name.clone(),
-            ..ObjectMeta::default()
-        };
-        let spec = TrialSpec {
-            objective,
-            parameter_assignments,
-            ..TrialSpec::default()
-        };
-        (controller_uid(&lean.metadata) == Some(&uid)).then(|| {
-            Row::of(&Trial {
-                metadata,
-                spec,
-                status: lean.status.clone(),
-            })
-        })
-    };
-    let trials = Api::namespaced(visit.engine().kube.clone(), namespace);
-    let rows = visit
-        .site
-        .trials
-        .get(key, Mirror::start(trials, config, row))
-        .await?
-        .all();
-    let table = Table::new(experiment.spec.clone(), rows);
-    Ok((object, experiment, table))
-}
-
-pub async fn export(visit: &Visit, namespace: &str, name: &str) -> anyhow::Result<Response> {
-    let (.., table) = read(visit, namespace, name).await?;
-    let rows = select(&table, &visit.query);
-    let (extension, kind, bytes) = match visit.query.get("format") {
-        "json" => {
-            let items: Vec<_> = rows.iter().map(|row| table.item(row)).collect();
-            (
-                "json",
-                "application/json",
-                serde_json::to_vec_pretty(&serde_json::json!({"items": items}))?,
-            )
-        }
-        _ => (
-            "csv",
-            "text/csv; charset=utf-8",
-            output::csv_bytes(table.cells(rows))?,
-        ),
-    };
-    let disposition = format!("attachment; filename=\"{name}.{extension}\"");
-    Ok((
-        [
-            (header::CONTENT_TYPE, kind),
-            (header::CONTENT_DISPOSITION, &disposition),
-        ],
-        bytes,
-    )
-        .into_response())
-}
-
 pub async fn page(visit: &Visit, namespace: &str, name: &str) -> anyhow::Result<Page> {
-    let (object, experiment, table) = read(visit, namespace, name).await?;
+    let (object, experiment, table) = trials::read(visit, namespace, name).await?;
     let (work, table) = (Work::of(&object), Arc::new(table));
     let chosen = select(&table, &visit.query);
     let mut ranked: Vec<&Row> = table.all().filter(|row| row.losses.is_some()).collect();
@@ -146,12 +47,9 @@ pub async fn page(visit: &Visit, namespace: &str, name: &str) -> anyhow::Result<
         ranked,
     };
 
-    let first_failure = table
-        .rows
-        .iter()
-        .find(|row| super::parts::tone(row.state) == "bad");
+    let first_failure = table.rows.iter().find(|row| tone(row.state) == "bad");
     let body = html! {
-        @if matches!(work.state, "Failed" | "Waiting") { (alert(super::parts::tone(work.state), &work.message)) }
+        @if matches!(work.state, "Failed" | "Waiting") { (alert(tone(work.state), &work.message)) }
         @if let Some(row) = first_failure {
             p.alert.bad { (work.failures.max(1)) " of the trials gave no result. The first, " a href=(view.link(row)) { (row.trial) } ", says: " (cut(&row.message, 300)) }
         }
@@ -210,10 +108,8 @@ impl View<'_> {
     }
 
     fn summary(&self, work: &Work) -> Markup {
-        let (spec, status) = (
-            &self.experiment.spec,
-            self.experiment.status.clone().unwrap_or_default(),
-        );
+        let spec = &self.experiment.spec;
+        let status = self.experiment.status.clone().unwrap_or_default();
         let best = self.experiment.best().and_then(|best| {
             self.table
                 .rows

@@ -28,10 +28,8 @@ fn link(
 
 /// In a word or two.
 pub fn brief(visit: &Visit, namespace: &str, version: &Value) -> Markup {
-    let (source, image) = (
-        version["properties"]["source"].as_str(),
-        version["custom_predictor"]["image"].as_str(),
-    );
+    let source = version["properties"]["source"].as_str();
+    let image = version["custom_predictor"]["image"].as_str();
     let code =
         |text: Option<&str>| html! { @if let Some(text) = text { code { (cut(text, 200)) } } };
     match lineage_of(version).runs.first() {

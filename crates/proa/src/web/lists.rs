@@ -9,7 +9,7 @@ use maud::{Markup, html};
 use proa_api::pipelines::Schedule;
 
 use super::Visit;
-use super::actions::delete_button;
+use super::forms::delete_button;
 use super::layout::Page;
 use super::parts::{badge, cut, empty, paged, table, took, when};
 use super::work::{self, Work, elsewhere};
@@ -111,10 +111,8 @@ pub async fn schedules(visit: &Visit) -> anyhow::Result<Page> {
 
 fn schedule_row(visit: &Visit, schedule: &Schedule) -> Markup {
     let (spec, status) = (&schedule.spec, schedule.status.clone().unwrap_or_default());
-    let (namespace, name) = (
-        schedule.namespace().unwrap_or_default(),
-        schedule.name_any(),
-    );
+    let namespace = schedule.namespace().unwrap_or_default();
+    let name = schedule.name_any();
     let zone = TimeZone::get(&status.time_zone).unwrap_or(TimeZone::UTC);
     html! {
         tr {

@@ -11,8 +11,8 @@ use hyper_util::client::legacy;
 use hyper_util::rt::TokioExecutor;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
+use kube::Api;
 use kube::api::ListParams;
-use kube::{Api, ResourceExt};
 use maud::{Markup, html};
 use proa_api::json::text_of;
 use proa_api::keys;
@@ -22,6 +22,7 @@ use serde_json::Value;
 use super::Visit;
 use super::charts::{Chart, Line, Shape};
 use super::parts::{number, table};
+use crate::cluster::pod_metrics;
 
 const MOST_READINGS: usize = 200;
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -102,16 +103,7 @@ async fn scrape(visit: &Visit, pod: &Pod) -> anyhow::Result<String> {
         .find(|port| port.name.as_deref() == Some("admin"))
         .map_or(0, |port| port.container_port);
     if !visit.engine().is_local() {
-        let path = format!(
-            "/api/v1/namespaces/{}/pods/{}:{port}/proxy/metrics",
-            pod.namespace().unwrap_or_default(),
-            pod.name_any()
-        );
-        return Ok(visit
-            .engine()
-            .kube
-            .request_text(http::Request::get(path).body(Vec::new())?)
-            .await?);
+        return pod_metrics(&visit.engine().kube, pod, port).await;
     }
     let client = legacy::Client::builder(TokioExecutor::new()).build_http::<Empty<&[u8]>>();
     let answer = client
@@ -122,7 +114,7 @@ async fn scrape(visit: &Visit, pod: &Pod) -> anyhow::Result<String> {
     )?)
 }
 
-/// The readings of an InferenceService so far, with a new one. None if no gateway of it is here.
+/// The readings of an InferenceService so far, with a new one. Empty if no gateway of it is here.
 async fn read(visit: &Visit, namespace: &str, service: &str) -> anyhow::Result<Vec<Reading>> {
     let selector = format!(
         "{}={service},{}=gateway",
@@ -168,12 +160,10 @@ pub async fn show(visit: &Visit, namespace: &str, endpoints: &[&Value]) -> anyho
     let (mut rates, mut latencies, mut rows) = (Vec::new(), Vec::new(), Vec::new());
     for endpoint in endpoints.iter().rev() {
         let readings = read(visit, namespace, &text_of(&endpoint["service_name"])).await?;
-        let (Some(last), name) = (
-            readings.last(),
-            format!("Version {}", endpoint["version_id"]),
-        ) else {
+        let Some(last) = readings.last() else {
             continue;
         };
+        let name = format!("Version {}", endpoint["version_id"]);
         // A gateway that was replaced counts from zero again.
         let pairs = || {
             readings

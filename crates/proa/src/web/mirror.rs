@@ -89,38 +89,23 @@ impl<T: Send + Sync + 'static> Mirror<T> {
         api.list_metadata(&ListParams::default().limit(1)).await?;
         let (sender, mut receiver) = watch::channel(None::<BTreeMap<_, _>>);
         tokio::spawn(async move {
-            let (mut changes, mut listed) = (
-                pin!(changes(api, config.page_size(PAGE)).take_until(sender.closed())),
-                BTreeMap::new(),
-            );
+            let mut changes =
+                pin!(changes(api, config.page_size(PAGE)).take_until(sender.closed()));
+            let mut listed = BTreeMap::new();
             while let Some(change) = changes.next().await {
-                let (object, summary) =
-                    match change {
-                        Change::Relisting => {
-                            listed.clear();
-                            continue;
-                        }
-                        Change::Listed(object) => {
-                            listed.extend(summarise(&object).map(|summary| {
-                                (object.uid().unwrap_or_default(), Arc::new(summary))
-                            }));
-                            continue;
-                        }
-                        Change::Synced => {
-                            sender.send_replace(Some(std::mem::take(&mut listed)));
-                            continue;
-                        }
-                        Change::Applied(object) => (object.clone(), summarise(&object)),
-                        Change::Deleted(object) => (object, None),
-                    };
-                sender.send_modify(|all| {
-                    let (all, uid) = (
-                        all.get_or_insert_default(),
-                        object.uid().unwrap_or_default(),
-                    );
-                    all.remove(&uid);
-                    all.extend(summary.map(|summary| (uid, Arc::new(summary))));
-                });
+                match change {
+                    Change::Relisting => listed.clear(),
+                    Change::Listed(object) => put(&mut listed, &*object, summarise(&object)),
+                    Change::Synced => drop(sender.send_replace(Some(std::mem::take(&mut listed)))),
+                    Change::Applied(object) => {
+                        let summary = summarise(&object);
+                        sender
+                            .send_modify(|all| put(all.get_or_insert_default(), &*object, summary));
+                    }
+                    Change::Deleted(object) => {
+                        sender.send_modify(|all| put(all.get_or_insert_default(), &*object, None))
+                    }
+                }
             }
         });
         timeout(LISTING_PATIENCE, receiver.wait_for(Option::is_some))
@@ -137,4 +122,13 @@ impl<T: Send + Sync + 'static> Mirror<T> {
             .cloned()
             .collect()
     }
+}
+
+/// Keeps an object's summary under its UID, or forgets the object if it has none.
+fn put<T>(all: &mut BTreeMap<String, Arc<T>>, object: &impl Resource, summary: Option<T>) {
+    let uid = object.uid().unwrap_or_default();
+    match summary {
+        Some(summary) => all.insert(uid, Arc::new(summary)),
+        None => all.remove(&uid),
+    };
 }

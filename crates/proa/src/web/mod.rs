@@ -13,6 +13,7 @@ mod comparisons;
 mod curves;
 mod deployment;
 mod experiment;
+mod forms;
 mod graph;
 mod home;
 mod layout;
@@ -28,6 +29,7 @@ mod run;
 mod scheduler;
 mod selection;
 mod step;
+mod trials;
 mod visit;
 mod work;
 
@@ -40,6 +42,7 @@ use proa_node::{Caller, Node};
 
 use crate::client::Engine;
 use crate::objects::Object;
+use crate::objects::machine::Machine;
 pub use layout::locked;
 use mirror::{Mirror, Recent};
 use visit::Visit;
@@ -59,7 +62,7 @@ struct Site {
     shows_all: bool,
     work: Recent<Mirror<work::Work>>,
     pods: Recent<Mirror<scheduler::Tenant>>,
-    nodes: Recent<Mirror<scheduler::Machine>>,
+    nodes: Recent<Mirror<Machine>>,
     trials: Recent<Mirror<proa_tuning::export::Row>>,
     importance: Recent<experiment::Importance>,
     curves: Recent<curves::Kept>,
@@ -106,10 +109,8 @@ pub fn routes(engine: Engine, node: Option<Node>, namespace: &str, shows_all: bo
 
 /// The page of a stored object, below [`ROOT`].
 pub fn page_of(object: &Object) -> String {
-    let metadata = &object.stored.metadata;
-    let [namespace, name] =
-        [&metadata.namespace, &metadata.name].map(|text| text.as_deref().unwrap_or_default());
-    format!("/{}/{namespace}/{name}", object.kind.plural)
+    let name = object.stored.metadata.name.as_deref().unwrap_or_default();
+    format!("/{}/{}/{name}", object.kind.plural, object.namespace())
 }
 
 async fn answer(State(site): State<&'static Site>, request: Request) -> Response {
@@ -124,7 +125,7 @@ async fn answer(State(site): State<&'static Site>, request: Request) -> Response
         (&Method::POST, ["actions", verb]) => Ok(actions::take(&visit, verb, body).await),
         (&Method::GET, ["assets", path @ ..]) => assets::file(&path.join("/"), &head.headers),
         (&Method::GET, ["experiments", namespace, name, "export"]) => {
-            experiment::export(&visit, namespace, name).await
+            trials::export(&visit, namespace, name).await
         }
         (&Method::GET, ["runs", namespace, name, "file"]) => {
             artifacts::file(&visit, namespace, name, &head.headers).await
@@ -176,7 +177,7 @@ async fn page(visit: &Visit, segments: &[&str]) -> anyhow::Result<layout::Page> 
         ["models", namespace, name] => models::page(visit, namespace, name).await,
         ["models", namespace, name, "deploy"] => deployment::page(visit, namespace, name).await,
         ["scheduler"] => scheduler::page(visit).await,
-        ["submit"] => Ok(actions::submit_page(visit).await),
+        ["submit"] => Ok(forms::submit_page(visit).await),
         [kind, namespace, name] => object::page(visit, kind, namespace, name).await,
         _ => Err(layout::missing()),
     }

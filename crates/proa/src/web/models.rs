@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use proa_api::json::{items, text_of};
 use serde_json::Value;
 
-use super::actions::{button, confirmed_button, form};
+use super::forms::{button, confirmed_button, form};
 use super::layout::Page;
 use super::parts::{alert, badge, bar, card, card_with, empty, or_why, paged, table, when};
 use super::work::elsewhere;
@@ -115,7 +115,7 @@ pub async fn page(visit: &Visit, namespace: &str, name: &str) -> anyhow::Result<
     let body = html! {
         @for section in sections { (section) }
         @if places.is_empty() { section.card { (empty("No version is deployed.", html! { a href=(model.deploy_link("", "")) { "Deploy one" } " to get an endpoint." })) } }
-        @else { (card("Try a prediction", model.trial_form(&places))) }
+        @else { (card("Try a prediction", model.prediction_form(&places))) }
         @if !traced.0.is_empty() { (card("Lineage", traced)) }
         (card("Versions", model.versions()))
     };
@@ -214,7 +214,7 @@ impl Model<'_> {
         )
     }
 
-    fn trial_form(&self, places: &BTreeSet<String>) -> Markup {
+    fn prediction_form(&self, places: &BTreeSet<String>) -> Markup {
         form(
             self.visit,
             "predict",

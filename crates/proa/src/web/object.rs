@@ -7,13 +7,13 @@ use proa_api::katib::Trial;
 use proa_api::keys;
 use proa_tuning::export::Row;
 
-use super::actions::{button, delete_button};
+use super::forms::{button, delete_button};
 use super::layout::{Page, missing};
 use super::parts::{self, alert, badge, card, cut, facts, or_why, table, tone, took, value, when};
 use super::work::Work;
 use super::{Visit, curves};
 use crate::cli::Format;
-use crate::commands::logs::{self, End, Reading};
+use crate::follow::logs::{self, End, Reading};
 use crate::objects::{Object, SERVICES};
 use crate::{follow, output};
 
@@ -144,14 +144,8 @@ async fn other(visit: &Visit, object: &Object, work: &Work, can_end: bool) -> an
 }
 
 async fn log(visit: &Visit, object: &Object) -> anyhow::Result<Markup> {
-    let (mut end, reading) = (
-        End::default(),
-        Reading {
-            tail: Some(LOG_LINES),
-            ..Reading::default()
-        },
-    );
-    logs::copy(visit.engine(), object, &reading, &mut end).await?;
+    let mut end = End::default();
+    logs::copy(visit.engine(), object, &Reading::last(LOG_LINES), &mut end).await?;
     Ok(parts::log(end.bytes()))
 }
 

@@ -5,7 +5,7 @@ use maud::{Markup, Render, html};
 
 use super::Visit;
 use super::layout::reason;
-use crate::output::brief;
+use crate::output::{brief, last_state};
 
 pub const PAGE: usize = 50;
 
@@ -161,14 +161,7 @@ pub fn paged<'a, T>(visit: &Visit, items: &'a [T]) -> (&'a [T], Markup) {
 /// The end of a log, as a terminal would have left it.
 pub fn log(bytes: &[u8]) -> Markup {
     let text = String::from_utf8_lossy(bytes);
-    let lines: Vec<_> = text
-        .lines()
-        .map(|line| {
-            line.rsplit('\r')
-                .find(|part| !part.is_empty())
-                .unwrap_or_default()
-        })
-        .collect();
+    let lines: Vec<_> = text.lines().map(last_state).collect();
     let text = lines.join("\n");
     html! {
         @if text.trim().is_empty() { p.muted { "It has printed nothing." } }

@@ -10,8 +10,8 @@ use serde_json::json;
 
 use super::charts::{bounds, wants_log};
 use super::parts::{cut, number};
-use super::selection::{Column, spread};
-use crate::output::brief;
+use super::selection::Column;
+use crate::output::{brief, spread};
 
 const SHADES: usize = 5;
 const MOST_TICKS: usize = 8;
@@ -246,10 +246,8 @@ pub fn scatter(
     } else {
         (520.0, 290.0)
     };
-    let (x, y) = (
-        |unit: f64| (58.0 + (width - 80.0) * unit).round(),
-        |unit: f64| (height - 42.0 - (height - 62.0) * unit).round(),
-    );
+    let x = |unit: f64| (58.0 + (width - 80.0) * unit).round();
+    let y = |unit: f64| (height - 42.0 - (height - 62.0) * unit).round();
     let at = |row| Some((x(across.place(row)?), y(up.place(row)?)));
     let dots = |shade| {
         let places = marks

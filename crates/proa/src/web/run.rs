@@ -10,7 +10,7 @@ use proa_dag::{Graph, Pipeline};
 use proa_records::history::Summary;
 use tokio::sync::Mutex;
 
-use super::actions::{button, delete_button};
+use super::forms::{button, delete_button};
 use super::layout::Page;
 use super::parts::{
     alert, badge, card, card_with, cut, empty, facts, or_why, paged, stat, table, tone, took, when,

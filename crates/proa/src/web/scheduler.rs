@@ -9,7 +9,6 @@ use kube::api::DynamicObject;
 use kube::runtime::watcher;
 use kube::{Api, ResourceExt};
 use maud::{Markup, html};
-use proa_api::json::items;
 use proa_api::keys;
 use proa_api::resources::{self, Amounts};
 
@@ -19,6 +18,7 @@ use super::mirror::Mirror;
 use super::parts::{PAGE, badge, bar, card, cut, empty, number, or_why, paged, stat, table, took};
 use super::work::elsewhere;
 use crate::commands::plugins;
+use crate::objects::machine::Machine;
 use crate::{follow, objects};
 
 const RESOURCES: [(&str, &str); 3] = [("cpu", "CPUs"), ("memory", "Memory"), (keys::GPU, "GPUs")];
@@ -37,12 +37,6 @@ pub struct Tenant {
     created: Option<Timestamp>,
     /// Only of one that has not started.
     waiting: Option<Box<Pod>>,
-}
-
-pub struct Machine {
-    name: String,
-    state: &'static str,
-    allocatable: Amounts,
 }
 
 fn tenant(pod: &Pod) -> Option<Tenant> {
@@ -73,21 +67,12 @@ fn tenant(pod: &Pod) -> Option<Tenant> {
     })
 }
 
-fn machine(node: &DynamicObject) -> Option<Machine> {
-    let status = &node.data["status"];
-    let is_ready =
-        items(&status["conditions"]).any(|one| one["type"] == "Ready" && one["status"] == "True");
-    Some(Machine {
-        name: node.name_any(),
-        state: match is_ready {
-            true if node.data["spec"]["unschedulable"] == true => "Cordoned",
-            true => "Ready",
-            false => "Not ready",
-        },
-        allocatable: resources::amounts(
-            &serde_json::from_value(status["allocatable"].clone()).unwrap_or_default(),
-        ),
-    })
+fn state(machine: &Machine) -> &'static str {
+    match machine.is_ready {
+        true if machine.is_cordoned => "Cordoned",
+        true => "Ready",
+        false => "Not ready",
+    }
 }
 
 async fn tenants(visit: &Visit) -> anyhow::Result<Vec<Arc<Tenant>>> {
@@ -107,17 +92,12 @@ async fn tenants(visit: &Visit) -> anyhow::Result<Vec<Arc<Tenant>>> {
     Ok(visit.site.pods.get(String::new(), start).await?.all())
 }
 
-/// Each node, with what its Pods have requested and how many they are.
+/// Each node, with what its Pods have requested.
 async fn machines(visit: &Visit) -> anyhow::Result<Vec<(Arc<Machine>, Amounts)>> {
     let nodes = objects::api(visit.engine(), objects::kind("node")?, None);
-    let mirror = visit
-        .site
-        .nodes
-        .get(
-            String::new(),
-            Mirror::start(nodes, watcher::Config::default(), machine),
-        )
-        .await?;
+    let summarise = |node: &DynamicObject| Some(Machine::of(node));
+    let start = Mirror::start(nodes, watcher::Config::default(), summarise);
+    let mirror = visit.site.nodes.get(String::new(), start).await?;
     let mut used = HashMap::<String, Amounts>::new();
     for tenant in tenants(visit).await? {
         if let Some(node) = &tenant.node {
@@ -218,7 +198,7 @@ async fn nodes(visit: &Visit) -> anyhow::Result<Markup> {
     let (shown, pages) = paged(visit, &all);
     let rows = html! { @for (node, used) in shown { tr {
         td { (node.name) }
-        td { (badge(node.state)) }
+        td { (badge(state(node))) }
         @for (resource, _) in RESOURCES { @let (words, bar) = usage(resource, used, &node.allocatable); td.wide { (bar) small.muted { (words) } } }
     } } };
     Ok(html! { (table(&["Node", "State", "CPUs", "Memory", "GPUs"], rows)) (pages) })

@@ -177,9 +177,3 @@ pub fn select<'a>(table: &'a Table, query: &Fields) -> Vec<&'a Row> {
     });
     keyed.into_iter().map(|(.., row)| row).collect()
 }
-
-/// At most `most` of the items, evenly spread, with the first and the last.
-pub fn spread<T>(items: &[T], most: usize) -> impl Iterator<Item = &T> + Clone {
-    let count = items.len().min(most);
-    (0..count).map(move |place| &items[place * (items.len() - 1) / (count - 1).max(1)])
-}

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
-use kube::api::LogParams;
 use maud::{Markup, html};
 use proa_api::json::text_of;
 use proa_api::pipelines::{TaskPhase, Values};
@@ -15,7 +14,7 @@ use super::object::LOG_LINES;
 use super::parts::{self, alert, badge, cut, facts, or_why, tone, took};
 use super::run::{state, times};
 use super::{Visit, artifacts};
-use crate::commands::logs::{End, copy_pod};
+use crate::follow::logs::{End, Reading, copy_pod};
 use crate::pipelines::{MAIN, Reader};
 
 const MOST_VALUES: usize = 30;
@@ -59,10 +58,8 @@ pub async fn panel(
             detail.claims.keys().cloned().collect::<Vec<_>>().join(", "),
         ),
     ];
-    let (mut previews, outputs): (_, Vec<_>) = (
-        Vec::new(),
-        flat(&detail.outputs).take(MOST_PREVIEWS).collect(),
-    );
+    let mut previews = Vec::new();
+    let outputs: Vec<_> = flat(&detail.outputs).take(MOST_PREVIEWS).collect();
     for (name, artifact) in outputs {
         previews.push((
             name,
@@ -151,11 +148,7 @@ async fn log(
         .filter(|_| status.phase == TaskPhase::Running)
     {
         let pods = Api::<Pod>::namespaced(visit.engine().kube.clone(), namespace);
-        let params = LogParams {
-            container: Some(MAIN.into()),
-            tail_lines: Some(LOG_LINES.into()),
-            ..LogParams::default()
-        };
+        let params = Reading::last(LOG_LINES).params(MAIN);
         // It may not have started, or just have gone.
         let _ = copy_pod(&pods, pod, params, &mut end).await?;
     } else if let Some(last) = step.detail.logs.len().checked_sub(1) {

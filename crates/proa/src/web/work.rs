@@ -15,7 +15,6 @@ use proa_api::pipelines::{Run, RunPhase, StepCounts};
 use super::mirror::Mirror;
 use super::parts::bar;
 use super::{Visit, page_of};
-use crate::commands::describe;
 use crate::objects::{self, Object};
 use crate::output::brief;
 use crate::{follow, pipelines};
@@ -50,7 +49,7 @@ impl Work {
             .find_map(|time| time.as_str()?.parse().ok());
         let mut work = Self {
             kind: object.kind.kind,
-            namespace: object.stored.namespace().unwrap_or_default(),
+            namespace: object.namespace().into(),
             name: object.stored.name_any(),
             path: page_of(object),
             state: ending.as_ref().map_or("Running", |end| {
@@ -74,10 +73,8 @@ impl Work {
     }
 
     fn add_trials(&mut self, experiment: &Experiment) {
-        let (status, objective) = (
-            experiment.status.clone().unwrap_or_default(),
-            &experiment.spec.objective,
-        );
+        let status = experiment.status.clone().unwrap_or_default();
+        let objective = &experiment.spec.objective;
         let metric = &objective.objective_metric_name;
         let best = experiment
             .best()
@@ -109,7 +106,7 @@ impl Work {
         ];
         self.shares = shares.map(|(tone, count)| (tone, count.into())).into();
         self.planned = experiment.spec.max_trial_count.unwrap_or(0).into();
-        (self.counts, self.failures) = (describe::counts(&status), failed.into());
+        (self.counts, self.failures) = (follow::results::counts(&status), failed.into());
     }
 
     fn add_steps(&mut self, run: &Run) {
@@ -163,10 +160,8 @@ pub fn elsewhere(visit: &Visit, namespace: &str) -> Markup {
 /// Newest first. A trial's own job is left out.
 pub async fn all(visit: &Visit, word: &'static str) -> anyhow::Result<Vec<Arc<Work>>> {
     let start = async {
-        let (kind, config) = (
-            objects::kind(word)?,
-            watcher::Config::default().labels(&format!("!{}", keys::TRIAL_LABEL)),
-        );
+        let kind = objects::kind(word)?;
+        let config = watcher::Config::default().labels(&format!("!{}", keys::TRIAL_LABEL));
         let summarise = move |stored: &DynamicObject| {
             Some(Work::of(&Object {
                 kind,

@@ -9,7 +9,6 @@ use kube::ResourceExt;
 use kube::api::ListParams;
 use proa_api::json::{items, text_of};
 use proa_api::{katib, keys};
-use proa_control::is_status;
 use serde_json::Value;
 
 use super::delete::delete;
@@ -79,7 +78,7 @@ impl Clean {
                 .iter()
                 .map(|(title, _)| vec![format!("model {title}")]),
         );
-        super::describe::section(
+        output::section(
             "Kept",
             spared
                 .iter()
@@ -90,7 +89,7 @@ impl Clean {
             note!("Nothing to remove in the namespace `{}`.", api.namespace);
             return Ok(());
         }
-        super::describe::section("To remove", rows)?;
+        output::section("To remove", rows)?;
         outln!()?;
         if !self.yes {
             let bytes = HumanBytes(doomed.iter().map(|item| item.footprint.bytes).sum());
@@ -100,15 +99,11 @@ impl Clean {
         let mut objects = Vec::new();
         for item in doomed {
             // It may have been retried or resumed meanwhile.
-            objects.extend(
-                item.object
-                    .read_again(&api.engine)
-                    .await?
-                    .filter(|now| {
-                        now.stored.resource_version() == item.object.stored.resource_version()
-                    })
-                    .map(|_| item.object),
-            );
+            let version = item.object.stored.resource_version();
+            let now = item.object.read_again(&api.engine).await?;
+            if now.is_some_and(|now| now.stored.resource_version() == version) {
+                objects.push(item.object);
+            }
         }
         delete(&api.engine, &objects).await?;
         for (title, path) in versions {
@@ -170,27 +165,23 @@ impl Clean {
             let has_failed = |version: &&Value| {
                 items(&version["endpoints"]).any(|one| one["status"] == "failed")
             };
-            let sound = found.versions.iter().take_while(has_failed).count();
+            let newest_sound = found.versions.iter().take_while(has_failed).count();
             for (index, version) in found.versions.iter().enumerate() {
-                let title = format!("{}:{}", text_of(&found.model["name"]), version["id"]);
+                let title = found.title(version);
                 let is_active = |endpoint: &Value| {
                     !matches!(endpoint["status"].as_str(), Some("terminated" | "failed"))
                 };
                 if items(&version["endpoints"]).any(is_active) {
-                    let (lineage, why) = (
-                        lineage_of(version),
-                        format!("the deployed {title} came from it"),
-                    );
-                    lineage
-                        .runs
-                        .iter()
-                        .for_each(|run| plan.spare("Run", &run.name, why.clone()));
-                    lineage
-                        .trials
-                        .iter()
-                        .for_each(|trial| plan.spare("Experiment", &trial.experiment, why.clone()));
+                    let lineage = lineage_of(version);
+                    let why = format!("the deployed {title} came from it");
+                    for run in &lineage.runs {
+                        plan.spare("Run", &run.name, why.clone());
+                    }
+                    for trial in &lineage.trials {
+                        plan.spare("Experiment", &trial.experiment, why.clone());
+                    }
                 } else if self.versions
-                    && index > sound
+                    && index > newest_sound
                     && text_of(&version["created_at"])
                         .parse()
                         .is_ok_and(|time: Timestamp| time <= cutoff)
@@ -257,13 +248,7 @@ async fn each(
         Ok(())
     });
     match listed.await {
-        Err(error)
-            if error
-                .downcast_ref()
-                .is_some_and(|error| is_status(error, 404)) =>
-        {
-            Ok(())
-        }
+        Err(error) if objects::is_not_found(&error) => Ok(()),
         listed => listed,
     }
 }

@@ -122,8 +122,9 @@ impl Plan {
             .iter()
             .filter_map(|(name, top)| Some((self.items[name].object.stored.uid()?, top)))
             .collect();
-        let mut spared = usize::MAX;
-        while std::mem::replace(&mut spared, self.reasons.len()) != self.reasons.len() {
+        // What stays may use more work, which then stays too.
+        loop {
+            let spared_before = self.reasons.len();
             for (name, top) in &tops {
                 let item = &self.items[name];
                 let stays = |top: &&&Name| !self.is_old(top) || self.reasons.contains_key(**top);
@@ -141,6 +142,9 @@ impl Plan {
                     None => continue,
                 };
                 self.spare(&top.0, &top.1, why);
+            }
+            if self.reasons.len() == spared_before {
+                break;
             }
         }
         let mut bytes = HashMap::<&Name, u64>::new();

@@ -35,6 +35,11 @@ impl Found {
         format!("/v1/models/{}", self.model["id"])
     }
 
+    /// `NAME:VERSION`.
+    pub fn title(&self, version: &Value) -> String {
+        format!("{}:{}", text_of(&self.model["name"]), version["id"])
+    }
+
     /// The newest, unless one is named.
     pub fn version(&self, number: Option<u32>) -> anyhow::Result<&Value> {
         let found = self

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::api::{Found, is_running};
 use super::{Api, Deployed, pair};
+use crate::commands::ui::Links;
 use crate::exit::{Exit, bad_input};
 use crate::output::plain_lines;
 
@@ -176,7 +177,9 @@ async fn carry_out(
     wish: &Value,
 ) -> anyhow::Result<()> {
     let begun = api.start_work(method, path, wish).await?;
-    crate::commands::ui::tell_model(&api.engine, &api.namespace, &text_of(&found.model["name"]))
+    let name = text_of(&found.model["name"]);
+    Links::new(&api.engine)
+        .tell_model(&api.namespace, &name)
         .await;
     let ended = api
         .follow(&found.endpoint_path(&begun), &["pending"], "message")

@@ -12,8 +12,7 @@ use super::api::{Found, is_running};
 use super::show::share;
 use super::{Api, Target};
 use crate::cli::Format;
-use crate::commands::describe::fact;
-use crate::output::{self, brief};
+use crate::output::{self, brief, fact};
 
 #[derive(Args)]
 pub struct Trace {
@@ -51,7 +50,7 @@ impl Trace {
             let mut list = output::List::new(format);
             for version in versions {
                 let mut item = json!(lineage_of(version));
-                item["version"] = title(&found, version).into();
+                item["version"] = found.title(version).into();
                 item["source"] = version["properties"]["source"].clone();
                 item["endpoints"] = urls(&found, version).map(|(url, _)| url).collect();
                 list.push(&item)?;
@@ -62,14 +61,10 @@ impl Trace {
             if index > 0 {
                 outln!()?;
             }
-            output::table("", &rows(&found, version))?;
+            output::facts(rows(&found, version))?;
         }
         Ok(())
     }
-}
-
-fn title(found: &Found, version: &Value) -> String {
-    format!("{}:{}", text_of(&found.model["name"]), version["id"])
 }
 
 /// Each with its environment and its share of the requests.
@@ -77,10 +72,8 @@ fn urls<'a>(found: &'a Found, version: &'a Value) -> impl Iterator<Item = (Strin
     items(&version["endpoints"])
         .filter(|one| is_running(one))
         .map(|endpoint| {
-            let (environment, share) = (
-                text_of(&endpoint["environment_name"]),
-                share(&found.model, endpoint),
-            );
+            let environment = text_of(&endpoint["environment_name"]);
+            let share = share(&found.model, endpoint);
             let rule = items(&found.model["endpoints"])
                 .find(|rule| rule["environment_name"] == *environment);
             match rule.filter(|_| !share.is_empty()) {
@@ -112,7 +105,7 @@ fn rows(found: &Found, version: &Value) -> Vec<Vec<String>> {
         .collect();
     let about = format!(
         "{} ({}, registered {})",
-        title(found, version),
+        found.title(version),
         text_of(&version["format"]),
         text_of(&version["created_at"])
     );
@@ -149,6 +142,5 @@ fn rows(found: &Found, version: &Value) -> Vec<Vec<String>> {
         ));
         rows.push(detail("version", one.version));
     }
-    rows.retain(|row| !row[1].is_empty());
     rows
 }

@@ -5,6 +5,7 @@ mod batch;
 mod deploy;
 pub mod lineage;
 mod register;
+mod secret;
 mod show;
 mod traffic;
 
@@ -128,7 +129,7 @@ impl Model {
             Self::History { target } => show::history(api, &target).await,
             Self::Lineage(trace) => trace.run(api).await,
             Self::Environments { output } => show::environments(api, output).await,
-            Self::Secret { name, delete } => register::secret(api, name, delete).await,
+            Self::Secret { name, delete } => secret::run(api, name, delete).await,
             Self::Delete { target } => register::delete(api, &target).await,
         }
     }

@@ -1,13 +1,13 @@
 //! Listings of versions, history and environments.
 
 use clap::Args;
-use proa_api::json::{items, text_of};
+use proa_api::json::items;
 use serde_json::Value;
 
 use super::traffic::spell;
 use super::{Api, Target};
 use crate::cli::Format;
-use crate::output;
+use crate::output::{self, cell};
 
 #[derive(Args)]
 pub struct List {
@@ -18,14 +18,6 @@ pub struct List {
     region: Option<String>,
     #[arg(short, long)]
     output: Option<Format>,
-}
-
-fn cell(value: &Value) -> String {
-    if value.is_null() {
-        String::new()
-    } else {
-        text_of(value)
-    }
 }
 
 fn table(header: &str, rows: Vec<Vec<String>>) -> anyhow::Result<()> {
@@ -67,10 +59,7 @@ impl List {
                 self.region.is_none() || items(&version["endpoints"]).any(|one| is_shown(&one))
             });
             for version in &found.versions {
-                let start = vec![
-                    format!("{}:{}", cell(&found.model["name"]), version["id"]),
-                    cell(&version["format"]),
-                ];
+                let start = vec![found.title(version), cell(&version["format"])];
                 let count = rows.len();
                 for one in items(&version["endpoints"]).filter(is_shown) {
                     let rest = [

@@ -1,5 +1,7 @@
 //! Stored objects of any kind: finding them by the words that users type, and listing them.
 
+pub mod machine;
+
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
 use kube::{Api, ResourceExt};
 use proa_api::choices;
@@ -50,15 +52,20 @@ impl Object {
         )
     }
 
+    /// Empty for a kind that has none.
+    pub fn namespace(&self) -> &str {
+        self.stored
+            .metadata
+            .namespace
+            .as_deref()
+            .unwrap_or_default()
+    }
+
     /// The words that name this object in another command.
     pub fn arguments(&self) -> String {
-        match self
-            .stored
-            .namespace()
-            .filter(|namespace| namespace != "default")
-        {
-            Some(namespace) => format!("{} -n {namespace}", self.title()),
-            None => self.title(),
+        match self.namespace() {
+            "" | "default" => self.title(),
+            namespace => format!("{} -n {namespace}", self.title()),
         }
     }
 
@@ -124,6 +131,13 @@ pub fn api(engine: &Engine, kind: &Kind, namespace: Option<&str>) -> Api<Dynamic
     }
 }
 
+/// Whether the server answered 404.
+pub fn is_not_found(error: &anyhow::Error) -> bool {
+    error
+        .downcast_ref()
+        .is_some_and(|error| is_status(error, 404))
+}
+
 /// Hands each object to `each`, a page at a time.
 pub async fn list(
     api: &Api<DynamicObject>,
@@ -144,7 +158,7 @@ pub async fn list(
 impl Target {
     pub async fn find(&self, engine: &Engine, place: &Place) -> anyhow::Result<Object> {
         match self.words.as_slice() {
-            [word, name] => find(engine, Some(kind(word)?), name, place.namespace()).await,
+            [word, name] => find_of(engine, word, name, place.namespace()).await,
             words => find_by_word(engine, &words.concat(), place.namespace()).await,
         }
     }
@@ -158,11 +172,22 @@ impl Target {
 /// `KIND/NAME`, or a bare name.
 pub async fn find_by_word(engine: &Engine, word: &str, namespace: &str) -> anyhow::Result<Object> {
     match word.split_once('/') {
-        Some((word, name)) => find(engine, Some(kind(word)?), name, namespace).await,
+        Some((word, name)) => find_of(engine, word, name, namespace).await,
         None => find(engine, None, word, namespace).await,
     }
 }
 
+/// `word` names the kind, as for [`kind`].
+pub async fn find_of(
+    engine: &Engine,
+    word: &str,
+    name: &str,
+    namespace: &str,
+) -> anyhow::Result<Object> {
+    find(engine, Some(kind(word)?), name, namespace).await
+}
+
+/// Without a kind, each of [`WORK`] is tried.
 pub async fn find(
     engine: &Engine,
     wanted: Option<&'static Kind>,
@@ -204,7 +229,7 @@ pub async fn find(
     }
     let what = wanted.map_or("Run, Experiment, Trial, Job or Pod", |kind| kind.kind);
     Err(bad_input(
-        format!("there is no {what} `{name}` in namespace `{}`", namespace),
+        format!("there is no {what} `{name}` in namespace `{namespace}`"),
         help,
     ))
 }

@@ -1,5 +1,8 @@
 //! `proa tune`: writes the Experiment that a command line stands for, and runs it.
 
+mod objectives;
+mod placeholders;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -11,14 +14,15 @@ use proa_api::{FieldPath, Problems, Severity, choices, keys};
 use proa_tuning::StoredTemplate;
 use serde_json::{Value, json};
 
-use super::objectives::Objectives;
-use super::{placeholders, run};
+use super::run;
 use crate::cli::{Format, Start};
 use crate::client::Engine;
 use crate::exit::{Exit, bad_input};
-use crate::manifests::{Here, Manifest, Manifests};
+use crate::manifests::{Here, Manifest};
+use crate::pipelines::read_pipeline;
 use crate::place::Place;
 use crate::{objects, output};
+use objectives::Objectives;
 
 const CONTAINER: &str = "train";
 
@@ -110,7 +114,7 @@ impl Tune {
         };
         problems
             .iter()
-            .for_each(|problem| output::problem(&self.place(&problem.field), problem));
+            .for_each(|problem| output::problem(&self.origin(&problem.field), problem));
         if problems.has_errors() {
             return Err(Exit::Refused.into());
         }
@@ -259,7 +263,7 @@ impl Tune {
     }
 
     /// The part of the command line that a field came from.
-    fn place(&self, field: &FieldPath) -> String {
+    fn origin(&self, field: &FieldPath) -> String {
         const PLACES: [(&str, &str); 10] = [
             ("algorithm", "--algorithm"),
             ("earlyStopping", "--early-stopping"),
@@ -297,18 +301,7 @@ fn pipeline_template(
     parameters: &[Parameter],
     place: &Place,
 ) -> anyhow::Result<(String, Value)> {
-    let read = Manifests::read(&[file.into()], place);
-    read.report()?;
-    let found = read
-        .pipelines
-        .first()
-        .and_then(|file| Some((&file.text, file.sound()?)));
-    let (text, pipeline) = found.ok_or_else(|| {
-        bad_input(
-            format!("{} is not a pipeline", file.display()),
-            "name a file that kfp compiled",
-        )
-    })?;
+    let (text, pipeline) = read_pipeline(file, place)?;
     let name = proa_pipelines::name_from(
         pipeline
             .name()
