@@ -93,10 +93,9 @@ fn improve(turn: Turn<'_>, index: u32, rng: &mut Rng) -> Option<Point> {
         (distances[(chart.axes.len() + 2).min(distances.len() - 1)] / chart.axes.len() as f64)
             .sqrt()
     });
-    evidence
-        .running
-        .iter()
-        .for_each(|point| process.expect(chart.place(point)));
+    for point in &evidence.running {
+        process.add_running(chart.place(point));
+    }
     let acquisition = Acquisition::ExpectedImprovement;
     Hunt {
         turn,

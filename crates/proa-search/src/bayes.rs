@@ -75,10 +75,9 @@ impl Bayes {
         let evidence = Evidence::gather(turn.history, LIMITS, rng);
         let observations = chart.observations(&evidence);
         let mut process = Process::fit(&observations);
-        evidence
-            .running
-            .iter()
-            .for_each(|point| process.expect(chart.place(point)));
+        for point in &evidence.running {
+            process.add_running(chart.place(point));
+        }
         let chosen = self
             .acquisition
             .unwrap_or_else(|| hedge(turn, &evidence, rng));

@@ -105,6 +105,7 @@ impl History {
 
     /// Gives back the trial that this replaces.
     pub fn put(&mut self, id: Id, trial: Trial) -> Option<Trial> {
+        // Removing a member drops the whole front, which is still right if its result stays.
         let is_same_result = self.is_on_front(id) && self.trials[&id].outcome == trial.outcome;
         let front = self.front.take_if(|_| is_same_result);
         let replaced = self.remove(id);

@@ -3,6 +3,7 @@
 use proa_api::katib::ExperimentSpec;
 use proa_api::{FieldPath, Problems, choices};
 
+use self::Feature::{Architecture, Conditions, Parameters, SeveralObjectives};
 use crate::Space;
 use crate::bayes::Bayes;
 use crate::cmaes::Cmaes;
@@ -13,34 +14,49 @@ use crate::sampler::Sampler;
 use crate::settings::Settings;
 use crate::tpe::Tpe;
 
-pub const ALGORITHMS: [&str; 12] = [
-    "auto",
-    "random",
-    "grid",
-    "sobol",
-    "tpe",
-    "multivariate-tpe",
-    "bayesianoptimization",
-    "cmaes",
-    "hyperband",
-    "pbt",
-    "darts",
-    "enas",
+/// What an Experiment may have, but not every algorithm takes.
+#[derive(Clone, Copy, PartialEq)]
+enum Feature {
+    Parameters,
+    Conditions,
+    SeveralObjectives,
+    Architecture,
+}
+
+const ANY_PARAMETERS: &[Feature] = &[Parameters, Conditions, SeveralObjectives];
+
+/// What each algorithm takes. Messages list them in this order.
+const FEATURES: [(&str, &[Feature]); 12] = [
+    ("auto", ANY_PARAMETERS),
+    ("random", ANY_PARAMETERS),
+    ("grid", ANY_PARAMETERS),
+    ("sobol", ANY_PARAMETERS),
+    ("tpe", ANY_PARAMETERS),
+    ("multivariate-tpe", ANY_PARAMETERS),
+    ("bayesianoptimization", ANY_PARAMETERS),
+    ("cmaes", &[Parameters]),
+    ("hyperband", &[Parameters, Conditions]),
+    ("pbt", &[Parameters]),
+    ("darts", &[Architecture]),
+    ("enas", &[Architecture]),
 ];
 
-const FOR_SEVERAL_OBJECTIVES: &[&str] = ALGORITHMS.split_at(7).0;
-const FOR_PARAMETERS: &[&str] = ALGORITHMS.split_at(10).0;
-const FOR_ARCHITECTURES: &[&str] = ALGORITHMS.split_at(10).1;
-const FOR_CONDITIONS: &[&str] = &[
-    "auto",
-    "random",
-    "grid",
-    "sobol",
-    "tpe",
-    "multivariate-tpe",
-    "bayesianoptimization",
-    "hyperband",
-];
+pub const ALGORITHMS: [&str; FEATURES.len()] = {
+    let (mut names, mut index) = ([""; FEATURES.len()], 0);
+    while index < names.len() {
+        names[index] = FEATURES[index].0;
+        index += 1;
+    }
+    names
+};
+
+fn algorithms_for(feature: Feature) -> Vec<&'static str> {
+    FEATURES
+        .iter()
+        .filter(|(_, features)| features.contains(&feature))
+        .map(|(name, _)| *name)
+        .collect()
+}
 
 /// The names that trials are assigned. Nothing is validated.
 pub fn assigned_names(spec: &ExperimentSpec) -> Vec<String> {
@@ -61,7 +77,8 @@ pub(crate) struct Method {
 impl Method {
     pub fn read(spec: &ExperimentSpec, problems: &mut Problems) -> Option<Self> {
         let name = &*spec.algorithm.algorithm_name.to_ascii_lowercase();
-        let space = match spec.nas_config.is_some() || FOR_ARCHITECTURES.contains(&name) {
+        let space = match spec.nas_config.is_some() || algorithms_for(Architecture).contains(&name)
+        {
             true => None,
             false => Space::new(
                 &spec.parameters,
@@ -138,36 +155,37 @@ fn sampler(
 
 fn check_fit(name: &str, spec: &ExperimentSpec, problems: &mut Problems) {
     let at = FieldPath::of("spec");
-    let mut need = |suited: &[&str], at: FieldPath, what: &str| {
+    let mut need = |feature: Feature, at: FieldPath, what: &str| {
+        let suited = algorithms_for(feature);
         if !suited.contains(&name) {
             let help = format!("remove it, or use one of `{}`", suited.join("`, `"));
             problems.error(at, format!("`{name}` does not take {what}"), help);
         }
     };
     if spec.nas_config.is_some() {
-        need(FOR_ARCHITECTURES, at.child("nasConfig"), "a `nasConfig`");
+        need(Architecture, at.child("nasConfig"), "a `nasConfig`");
     }
     if !spec.parameters.is_empty() {
-        need(FOR_PARAMETERS, at.child("parameters"), "`parameters`");
+        need(Parameters, at.child("parameters"), "`parameters`");
     }
     if !spec.initial_points.is_empty() {
-        need(FOR_PARAMETERS, at.child("initialPoints"), "initial points");
+        need(Parameters, at.child("initialPoints"), "initial points");
     }
     if !spec.objective.additional_objectives.is_empty() {
         need(
-            FOR_SEVERAL_OBJECTIVES,
+            SeveralObjectives,
             at.join("objective.additionalObjectives"),
             "several objectives",
         );
     }
     if let Some(axis) = spec.parameters.iter().position(|one| one.when.is_some()) {
         need(
-            FOR_CONDITIONS,
+            Conditions,
             at.child("parameters").index(axis).child("when"),
             "conditional parameters",
         );
     }
-    if FOR_ARCHITECTURES.contains(&name) && spec.nas_config.is_none() {
+    if algorithms_for(Architecture).contains(&name) && spec.nas_config.is_none() {
         let message = format!("`{name}` needs a `nasConfig`");
         problems.error(
             at.child("nasConfig"),

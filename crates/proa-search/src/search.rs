@@ -120,16 +120,7 @@ impl Search {
             initial.map_or((None, point), |(number, point)| (Some(number), point));
 
         let (assignments, inactive) = self.sampler.assignments(&self.space, &point, pick.stage);
-        let stage = self
-            .sampler
-            .stage_labels()
-            .iter()
-            .copied()
-            .zip(pick.stage.into_iter().flatten());
-        let labels = stage.chain(initial.map(|number| (INITIAL_POINT_LABEL, number)));
-        let labels = labels
-            .map(|(key, number)| (key.into(), number.to_string()))
-            .collect();
+        let labels = self.labels(pick.stage, initial);
         self.record(
             index,
             Trial {
@@ -166,24 +157,7 @@ impl Search {
             Outcome::Scored(losses) if !self.are_usable(&losses) => Outcome::Failed,
             outcome => outcome,
         };
-        // A label can be edited, and the numbers must leave room to count on from them.
-        let number = |key: &str| {
-            labels
-                .get(key)?
-                .parse()
-                .ok()
-                .filter(|number| *number < 1 << 31)
-        };
-        let stage = |keys: &[&str]| -> Option<Stage> {
-            Some([
-                number(keys.first()?)?,
-                keys.get(1).map_or(Some(0), |key| number(key))?,
-            ])
-        };
-        let (stage, initial) = (
-            stage(self.sampler.stage_labels()),
-            number(INITIAL_POINT_LABEL),
-        );
+        let (stage, initial) = self.read_labels(labels);
         self.record(
             index,
             Trial {
@@ -256,6 +230,30 @@ impl Search {
         }
     }
 
+    /// What a Trial must carry for a rebuilt search to place it.
+    fn labels(&self, stage: Option<Stage>, initial: Option<u32>) -> BTreeMap<String, String> {
+        let keys = self.sampler.stage_labels().iter().copied();
+        keys.zip(stage.into_iter().flatten())
+            .chain(initial.map(|number| (INITIAL_POINT_LABEL, number)))
+            .map(|(key, number)| (key.into(), number.to_string()))
+            .collect()
+    }
+
+    /// The reverse of [`Self::labels`].
+    fn read_labels(&self, labels: &BTreeMap<String, String>) -> (Option<Stage>, Option<u32>) {
+        // A label can be edited, and the numbers must leave room to count on from them.
+        let number = |key: &str| {
+            let number: u32 = labels.get(key)?.parse().ok()?;
+            (number < 1 << 31).then_some(number)
+        };
+        let stage = match *self.sampler.stage_labels() {
+            [] => None,
+            [first] => number(first).map(|first| [first, 0]),
+            [first, second, ..] => number(first).zip(number(second)).map(Stage::from),
+        };
+        (stage, number(INITIAL_POINT_LABEL))
+    }
+
     fn are_usable(&self, losses: &[f64]) -> bool {
         losses.len() == self.history.objectives() && losses.iter().all(|loss| loss.is_finite())
     }
@@ -270,6 +268,7 @@ impl Search {
         }
     }
 
+    /// The first untried point of the shuffled grid, if the space is finite and has one.
     fn walk(&mut self) -> Option<Point> {
         let size = self.space.size().filter(|_| !self.turn().is_exhausted())?;
         while self.walked < size {

@@ -10,11 +10,11 @@ use proa_api::{FieldPath, Problems};
 
 use crate::Rng;
 use crate::condition::Condition;
-use crate::dimension::Dimension;
+use crate::dimension::{Dimension, Range};
 use crate::numbering::Numbering;
 use crate::parameter::dimension;
 
-pub(crate) const MOST_PARAMETERS: usize = 1000;
+const MOST_PARAMETERS: usize = 1000;
 pub(crate) const INACTIVE: f64 = f64::NAN;
 
 /// One coordinate for each dimension.
@@ -97,6 +97,11 @@ impl Space {
     /// The axes that have more than one value.
     pub(crate) fn free_axes(&self) -> impl Iterator<Item = usize> {
         (0..self.dimensions.len()).filter(|axis| self.dimensions[*axis].count() != Some(1))
+    }
+
+    /// The ranges that have more than one value.
+    pub(crate) fn free_ranges(&self) -> impl Iterator<Item = &Range> {
+        self.dimensions.iter().filter_map(Dimension::movable)
     }
 
     /// Point number `number` of [`Self::size`].

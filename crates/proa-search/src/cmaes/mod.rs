@@ -35,13 +35,7 @@ pub(crate) struct Cmaes {
 
 impl Cmaes {
     pub fn read(settings: &mut Settings<'_>, space: Option<&Space>) -> Self {
-        let ranges = space.map(|space| {
-            space
-                .dimensions
-                .iter()
-                .filter_map(|one| one.movable())
-                .count()
-        });
+        let ranges = space.map(|space| space.free_ranges().count());
         if let Some(ranges) = ranges.filter(|ranges| !(2..=MOST_AXES).contains(ranges)) {
             let message = format!(
                 "`cmaes` needs from 2 to {MOST_AXES} `double` or `int` ranges, and there are {ranges}"
@@ -68,9 +62,8 @@ impl Cmaes {
 
     pub fn pick(&mut self, turn: Turn<'_>, rng: &mut Rng) -> Pick {
         let last = turn.history.cohorts.last_key_value();
-        let restart = last.map_or(0, |([restart, _], _)| *restart);
+        let mut restart = last.map_or(0, |([restart, _], _)| *restart);
         let (mut generation, mut state) = self.replay(turn, restart);
-        let mut restart = restart;
         if self.restarts != Restarts::Never && state.has_stalled(turn.space) {
             restart += 1;
             (generation, state) = (0, self.restarts.start(turn, restart, self.sigma));

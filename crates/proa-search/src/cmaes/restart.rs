@@ -23,12 +23,7 @@ pub(super) enum Restarts {
 impl Restarts {
     /// `sigma` is in the parameters' own units.
     pub fn start(self, turn: Turn<'_>, restart: u32, sigma: Option<f64>) -> State {
-        let ranges: Vec<_> = turn
-            .space
-            .dimensions
-            .iter()
-            .filter_map(|one| one.movable())
-            .collect();
+        let ranges: Vec<_> = turn.space.free_ranges().collect();
         let mut rng = Rng::seed_from_u64(turn.seed);
         // Trials have the streams below 2³².
         rng.set_stream(1 << 32 | u64::from(restart));

@@ -172,11 +172,7 @@ impl State {
 
     pub fn has_stalled(&self, space: &Space) -> bool {
         let patience = 10 + 30 * self.mean.len() / self.population;
-        let mut ranges = space
-            .dimensions
-            .iter()
-            .filter_map(|one| one.movable())
-            .enumerate();
+        let mut ranges = space.free_ranges().enumerate();
         (self.generations - self.record.1) as usize > patience
             || ranges.all(|(i, range)| {
                 self.sigma * self.covariance[(i, i)].sqrt() < NARROW.max(range.grain() / 10.0)

@@ -42,7 +42,7 @@ impl Process {
     }
 
     /// Assumes that a running trial gives what is predicted, which leaves nothing to gain there.
-    pub fn expect(&mut self, place: Vec<f64>) {
+    pub fn add_running(&mut self, place: Vec<f64>) {
         self.record = self.record.min(self.mean(&place));
         self.fit
             .factor
