@@ -6,10 +6,12 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use proa_api::katib::{Experiment, ExperimentSpec, NameValue, Trial, finite};
-use proa_control::controller_uid;
+use proa_control::Pages;
 use proa_search::ParetoFront;
 use serde::Serialize;
 use serde_json::Value;
+
+use crate::objects::{beside, is_child, of_experiment};
 
 /// What is worth knowing of a trial, without its job.
 #[derive(Serialize)]
@@ -83,22 +85,13 @@ pub struct Table {
 impl Table {
     /// Reads every trial of `experiment`.
     pub async fn read(client: &kube::Client, experiment: &Experiment) -> kube::Result<Self> {
-        let trials = kube::Api::<Trial>::namespaced(
-            client.clone(),
-            &experiment.namespace().unwrap_or_default(),
-        );
-        let selector = format!(
-            "{}={}",
-            proa_api::keys::EXPERIMENT_LABEL,
-            experiment.name_any()
-        );
-        let mut pages =
-            proa_control::Pages::new(&trials, kube::api::ListParams::default().labels(&selector));
+        let trials = beside::<Trial>(client, experiment);
+        let mut pages = Pages::new(&trials, of_experiment(&experiment.name_any()));
         let mut rows = Vec::new();
         while let Some(page) = pages.next_page().await? {
-            let ours = page.iter().filter(|trial| {
-                controller_uid(&trial.metadata) == experiment.metadata.uid.as_deref()
-            });
+            let ours = page
+                .iter()
+                .filter(|trial| is_child(&trial.metadata, experiment));
             rows.extend(ours.map(Row::of).map(Arc::new));
         }
         Ok(Self::new(experiment.spec.clone(), rows))
@@ -109,9 +102,9 @@ impl Table {
         rows.sort_by(|a, b| (a.trial.len(), &a.trial).cmp(&(b.trial.len(), &b.trial)));
         let mut front = ParetoFront::default();
         for (index, row) in (0..).zip(&rows) {
-            row.losses
-                .iter()
-                .for_each(|losses| front.insert(index, losses.clone()));
+            if let Some(losses) = &row.losses {
+                front.insert(index, losses.clone());
+            }
         }
         let optimal = front
             .indexes()

@@ -12,7 +12,7 @@ use proa_api::katib::Trial;
 use proa_records::Sample;
 use tonic::Status;
 
-pub type Error = Box<dyn std::error::Error + Send + Sync>;
+use crate::Error;
 
 /// How a trial stands, beyond what its job says.
 #[derive(Clone, Debug, PartialEq)]

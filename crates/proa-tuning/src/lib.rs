@@ -13,6 +13,7 @@ pub mod export;
 mod instrument;
 mod kubelets;
 mod names;
+mod objects;
 mod routes;
 mod template;
 mod trial;
@@ -24,9 +25,8 @@ mod proto {
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client};
-use proa_api::katib::{ConfigMapSource, Trial};
+use proa_api::katib::Trial;
 use proa_api::{FieldPath, Problems, keys};
 use proa_control::Watches;
 use proa_records::Records;
@@ -34,10 +34,11 @@ use serde_json::Value;
 use tokio::net::TcpListener;
 
 pub use admission::{admit_edit, unfilled_job};
-pub use check::{Checker, StoredTemplate, check_edit, stored_template};
+pub use check::{Checker, StoredTemplate, stored_template};
 pub use checkpoints::makes_claim;
 pub use instrument::instrument;
 pub use kubelets::{Kubelets, Standing};
+pub use objects::read_template;
 pub use routes::{routes, trial_path};
 pub use trial::{Unfinished, job_kind, keep_log, primary_pods, telling_containers};
 
@@ -45,6 +46,8 @@ pub use trial::{Unfinished, job_kind, keep_log, primary_pods, telling_containers
 pub const NO_TRIAL: &str = "No trial can be made";
 /// Comes before each warning in a Trial's message.
 pub const WARNING: &str = ". Warning: ";
+
+type Error = Box<dyn std::error::Error + Send + Sync>;
 
 #[derive(Clone)]
 pub struct Tuning(Arc<Context>);
@@ -131,16 +134,4 @@ impl Tuning {
         }
         problems
     }
-}
-
-/// Reads the template that `source` names.
-pub async fn read_template(
-    client: &Client,
-    source: &ConfigMapSource,
-) -> kube::Result<StoredTemplate> {
-    let config_maps = Api::<ConfigMap>::namespaced(client.clone(), &source.config_map_namespace);
-    Ok(match config_maps.get_opt(&source.config_map_name).await? {
-        Some(config_map) => StoredTemplate::Found(config_map.data.unwrap_or_default()),
-        None => StoredTemplate::Missing,
-    })
 }

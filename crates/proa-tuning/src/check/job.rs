@@ -123,6 +123,18 @@ pub fn check(
     if !is_batch_job {
         return problems.extend(check_job(&job, at));
     }
+    check_batch_job(trial, job, at, collector_at, check_job, problems);
+}
+
+/// A `Job` is checked as it will be once its Pod is instrumented.
+fn check_batch_job(
+    trial: &Trial,
+    mut job: Value,
+    at: &FieldPath,
+    collector_at: &FieldPath,
+    check_job: CheckJob<'_>,
+    problems: &mut Problems,
+) {
     let at_pod = at.join("spec.template");
     let at_containers = at_pod.join("spec.containers");
     let is_indexed = job["spec"]["completionMode"] == "Indexed";
@@ -148,10 +160,7 @@ pub fn check(
         for (key, value) in &trial.spec.primary_pod_labels {
             pod["metadata"]["labels"][key] = json!(value);
         }
-        for mut problem in instrument(pod, trial) {
-            problem.field = problem.field.moved(&FieldPath::root(), &at_pod);
-            problems.push(problem);
-        }
+        instrument_at(pod, trial, &at_pod, problems);
     }
     let (added, written) = (
         at_containers.index(own_containers),
@@ -162,6 +171,14 @@ pub fn check(
         problem
     });
     problems.extend_new(found.collect());
+}
+
+/// `at` is the place of the Pod's template.
+fn instrument_at(pod: &mut Value, trial: &Trial, at: &FieldPath, problems: &mut Problems) {
+    for mut problem in instrument(pod, trial) {
+        problem.field = problem.field.moved(&FieldPath::root(), at);
+        problems.push(problem);
+    }
 }
 
 /// A pipeline's metrics are read from what its steps leave, since a cached step has no Pod.
@@ -215,12 +232,7 @@ fn check_replicas(trial: &Trial, job: &Value, at: &FieldPath, problems: &mut Pro
         for (key, value) in pytorch::labels(&trial.name_any(), role, 0) {
             pod["metadata"]["labels"][key] = value.into();
         }
-        for mut problem in instrument(&mut pod, trial) {
-            problem.field = problem
-                .field
-                .moved(&FieldPath::root(), &at.child(role).child("template"));
-            problems.push(problem);
-        }
+        instrument_at(&mut pod, trial, &at.child(role).child("template"), problems);
         let labels = &pod["metadata"]["labels"];
         let mut wanted = trial.spec.primary_pod_labels.iter();
         has_primary |=

@@ -18,7 +18,6 @@ use proa_api::{FieldPath, Problems, metadata};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-pub use spec::check_edit;
 pub(crate) use template::load;
 
 /// What is known of the ConfigMap that holds a template.

@@ -1,23 +1,15 @@
-//! An Experiment's name, objective and budget, and the edits that it allows.
+//! An Experiment's name, objective and budget.
 
 use std::collections::HashSet;
 
 use kube::api::ObjectMeta;
-use proa_api::katib::{Experiment, ExperimentSpec, MetricStrategy, Objective, ResumePolicy};
+use proa_api::katib::{ExperimentSpec, MetricStrategy, Objective, ResumePolicy};
 use proa_api::{FieldPath, Problems, choices};
-use serde::Deserialize;
-use serde_json::{Value, json};
 
 const MOST_NAME_LENGTH: usize = 40;
 const MOST_PARALLEL: i32 = 10_000;
 const MOST_METRICS: usize = 1000;
 const MOST_OBJECTIVES: usize = 16;
-const EDITABLE: [&str; 4] = [
-    "parallelTrialCount",
-    "maxTrialCount",
-    "maxFailedTrialCount",
-    "maxDuration",
-];
 
 pub fn name(metadata: &ObjectMeta, problems: &mut Problems) {
     let generated = metadata
@@ -184,52 +176,4 @@ pub fn budget(spec: &mut ExperimentSpec, problems: &mut Problems) {
         }
         _ => {}
     }
-}
-
-/// Finds what is wrong with replacing the stored Experiment `old` by `new`, which has its defaults.
-pub fn check_edit(old: &Value, new: &Value) -> Problems {
-    let (mut problems, at) = (Problems::new(), FieldPath::of("spec"));
-    let (Ok(old), Ok(new)) = (Experiment::deserialize(old), Experiment::deserialize(new)) else {
-        return problems;
-    };
-    if old.spec == new.spec {
-        return problems;
-    }
-    let (before, after) = (json!(old.spec), json!(new.spec));
-    let fields = [&before, &after]
-        .into_iter()
-        .filter_map(Value::as_object)
-        .flat_map(|fields| fields.keys());
-    for field in
-        fields.filter(|field| before[field] != after[field] && !EDITABLE.contains(&field.as_str()))
-    {
-        let help = "only the three trial counts and `maxDuration` can; submit a new Experiment, as `proa run` does";
-        problems.error(at.child(field), "this cannot change", help);
-    }
-    let started = old.status.as_ref().map_or(0, |status| status.trials);
-    let is_only_time = EDITABLE[..3]
-        .iter()
-        .all(|count| before[count] == after[count]);
-    let edited = Experiment {
-        status: old.status.clone(),
-        ..new
-    };
-    match (old.ending(), edited.spec.max_trial_count) {
-        (Some(ending), _) if !old.is_resumable() => problems.error(
-            at,
-            format!("the Experiment has ended ({})", ending.reason),
-            "only one that used up its trials or its time, with `resumePolicy: LongRunning` or `FromVolume`, can go on",
-        ),
-        (Some(_), _) if !edited.has_time_left() => {
-            let used = old.status.as_ref().and_then(|status| status.time_used()).unwrap_or_default();
-            problems.error(at.child("maxDuration"), format!("the Experiment has used {used:#}"), "raise it above that")
-        }
-        (ending, Some(total)) if i64::from(total) <= i64::from(started) && (ending.is_some() || !is_only_time) => problems.error(
-            at.child("maxTrialCount"),
-            format!("{total} is not above the {started} trials that have started"),
-            "raise it, or end the Experiment with `proa cancel`",
-        ),
-        _ => {}
-    }
-    problems
 }

@@ -1,24 +1,28 @@
 //! Whatever chooses an Experiment's trials: one of proa's algorithms, or a user's service.
 
-use kube::api::ListParams;
-use kube::{Api, Client, ResourceExt};
+use kube::Client;
+use proa_api::Problems;
 use proa_api::katib::{Experiment, NameValue, Trial};
-use proa_api::{Problems, keys};
 use proa_control::Pages;
 use proa_search::{Asked, Outcome, Proposal, Search};
 
 use super::plan::Budget;
 use super::service::Service;
 use crate::names::default_seed;
+use crate::objects::{beside, of_experiment};
 
 /// More suggestions than this are worth another thread, however simple the algorithm.
 const QUICK_COUNT: u32 = 4;
 
+#[derive(Default)]
 pub enum Advisor {
     Own(Box<Search>),
     Service(Box<Service>),
-    /// Why there is none.
+    /// Why none can be built.
     Faulty(String),
+    /// Until it is built, and while its search is lent to another thread. It is never asked.
+    #[default]
+    Absent,
 }
 
 /// Why no trial can be made.
@@ -84,7 +88,7 @@ impl Advisor {
                 );
             }
             Self::Service(service) => service.tell(index, trial),
-            Self::Faulty(_) => {}
+            Self::Faulty(_) | Self::Absent => {}
         }
     }
 
@@ -92,7 +96,7 @@ impl Advisor {
         match self {
             Self::Own(search) => search.forget(index),
             Self::Service(service) => service.forget(index),
-            Self::Faulty(_) => {}
+            Self::Faulty(_) | Self::Absent => {}
         }
     }
 
@@ -110,27 +114,15 @@ impl Advisor {
         first: u32,
         count: u32,
     ) -> Result<Vec<Proposal>, Trouble> {
-        let is_slow = match self {
-            Self::Own(search) => search.is_slow() || count > QUICK_COUNT,
+        match self {
             Self::Service(service) => return service.ask(client, experiment, first, count).await,
             Self::Faulty(why) => return Err(Trouble::Lasting(why.clone())),
+            Self::Own(_) | Self::Absent => {}
+        }
+        let Self::Own(search) = std::mem::take(self) else {
+            unreachable!("an advisor is built before it is asked");
         };
-        let Self::Own(mut search) = std::mem::replace(self, Self::Faulty(String::new())) else {
-            unreachable!("the others have returned");
-        };
-        let suggest = move || {
-            let propose = |index| match search.ask(index) {
-                Asked::Try(proposal) => Some(proposal),
-                Asked::Later | Asked::Done => None,
-            };
-            ((first..first + count).map_while(propose).collect(), search)
-        };
-        let (proposals, search) = match is_slow {
-            true => tokio::task::spawn_blocking(suggest)
-                .await
-                .expect("a suggestion does not panic"),
-            false => suggest(),
-        };
+        let (proposals, search) = propose(search, first, count).await;
         *self = Self::Own(search);
         Ok(proposals)
     }
@@ -139,7 +131,7 @@ impl Advisor {
         match self {
             Self::Own(search) => search.is_done(),
             Self::Service(service) => service.is_done,
-            Self::Faulty(_) => false,
+            Self::Faulty(_) | Self::Absent => false,
         }
     }
 
@@ -150,12 +142,34 @@ impl Advisor {
         }
     }
 
+    pub fn is_service(&self) -> bool {
+        matches!(self, Self::Service(_))
+    }
+
     /// What a service has asked to be given back.
-    pub fn state(&self) -> Option<&[NameValue]> {
+    pub fn service_state(&self) -> Option<&[NameValue]> {
         match self {
             Self::Service(service) => Some(&service.state),
             _ => None,
         }
+    }
+}
+
+/// Takes the search and gives it back, since slow work goes to another thread.
+async fn propose(mut search: Box<Search>, first: u32, count: u32) -> (Vec<Proposal>, Box<Search>) {
+    let is_slow = search.is_slow() || count > QUICK_COUNT;
+    let work = move || {
+        let ask = |index| match search.ask(index) {
+            Asked::Try(proposal) => Some(proposal),
+            Asked::Later | Asked::Done => None,
+        };
+        ((first..first + count).map_while(ask).collect(), search)
+    };
+    match is_slow {
+        true => tokio::task::spawn_blocking(work)
+            .await
+            .expect("a suggestion does not panic"),
+        false => work(),
     }
 }
 
@@ -167,12 +181,8 @@ async fn warm_up(
     experiment: &Experiment,
     name: &str,
 ) -> kube::Result<(usize, usize)> {
-    let trials =
-        Api::<Trial>::namespaced(client.clone(), &experiment.namespace().unwrap_or_default());
-    let mut pages = Pages::new(
-        &trials,
-        ListParams::default().labels(&format!("{}={name}", keys::EXPERIMENT_LABEL)),
-    );
+    let trials = beside::<Trial>(client, experiment);
+    let mut pages = Pages::new(&trials, of_experiment(name));
     let is_earlier = |trial: &&Trial| {
         let ended = trial
             .status

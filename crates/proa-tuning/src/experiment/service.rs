@@ -12,7 +12,7 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::{Api, Client, ResourceExt};
 use proa_api::json::items;
 use proa_api::katib::{AlgorithmService, Experiment, NameValue, Suggestion, Trial};
-use proa_control::{controller_uid, error_text};
+use proa_control::error_text;
 use proa_search::Proposal;
 use tokio::time::{Instant, timeout};
 use tonic::transport::{Channel, Endpoint};
@@ -21,6 +21,7 @@ use tonic::{Code, Status};
 use super::advisor::Trouble;
 use super::wire;
 use crate::names::TrialNames;
+use crate::objects::{beside, is_child};
 use crate::proto::suggestion_client::SuggestionClient;
 use crate::proto::{self, GetSuggestionsRequest, ValidateAlgorithmSettingsRequest};
 
@@ -45,14 +46,10 @@ pub struct Service {
 
 impl Service {
     pub async fn load(client: &Client, experiment: &Experiment) -> kube::Result<Self> {
-        let suggestions = Api::<Suggestion>::namespaced(
-            client.clone(),
-            &experiment.namespace().unwrap_or_default(),
-        );
-        let ours = suggestions
+        let ours = beside::<Suggestion>(client, experiment)
             .get_opt(&experiment.name_any())
             .await?
-            .filter(|found| controller_uid(&found.metadata) == experiment.metadata.uid.as_deref());
+            .filter(|found| is_child(&found.metadata, experiment));
         let (status, names) = (
             ours.and_then(|found| found.status).unwrap_or_default(),
             TrialNames::of(experiment),

@@ -57,12 +57,8 @@ pub fn next(
             } else {
                 "Failed"
             };
-            conditions.remove(if ending.is_success() {
-                "Failed"
-            } else {
-                "Succeeded"
-            });
-            conditions.remove(kind);
+            conditions.remove("Succeeded");
+            conditions.remove("Failed");
             conditions.set(kind, true, ending.reason(), &ending.message(), now);
         }
         None => {

@@ -2,7 +2,7 @@
 //! do: each Trial is the record of its assignment.
 
 use kube::api::{Patch, PatchParams};
-use kube::{Api, Client, Resource, ResourceExt};
+use kube::{Client, ResourceExt};
 use proa_api::katib::{
     Experiment, NameValue, ResumePolicy, Suggestion, SuggestionSpec, Trial, TrialAssignment,
 };
@@ -11,6 +11,7 @@ use proa_control::{Created, child_meta, create_child, is_status, now, set_status
 use serde_json::json;
 
 use super::plan::Ending;
+use crate::objects::{beside, is_child};
 
 const MOST_SUGGESTIONS: usize = 100;
 
@@ -33,12 +34,13 @@ impl Unpublished {
         self.0.is_empty()
     }
 
+    /// `service_state` is `None` for one of proa's own algorithms.
     pub async fn publish(
         &mut self,
         client: &Client,
         experiment: &Experiment,
         count: u32,
-        state: Option<&[NameValue]>,
+        service_state: Option<&[NameValue]>,
         ending: Option<&Ending>,
     ) -> kube::Result<()> {
         let Some(suggestion) = ensure(client, experiment, count).await? else {
@@ -47,7 +49,7 @@ impl Unpublished {
         let (now, mut status) = (now(), suggestion.status.clone().unwrap_or_default());
         status.start_time.get_or_insert_with(|| now.clone());
         status.suggestion_count = count;
-        status.algorithm_settings = state.unwrap_or_default().to_vec();
+        status.algorithm_settings = service_state.unwrap_or_default().to_vec();
         status
             .suggestions
             .retain(|old| self.0.iter().all(|new| new.name != old.name));
@@ -58,7 +60,9 @@ impl Unpublished {
             && experiment.spec.resume_policy == Some(ResumePolicy::LongRunning);
         let is_up = ending.is_none() || stays_up;
         let (ready, message) = match is_up {
-            true if state.is_some() => ("DeploymentReady", "The algorithm's Service answers"),
+            true if service_state.is_some() => {
+                ("DeploymentReady", "The algorithm's Service answers")
+            }
             true => ("DeploymentReady", "The algorithm runs inside proa"),
             false => ("DeploymentNotReady", "The Experiment has ended"),
         };
@@ -93,24 +97,13 @@ async fn ensure(
     experiment: &Experiment,
     requests: u32,
 ) -> kube::Result<Option<Suggestion>> {
-    let (name, namespace) = (
+    let (name, api) = (
         experiment.name_any(),
-        experiment.namespace().unwrap_or_default(),
+        beside::<Suggestion>(client, experiment),
     );
-    let api = Api::<Suggestion>::namespaced(client.clone(), &namespace);
-    match api
-        .patch(
-            &name,
-            &PatchParams::default(),
-            &Patch::Merge(json!({"spec": {"requests": requests}})),
-        )
-        .await
-    {
-        Ok(found) => {
-            return Ok((proa_control::controller_uid(&found.metadata)
-                == experiment.metadata.uid.as_deref())
-            .then_some(found));
-        }
+    let patch = Patch::Merge(json!({"spec": {"requests": requests}}));
+    match api.patch(&name, &PatchParams::default(), &patch).await {
+        Ok(found) => return Ok(is_child(&found.metadata, experiment).then_some(found)),
         Err(error) if !is_status(&error, 404) => return Err(error),
         Err(_) => {}
     }
@@ -122,17 +115,12 @@ async fn ensure(
         resume_policy: experiment.spec.resume_policy,
         requests,
     };
-    match create_child(
-        client,
-        &Suggestion::url_path(&(), Some(&namespace)),
-        &Suggestion {
-            metadata,
-            spec,
-            status: None,
-        },
-    )
-    .await?
-    {
+    let suggestion = Suggestion {
+        metadata,
+        spec,
+        status: None,
+    };
+    match create_child(client, api.resource_url(), &suggestion).await? {
         Created::Taken => Ok(None),
         Created::New | Created::Already => api.get_opt(&name).await,
     }

@@ -9,14 +9,14 @@ use std::time::Duration;
 
 use futures::future::{OptionFuture, join_all};
 use jiff::{SignedDuration, Timestamp};
-use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
+use kube::api::{DeleteParams, Patch, PatchParams};
 use kube::{Api, Resource, ResourceExt};
 use proa_api::katib::{Experiment, ExperimentStatus, Phase, Trial};
 use proa_api::keys;
 use proa_api::metadata::is_on;
 use proa_control::{
-    Change, Created, Pages, controller_uid, create_child, error_text, is_refusal, is_status, now,
-    retrying, set_status,
+    Change, Created, Pages, create_child, error_text, is_refusal, is_status, now, retrying,
+    set_status,
 };
 use proa_search::{Search, Verdict};
 use serde_json::{Value, json};
@@ -30,11 +30,10 @@ use super::referee::Referee;
 use super::status::Remarks;
 use super::suggestion::Unpublished;
 use super::{View, making, new_trial, status};
-use crate::kubelets::Error;
 use crate::names::TrialNames;
+use crate::objects::{beside, is_child, may_pass, of_experiment, read_again};
 use crate::template::Template;
-use crate::trial::may_pass;
-use crate::{Context, checkpoints};
+use crate::{Context, Error, checkpoints};
 
 const STATUS_PERIOD: Duration = Duration::from_millis(250);
 const SUGGESTION_PERIOD: Duration = Duration::from_secs(1);
@@ -94,7 +93,7 @@ struct Worker<'a> {
 impl<'a> Worker<'a> {
     async fn load(cx: &'a Context, view: Receiver<View>) -> kube::Result<Option<Self>> {
         let seen = view.borrow().experiment.clone();
-        let Some(experiment) = read_again(cx, &seen)
+        let Some(experiment) = read_again(&cx.client, &*seen)
             .await?
             .filter(|found| found.final_condition().is_none())
         else {
@@ -114,13 +113,10 @@ impl<'a> Worker<'a> {
         Ok(Some(Self {
             cx,
             view,
-            trials: Api::namespaced(
-                cx.client.clone(),
-                &experiment.namespace().unwrap_or_default(),
-            ),
+            trials: beside(&cx.client, &experiment),
             names: TrialNames::of(&experiment),
             ledger: Ledger::default(),
-            advisor: Advisor::Faulty(String::new()),
+            advisor: Advisor::Absent,
             learned: 0,
             referee: None,
             has_claim: false,
@@ -182,7 +178,7 @@ impl<'a> Worker<'a> {
                 Step::Finish(ending) => Some(ending),
             };
             if let Some(ending) = ending {
-                match read_again(self.cx, &self.experiment).await? {
+                match read_again(&self.cx.client, &*self.experiment).await? {
                     Some(edited) if edited.spec != self.experiment.spec => {
                         self.experiment = Arc::new(edited)
                     }
@@ -237,11 +233,11 @@ impl<'a> Worker<'a> {
         for change in news.into_values() {
             match change {
                 Change::Applied(trial) => self.record(&trial),
-                Change::Deleted(trial) => self
-                    .names
-                    .index(&trial.name_any())
-                    .into_iter()
-                    .for_each(|index| self.forget(index)),
+                Change::Deleted(trial) => {
+                    if let Some(index) = self.names.index(&trial.name_any()) {
+                        self.forget(index);
+                    }
+                }
                 _ => {}
             }
         }
@@ -257,9 +253,8 @@ impl<'a> Worker<'a> {
         self.referee = Referee::new(&self.experiment.spec, &self.cx.records);
         self.ledger = self.ledger.emptied();
         self.is_status_stale = true;
-        let selector = format!("{}={}", keys::EXPERIMENT_LABEL, self.experiment.name_any());
         let trials = self.trials.clone();
-        let mut pages = Pages::new(&trials, ListParams::default().labels(&selector));
+        let mut pages = Pages::new(&trials, of_experiment(&self.experiment.name_any()));
         while let Some(page) = pages.next_page().await? {
             page.iter().for_each(|trial| self.record(trial));
         }
@@ -267,7 +262,7 @@ impl<'a> Worker<'a> {
     }
 
     fn record(&mut self, trial: &Trial) {
-        let is_ours = controller_uid(&trial.metadata) == self.experiment.metadata.uid.as_deref();
+        let is_ours = is_child(&trial.metadata, &*self.experiment);
         let Some(index) = self
             .names
             .index(&trial.name_any())
@@ -298,9 +293,9 @@ impl<'a> Worker<'a> {
         }
         self.asked_in_vain = None;
         self.advisor.forget(index);
-        self.referee
-            .iter_mut()
-            .for_each(|referee| referee.forget(index));
+        if let Some(referee) = &mut self.referee {
+            referee.forget(index);
+        }
         self.is_status_stale = true;
     }
 
@@ -340,11 +335,12 @@ impl<'a> Worker<'a> {
             }
         }
         // A service may take a minute, which the status and the end need not wait for.
-        if self.advisor.state().is_some() {
+        let is_service = self.advisor.is_service();
+        if is_service {
             self.publish(None).await?;
         }
         let out_of_time = OptionFuture::from(self.time_left().map(sleep));
-        let (mut view, is_remote) = (self.view.clone(), self.advisor.state().is_some());
+        let mut view = self.view.clone();
         let cancelled = async {
             view.wait_for(|view| is_on(&view.experiment.metadata, keys::CANCEL))
                 .await
@@ -355,8 +351,8 @@ impl<'a> Worker<'a> {
                 Ok(proposals) => proposals,
                 Err(trouble) => return Ok(Err(trouble)),
             },
-            true = cancelled, if is_remote => return Ok(Ok(())),
-            Some(()) = out_of_time, if is_remote => return Ok(Ok(())),
+            true = cancelled, if is_service => return Ok(Ok(())),
+            Some(()) = out_of_time, if is_service => return Ok(Ok(())),
         };
         let mut trials = Vec::new();
         for proposal in proposals {
@@ -372,15 +368,20 @@ impl<'a> Worker<'a> {
                 ),
             ));
         }
-        if is_remote {
+        if is_service {
             for (index, trial) in &trials {
                 self.advisor.tell(*index, trial);
                 self.unpublished.push(trial);
             }
             self.publish_suggestions(None).await?;
         }
+        self.create(trials).await
+    }
 
-        let collection = Trial::url_path(&(), experiment.metadata.namespace.as_deref());
+    /// Stores new Trials, and gives up the indexes of those that are refused.
+    async fn create(&mut self, trials: Vec<(u32, Trial)>) -> kube::Result<Result<(), Trouble>> {
+        let client = &self.cx.client;
+        let collection = Trial::url_path(&(), self.experiment.metadata.namespace.as_deref());
         let results = join_all(
             trials
                 .iter()
@@ -390,7 +391,8 @@ impl<'a> Worker<'a> {
         let mut outcome = Ok(());
         for ((index, trial), result) in trials.into_iter().zip(results) {
             match result {
-                Ok(Created::New) if is_remote => {}
+                // A service's were published before they were made.
+                Ok(Created::New) if self.advisor.is_service() => {}
                 Ok(Created::New) => self.unpublished.push(&trial),
                 // The stored one may have other values.
                 Ok(Created::Already) => self.listings = 0,
@@ -512,7 +514,7 @@ impl<'a> Worker<'a> {
     }
 
     async fn publish_suggestions(&mut self, ending: Option<&Ending>) -> kube::Result<()> {
-        let (count, state) = (self.ledger.suggested(), self.advisor.state());
+        let (count, state) = (self.ledger.suggested(), self.advisor.service_state());
         self.unpublished
             .publish(&self.cx.client, &self.experiment, count, state, ending)
             .await?;
@@ -528,16 +530,6 @@ fn trouble_of(error: kube::Error) -> kube::Result<Trouble> {
         _ if is_refusal(&error) => Ok(Trouble::Lasting(error_text(&error))),
         _ => Err(error),
     }
-}
-
-/// The stored Experiment, if it is still this one.
-async fn read_again(cx: &Context, seen: &Experiment) -> kube::Result<Option<Experiment>> {
-    let api =
-        Api::<Experiment>::namespaced(cx.client.clone(), &seen.namespace().unwrap_or_default());
-    Ok(api
-        .get_opt(&seen.name_any())
-        .await?
-        .filter(|found| found.metadata.uid == seen.metadata.uid))
 }
 
 fn unless_gone<T>(reply: kube::Result<T>) -> kube::Result<()> {

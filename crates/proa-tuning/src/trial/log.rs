@@ -6,12 +6,13 @@ use std::time::Duration;
 use futures::AsyncBufReadExt;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ListParams, LogParams};
-use kube::{Api, Client, ResourceExt};
+use kube::{Client, ResourceExt};
 use proa_api::katib::Trial;
 use proa_api::keys;
 use proa_records::Records;
 
-use crate::kubelets::Error;
+use crate::Error;
+use crate::objects::beside;
 
 const MOST_BYTES: usize = 4 << 20;
 const MOST_LINES: i64 = 20_000;
@@ -36,7 +37,7 @@ pub async fn primary_pods(client: &Client, trial: &Trial) -> kube::Result<Vec<Po
 pub async fn pods(client: &Client, trial: &Trial) -> kube::Result<Vec<Pod>> {
     let params =
         ListParams::default().labels(&format!("{}={}", keys::TRIAL_LABEL, trial.name_any()));
-    let api = Api::<Pod>::namespaced(client.clone(), &trial.namespace().unwrap_or_default());
+    let api = beside::<Pod>(client, trial);
     Ok(api.list(&params).await?.items)
 }
 
@@ -90,7 +91,7 @@ pub async fn keep_log(client: &Client, records: &Records, trial: &Trial) -> Resu
 
 /// The end of what the newest Pods printed, with a heading for each part if there are several.
 async fn tail(client: &Client, trial: &Trial) -> kube::Result<Vec<u8>> {
-    let api = Api::<Pod>::namespaced(client.clone(), &trial.namespace().unwrap_or_default());
+    let api = beside::<Pod>(client, trial);
     let pods = primary_pods(client, trial).await?;
     let mut tail = VecDeque::new();
     for pod in &pods[pods.len().saturating_sub(MOST_PODS)..] {

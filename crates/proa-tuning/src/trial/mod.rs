@@ -4,6 +4,7 @@ mod clearance;
 mod job;
 mod log;
 mod outcome;
+mod status;
 mod unfinished;
 mod worker;
 
@@ -23,7 +24,6 @@ use proa_control::{Census, Change, Watches, Workers, changes, controller_uid, re
 use tokio::sync::mpsc::Receiver;
 
 use crate::Context;
-pub use clearance::may_pass;
 use job::Kinds;
 pub use job::job_kind;
 pub use log::{keep_log, primary_pods, telling_containers};

@@ -13,18 +13,17 @@ use kube::{Api, ResourceExt};
 use proa_api::katib::{CollectorKind, Phase, Trial};
 use proa_api::scheduling::{MOST_RESUBMISSIONS, was_rejected};
 use proa_api::{keys, work};
-use proa_control::{
-    Created, controller_uid, create_child, error_text, is_refusal, now, retrying, set_status,
-};
+use proa_control::{Created, create_child, error_text, is_refusal, retrying};
 use tokio::sync::watch::Receiver;
 use tokio::time::{Instant, sleep_until};
 
 use super::job::{Kinds, is_retained, kind_of, new_job};
 use super::outcome::{Outcome, Summary};
+use super::status::{read_live, show, write};
 use super::{View, clearance, is_told_to_stop, log};
 use crate::condition::{JobEnd, judge};
-use crate::kubelets::Error;
-use crate::{Context, Kubelets, Standing};
+use crate::objects::{is_child, may_pass};
+use crate::{Context, Error, Kubelets, Standing};
 
 /// A shorter trial goes straight to its outcome, which saves a write.
 const RUNNING_AFTER: Duration = Duration::from_millis(200);
@@ -40,28 +39,20 @@ pub async fn run(cx: Arc<Context>, kinds: Arc<Kinds>, mut view: Receiver<View>, 
             }
             match Job::of(cx, kinds, trial).await? {
                 Some(job) => job.run(view, is_new).await,
-                None => {
-                    let field = |name| {
-                        trial
-                            .spec
-                            .run_spec
-                            .get(name)
-                            .and_then(|text| text.as_str())
-                            .unwrap_or_default()
-                    };
-                    let message = format!(
-                        "Trial has failed. The API server has no kind {} in {}",
-                        field("kind"),
-                        field("apiVersion")
-                    );
-                    write(cx, trial, &Outcome::new(Phase::Failed, message)).await
-                }
+                None => write(cx, trial, &unknown_kind(trial)).await,
             }
         }
     })
     .await;
     // An older event must not start this worker again.
     let _ = view.wait_for(|view| view.trial.phase().is_finished()).await;
+}
+
+fn unknown_kind(trial: &Trial) -> Outcome {
+    let text = |field| trial.spec.run_spec.get(field)?.as_str();
+    let [kind, api_version] = ["kind", "apiVersion"].map(|field| text(field).unwrap_or_default());
+    let message = format!("Trial has failed. The API server has no kind {kind} in {api_version}");
+    Outcome::new(Phase::Failed, message)
 }
 
 /// Clears away a job whose Trial finished before a crash.
@@ -74,9 +65,10 @@ pub async fn sweep(cx: Arc<Context>, kinds: Arc<Kinds>, job: ObjectMeta) {
         let trial = trials
             .get_opt(job.name.as_deref().unwrap_or_default())
             .await?;
-        if let Some(trial) = trial.filter(|trial| {
-            trial.metadata.uid.as_deref() == controller_uid(&job) && trial.phase().is_finished()
-        }) && let Some(found) = Job::of(&cx, &kinds, &trial).await?
+        if let Some(trial) = trial
+            && is_child(&job, &trial)
+            && trial.phase().is_finished()
+            && let Some(found) = Job::of(&cx, &kinds, &trial).await?
         {
             found.remove(&job, DeleteParams::background()).await?;
         }
@@ -115,6 +107,7 @@ impl<'a> Job<'a> {
         let running_at = Instant::now() + RUNNING_AFTER;
         // What the Trial's last condition says, and what holds the trial back.
         let (mut shown, mut standing) = (String::new(), Standing::Clear);
+        // The view's doubts when it was last made sure that the job exists.
         let mut settled_doubts = None;
         // The UIDs of the jobs that were made again.
         let mut withdrawn = Vec::new();
@@ -130,7 +123,7 @@ impl<'a> Job<'a> {
                     // The job first: it is deleted only after the Trial has finished.
                     job = self.read().await?.map(Arc::new);
                     end = job.as_deref().and_then(|job| self.judge(job));
-                    match clearance::read_again(self.cx, self.trial).await? {
+                    match read_live(self.cx, self.trial).await? {
                         Some(stored) => trial = Arc::new(stored),
                         None => return Ok(()),
                     }
@@ -160,31 +153,15 @@ impl<'a> Job<'a> {
                     message: String::new(),
                 });
             }
-            if let (
-                Some(JobEnd {
-                    succeeded: false, ..
-                }),
-                Some(job),
-            ) = (&end, &job)
+            if let Some(job) = &job
+                && end.as_ref().is_some_and(|end| !end.succeeded)
                 && !must_stop
                 && withdrawn.len() < MOST_RESUBMISSIONS as usize
                 && self.lost_its_place(job).await?
             {
-                proa_control::delete(
-                    &self.cx.client,
-                    self.api.resource_url(),
-                    &job.metadata,
-                    DeleteParams::foreground(),
-                )
-                .await?;
-                while self
-                    .read()
-                    .await?
-                    .is_some_and(|found| found.metadata.uid == job.metadata.uid)
-                {
-                    view.changed().await?;
-                }
+                self.withdraw(job, &mut view).await?;
                 withdrawn.push(job.metadata.uid.clone());
+                // No view has so many, so the next round looks for the job and makes it again.
                 settled_doubts = Some(u64::MAX);
                 continue;
             }
@@ -234,6 +211,25 @@ impl<'a> Job<'a> {
                 .any(was_rejected))
     }
 
+    /// Deletes a job that is to be made again, and waits until it has gone.
+    async fn withdraw(&self, job: &DynamicObject, view: &mut Receiver<View>) -> Result<(), Error> {
+        proa_control::delete(
+            &self.cx.client,
+            self.api.resource_url(),
+            &job.metadata,
+            DeleteParams::foreground(),
+        )
+        .await?;
+        while self
+            .read()
+            .await?
+            .is_some_and(|found| found.metadata.uid == job.metadata.uid)
+        {
+            view.changed().await?;
+        }
+        Ok(())
+    }
+
     async fn change(&self, known: &Standing) -> Standing {
         match self.kubelets() {
             Some(kubelets) => kubelets.change(self.trial, known).await,
@@ -250,7 +246,7 @@ impl<'a> Job<'a> {
 
     async fn read(&self) -> kube::Result<Option<DynamicObject>> {
         let job = self.api.get_opt(&self.trial.name_any()).await?;
-        Ok(job.filter(|job| controller_uid(&job.metadata) == self.trial.metadata.uid.as_deref()))
+        Ok(job.filter(|job| is_child(&job.metadata, self.trial)))
     }
 
     /// Makes the job, or says why it can never be made.
@@ -263,11 +259,10 @@ impl<'a> Job<'a> {
             Ok(Created::New | Created::Already) => Ok(Ok(())),
             Ok(Created::Taken) => Ok(Err("another job has its name".into())),
             Err(error)
-                if self.cx.kubelets.is_some()
-                    && (clearance::may_pass(&error) || !is_refusal(&error)) =>
+                if self.cx.kubelets.is_some() && (may_pass(&error) || !is_refusal(&error)) =>
             {
                 let why = format!("its job cannot be made: {}", error_text(&error));
-                clearance::show(self.cx, trial, &Outcome::waiting(trial.phase(), &why)).await?;
+                show(self.cx, trial, &Outcome::waiting(trial.phase(), &why)).await?;
                 Err(error.into())
             }
             Err(error) if is_refusal(&error) => Ok(Err(error_text(&error))),
@@ -382,9 +377,4 @@ impl<'a> Job<'a> {
         proa_control::delete(&self.cx.client, self.api.resource_url(), job, params).await?;
         Ok(())
     }
-}
-
-pub async fn write(cx: &Context, trial: &Trial, outcome: &Outcome) -> Result<(), Error> {
-    set_status(&cx.client, trial, &outcome.status(trial, &now())).await?;
-    Ok(())
 }
