@@ -59,7 +59,15 @@ impl ObjectKind {
 
     /// Whether the volume plugins read it.
     pub fn is_storage(self) -> bool {
-        self as usize >= Self::PersistentVolumeClaim as usize
+        matches!(
+            self,
+            Self::PersistentVolumeClaim
+                | Self::PersistentVolume
+                | Self::StorageClass
+                | Self::CSINode
+                | Self::CSIDriver
+                | Self::CSIStorageCapacity
+        )
     }
 }
 
@@ -215,6 +223,7 @@ impl Objects {
         let all = services
             .filter(|selector| selector.matches(&pod.labels))
             .chain(controller);
-        Some(all.fold(Selector::EVERYTHING, Selector::and)).filter(|selector| !selector.is_empty())
+        Some(all.fold(Selector::EVERYTHING, Selector::and))
+            .filter(|selector| !selector.selects_everything())
     }
 }

@@ -197,7 +197,7 @@ impl PodInfo {
     }
 
     /// The node selector and required node affinity, in words for a message.
-    pub fn describe_selection(&self) -> String {
+    pub(crate) fn describe_selection(&self) -> String {
         self.affinity.describe()
     }
 }

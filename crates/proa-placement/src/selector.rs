@@ -48,8 +48,7 @@ impl Selector {
         self
     }
 
-    /// Whether it asks for nothing, and so selects everything.
-    pub fn is_empty(&self) -> bool {
+    pub fn selects_everything(&self) -> bool {
         self.0.as_ref().is_some_and(Vec::is_empty)
     }
 

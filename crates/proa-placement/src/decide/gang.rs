@@ -188,11 +188,7 @@ impl Decider {
                 }
                 Err(unplaced) => {
                     cause.sought_room |= unplaced.sought_room;
-                    cause.retry_after = unplaced
-                        .retry_after
-                        .into_iter()
-                        .chain(cause.retry_after)
-                        .min();
+                    cause.retry_within(unplaced.retry_after);
                     unplaced.room.map(|room| *room)
                 }
             };

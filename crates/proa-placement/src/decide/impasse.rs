@@ -124,11 +124,7 @@ impl Search<'_> {
             let status = answer.status.checked(enabled.name, PostFilter);
             unplaced.sought_room = true;
             unplaced.room = answer.room.map(Box::new).or(unplaced.room.take());
-            unplaced.retry_after = answer
-                .retry_after
-                .into_iter()
-                .chain(unplaced.retry_after)
-                .min();
+            unplaced.retry_within(answer.retry_after);
             code = status.code();
             let is_final = !matches!(code, Code::Unschedulable | Code::Pending);
             if is_final {

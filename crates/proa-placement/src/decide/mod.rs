@@ -40,6 +40,13 @@ pub struct Unplaced {
     pub sought_room: bool,
 }
 
+impl Unplaced {
+    /// Keeps the sooner of the two times to try again.
+    fn retry_within(&mut self, after: Option<Duration>) {
+        self.retry_after = after.into_iter().chain(self.retry_after).min();
+    }
+}
+
 impl From<Status> for Unplaced {
     fn from(status: Status) -> Self {
         Self {

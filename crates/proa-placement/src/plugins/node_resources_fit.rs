@@ -261,7 +261,7 @@ impl Plugin for NodeResourcesFit {
                     used.get(name).saturating_add(asked.get(name)),
                     has.get(name),
                 );
-                // A shape's mean leaves out zeros, and is rounded.
+                // A shape's mean leaves out zeros.
                 let weight = if is_shaped && score == 0 {
                     0
                 } else {
@@ -270,7 +270,11 @@ impl Plugin for NodeResourcesFit {
                 (sum, weights) = (sum + score * weight, weights + weight);
             }
         }
-        Ok((2 * sum + if is_shaped { weights } else { 0 }) / (2 * weights.max(1)))
+        Ok(match is_shaped {
+            // Kubernetes rounds this mean, and truncates the others.
+            true => (2 * sum + weights) / (2 * weights.max(1)),
+            false => sum / weights.max(1),
+        })
     }
 }
 

@@ -65,6 +65,13 @@ fn lesser_pods(pod: &PodInfo, node: &NodeInfo) -> Pods {
     lesser
 }
 
+/// Those of the [`lesser_pods`] that are on their way out already.
+fn leaving_for(pod: &PodInfo, node: &NodeInfo, cluster: &Cluster) -> Pods {
+    let mut leaving = lesser_pods(pod, node);
+    leaving.retain(|other| cluster.is_leaving(other));
+    leaving
+}
+
 /// For each Pod, whether a budget is used up by it and those before it.
 fn violators(pods: &[Arc<PodInfo>], cluster: &Cluster) -> Vec<bool> {
     let mut used = HashMap::<_, i64>::new();
@@ -74,7 +81,7 @@ fn violators(pods: &[Arc<PodInfo>], cluster: &Cluster) -> Vec<bool> {
             .budgets
             .within(&pod.namespace)
             .filter(|(_, budget)| {
-                !budget.selector.is_empty()
+                !budget.selector.selects_everything()
                     && budget.selector.matches(&pod.labels)
                     && !budget.disrupted.iter().any(|name| **name == *pod.name)
             });
@@ -174,8 +181,7 @@ impl Plugin for DefaultPreemption {
             .nomination(&pod.uid)
             .filter(|node| nodes.iter().any(|hopeful| hopeful.place == node.place))
         {
-            let mut awaited = lesser_pods(pod, node);
-            awaited.retain(|other| cluster.is_leaving(other));
+            let awaited = leaving_for(pod, node, cluster);
             if !awaited.is_empty() {
                 let room = Some(Room {
                     awaited,
@@ -226,23 +232,18 @@ impl Plugin for DefaultPreemption {
                 Reverse(plan.oldest_start()),
             )
         };
-        plans.into_iter().min_by_key(cost).map_or_else(
-            || {
-                let all = cluster.nodes().len();
-                if all > nodes.len() {
-                    reasons.add_times(
-                        "Preemption is not helpful for scheduling",
-                        "",
-                        all - nodes.len(),
-                    );
-                }
-                gives_up(format!(
-                    "preemption: 0/{all} nodes are available: {}.",
-                    reasons.summary()
-                ))
-            },
-            |plan| plan.answer(Vec::new()),
-        )
+        if let Some(plan) = plans.into_iter().min_by_key(cost) {
+            return plan.answer(Vec::new());
+        }
+        let all = cluster.nodes().len();
+        if all > nodes.len() {
+            let hopeless = all - nodes.len();
+            reasons.add_times("Preemption is not helpful for scheduling", "", hopeless);
+        }
+        gives_up(format!(
+            "preemption: 0/{all} nodes are available: {}.",
+            reasons.summary()
+        ))
     }
 }
 
@@ -338,8 +339,7 @@ impl Plugin for MinimalPreemption {
         let Some(plan) = plans.into_iter().min_by_key(cost) else {
             return gives_up("");
         };
-        let mut awaited = lesser_pods(pod, plan.node);
-        awaited.retain(|other| cluster.is_leaving(other));
+        let awaited = leaving_for(pod, plan.node, cluster);
         let status = Status::new(
             Code::Success,
             format!(

@@ -133,7 +133,7 @@ impl Spread {
         !other.is_terminating
             && self.selector.matches(&other.labels)
             && other.namespace == pod.namespace
-            && !self.selector.is_empty()
+            && !self.selector.selects_everything()
     }
 
     fn count_on(&self, pod: &PodInfo, node: &NodeInfo) -> i64 {

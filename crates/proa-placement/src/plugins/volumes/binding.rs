@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use super::{claim, is_about_storage, uses};
+use super::{claim, frees_claims, is_about_storage, uses};
 use crate::ExtensionPoint::{self, Filter, PreBind, PreFilter, PreScore, Reserve, Score};
 use crate::plugins::{Binder, unresolvable};
 use crate::storage::{Capacity, Claim, StorageClass, Volume};
@@ -306,8 +306,7 @@ impl Plugin for VolumeBinding {
     }
 
     fn is_helped_by(&self, _: &PodInfo, event: &Event<'_>, _: &Cluster) -> bool {
-        // A Pod that gives up its node gives up the volumes that were chosen for it.
-        is_about_storage(event) || matches!(event, Event::Left(other) if !other.claims.is_empty())
+        is_about_storage(event) || frees_claims(event)
     }
 
     fn pre_score(&self, _: &mut AttemptState, _: &PodInfo, _: &[&NodeInfo], _: &Cluster) -> Status {

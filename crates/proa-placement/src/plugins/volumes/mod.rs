@@ -40,3 +40,8 @@ fn claim<'a>(
 fn is_about_storage(event: &Event<'_>) -> bool {
     matches!(event, Event::Changed(kind) if kind.is_storage())
 }
+
+/// A Pod that gives up its node gives up its claims, and the volumes that were chosen for it.
+fn frees_claims(event: &Event<'_>) -> bool {
+    matches!(event, Event::Left(other) if !other.claims.is_empty())
+}

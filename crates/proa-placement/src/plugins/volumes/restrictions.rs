@@ -1,6 +1,6 @@
 //! Volumes that only one Pod can have.
 
-use super::{claim, is_about_storage, uses};
+use super::{claim, frees_claims, is_about_storage, uses};
 use crate::ExtensionPoint::{self, Filter, PreFilter};
 use crate::plugins::{skip_unless, unresolvable};
 use crate::{AttemptState, Cluster, Code, Event, NodeInfo, Plugin, PodInfo, PreFiltered, Reasons};
@@ -97,6 +97,6 @@ impl Plugin for VolumeRestrictions {
     }
 
     fn is_helped_by(&self, _: &PodInfo, event: &Event<'_>, _: &Cluster) -> bool {
-        is_about_storage(event) || matches!(event, Event::Left(other) if !other.claims.is_empty())
+        is_about_storage(event) || frees_claims(event)
     }
 }
