@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::runtime::watcher;
 use kube::{Api, Client};
-use proa_control::{Change, changes, is_status, retrying};
+use proa_control::{Change, Pages, changes, is_status, retrying};
 use proa_placement::ObjectKind;
 
 use crate::Site;
@@ -142,16 +142,12 @@ async fn each<K>(
 where
     K: Clone + std::fmt::Debug + serde::de::DeserializeOwned,
 {
-    let mut params = params.clone().limit(500);
-    loop {
-        let page = api.list(&params).await?;
-        page.items
-            .into_iter()
-            .for_each(|object| take(Change::Listed(Arc::new(object))));
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if params.continue_token.is_none() {
-            take(Change::Synced);
-            return Ok(());
+    let mut pages = Pages::new(&api, params.clone());
+    while let Some(page) = pages.next_page().await? {
+        for object in page {
+            take(Change::Listed(Arc::new(object)));
         }
     }
+    take(Change::Synced);
+    Ok(())
 }

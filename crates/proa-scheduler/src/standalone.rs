@@ -16,6 +16,7 @@ use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
+use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use crate::config::Rate;
@@ -106,16 +107,7 @@ pub async fn run(options: &Options, catalog: Catalog) -> Result<(), Error> {
         false => scheduler.is_synced.subscribe(),
     };
     let _server = match options.listen {
-        Some(address) => {
-            let listener = TcpListener::bind(address)
-                .await
-                .map_err(|error| Error::Listen(address, error))?;
-            Some(tokio::task::JoinSet::from_iter([axum::serve(
-                listener,
-                routes(registry, is_ready),
-            )
-            .into_future()]))
-        }
+        Some(address) => Some(serve(address, routes(registry, is_ready)).await?),
         None => None,
     };
     let work = async {
@@ -190,6 +182,16 @@ fn throttled(client: Client, Rate { interval, burst }: Rate) -> Client {
         }
     });
     Client::new(service, namespace)
+}
+
+/// Serves until the result is dropped.
+async fn serve(address: SocketAddr, routes: Router) -> Result<JoinSet<std::io::Result<()>>, Error> {
+    let listener = TcpListener::bind(address)
+        .await
+        .map_err(|error| Error::Listen(address, error))?;
+    Ok(JoinSet::from_iter([
+        axum::serve(listener, routes).into_future()
+    ]))
 }
 
 fn routes(registry: Registry, is_ready: watch::Receiver<bool>) -> Router {

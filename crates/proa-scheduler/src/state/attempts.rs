@@ -136,7 +136,7 @@ impl State {
                     pod.namespace, pod.name, attempt.node
                 )
             };
-            return self.record(pod, &profile, PodEvent::SCHEDULED, note);
+            return self.record_event(pod, &profile, PodEvent::SCHEDULED, note);
         }
         profile.unreserve(attempt, &mut self.waiters);
         // If it has gone or is bound, the watch has already settled its charge.

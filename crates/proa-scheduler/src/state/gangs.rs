@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-use proa_placement::{Arrival, Code, Explanation, PodInfo, Profile, Status, Unplaced};
+use proa_placement::{Arrival, Code, PodInfo, Profile, Status, Unplaced};
 
+use super::State;
 use super::waiting::FORCED;
-use super::{Stage, State};
-use crate::Why;
 
 /// A namespace and a PodGroup's name.
 type Key = (String, String);
@@ -54,18 +53,20 @@ impl Gangs {
         self.failed.clear();
     }
 
-    fn members(&self, key: Option<Key>) -> Vec<Arc<PodInfo>> {
-        key.and_then(|key| self.members.get(&key))
-            .into_iter()
-            .flat_map(BTreeMap::values)
-            .cloned()
-            .collect()
+    /// The waiting members of the Pod's gang, in the order of their arrival.
+    pub fn members_with(&self, pod: &PodInfo) -> Vec<Arc<PodInfo>> {
+        key(pod).map(|key| self.members(&key)).unwrap_or_default()
+    }
+
+    fn members(&self, key: &Key) -> Vec<Arc<PodInfo>> {
+        let members = self.members.get(key).into_iter();
+        members.flat_map(BTreeMap::values).cloned().collect()
     }
 }
 
 impl State {
     pub(super) fn try_gang(&mut self, first: &Arc<PodInfo>, profile: &Profile, needed: usize) {
-        let (members, began) = (self.gangs.members(key(first)), Instant::now());
+        let (members, began) = (self.gangs.members_with(first), Instant::now());
         let group = first.group().unwrap_or_default();
         if members.len() < needed {
             // With a count in it, each arrival would rewrite every member's status.
@@ -130,41 +131,8 @@ impl State {
     }
 
     pub(super) fn activate_gang(&mut self, namespace: String, group: String) {
-        for member in self.gangs.members(Some((namespace, group))) {
+        for member in self.gangs.members(&(namespace, group)) {
             self.activate(&member.uid, FORCED);
         }
-    }
-
-    /// None unless the Pod is one of this scheduler's, and is not bound.
-    pub fn why(&mut self, uid: &str) -> Option<Why> {
-        let pod = self
-            .pods
-            .get(uid)
-            .filter(|pod| !matches!(pod.stage, Stage::Bound(_)))?;
-        let (profile, members) = (
-            &self.profiles[pod.profile],
-            self.gangs.members(key(&pod.info)),
-        );
-        let needed = profile.members_needed(&pod.info, &self.cluster);
-        let explanation = match (&pod.stage, needed) {
-            (Stage::Assumed(_), _) => Explanation::default(),
-            (_, ..=1) => Explanation::of(profile, &self.cluster, &pod.info),
-            _ => Explanation::of_gang(profile, &mut self.cluster, &members, needed),
-        };
-        Some(Why {
-            profile: profile.name().into(),
-            chosen_node: if let Stage::Assumed(node) = &pod.stage {
-                Some(node.to_string())
-            } else {
-                None
-            },
-            kept_node: self
-                .cluster
-                .nomination(uid)
-                .map(|node| node.name().to_string()),
-            members_needed: if needed > 1 { needed } else { 0 },
-            members_waiting: members.len(),
-            explanation,
-        })
     }
 }

@@ -6,6 +6,7 @@
 //!   to a node exactly when it is `Assumed` or `Bound`.
 
 mod attempts;
+mod explain;
 mod gangs;
 mod observe;
 mod reports;
@@ -234,7 +235,7 @@ impl State {
         }
     }
 
-    fn record(
+    fn record_event(
         &mut self,
         pod: &Arc<PodInfo>,
         profile: &Arc<Profile>,

@@ -69,32 +69,27 @@ impl State {
     }
 
     fn node_changed(&mut self, change: Change<Node>) {
-        let node = match change {
+        match change {
             Change::Relisting => {
-                return self.unlisted_nodes = Some(
-                    self.cluster
-                        .nodes()
-                        .iter()
-                        .map(|node| Arc::clone(node.name()))
-                        .collect(),
-                );
+                let nodes = self.cluster.nodes().iter();
+                self.unlisted_nodes = Some(nodes.map(|node| Arc::clone(node.name())).collect());
             }
             Change::Synced => {
-                return self
-                    .unlisted_nodes
-                    .take()
-                    .into_iter()
-                    .flatten()
-                    .for_each(|name| self.remove_node(&name));
+                for name in self.unlisted_nodes.take().into_iter().flatten() {
+                    self.remove_node(&name);
+                }
             }
-            Change::Deleted(node) => return self.remove_node(&node.name_any()),
-            Change::Listed(node) | Change::Applied(node) => node,
-        };
+            Change::Deleted(node) => self.remove_node(&node.name_any()),
+            Change::Listed(node) | Change::Applied(node) => self.set_node(&node),
+        }
+    }
+
+    fn set_node(&mut self, node: &Node) {
         let name = Arc::from(node.name_any());
         if let Some(unlisted) = &mut self.unlisted_nodes {
             unlisted.remove(&name);
         }
-        if !self.cluster.set_node(&node) || !self.has_begun {
+        if !self.cluster.set_node(node) || !self.has_begun {
             return;
         }
         self.renew_shares();

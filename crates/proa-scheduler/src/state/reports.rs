@@ -57,7 +57,7 @@ impl State {
         }
         if written && !report.notice.is_gate() {
             let profile = Arc::clone(&self.profiles[self.pods[&report.pod.uid].profile]);
-            self.record(&report.pod, &profile, PodEvent::FAILED, || {
+            self.record_event(&report.pod, &profile, PodEvent::FAILED, || {
                 report.notice.message
             });
         }

@@ -15,7 +15,9 @@ impl State {
         let node = room.map(|room| &room.node);
         let before = self.cluster.nominate(pod, node.map(|node| &**node));
         if before.as_ref() != node {
-            before.inspect(|node| self.open(node));
+            if let Some(given_up) = &before {
+                self.open(given_up);
+            }
             // The plan took no account of the lesser Pods that had room there. They must look again.
             let nominees = node
                 .and_then(|node| self.cluster.node(node))
@@ -76,7 +78,7 @@ impl State {
         result: kube::Result<()>,
     ) {
         let Err(error) = result else {
-            return self.record(&victim, &profile, PodEvent::PREEMPTED, || {
+            return self.record_event(&victim, &profile, PodEvent::PREEMPTED, || {
                 format!("Preempted by pod {} on node {node}", preemptor.uid)
             });
         };
