@@ -5,12 +5,13 @@ use std::ops::{Deref, DerefMut};
 use std::path::Path;
 
 use proa_sqlite::Database;
-use rusqlite::types::{Type, Value};
+use rusqlite::types::Value;
 use rusqlite::{Row, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::Error;
+use crate::sql::{self, from_json, to_json};
 
 const MIGRATIONS: &[&str] = &["
     CREATE TABLE entries (
@@ -84,7 +85,7 @@ impl Catalogue {
         let name = name.to_owned();
         (self.database)
             .write(move |db| {
-                let values = params![T::NAME, parent, name, body.is_open(), text(&body)];
+                let values = params![T::NAME, parent, name, body.is_open(), to_json(&body)];
                 db.prepare_cached(ADD)?.query_row(values, entry)
             })
             .await
@@ -92,11 +93,9 @@ impl Catalogue {
 
     /// Stores a changed record. One that was removed stays so.
     pub async fn save<T: Shelf>(&self, entry: &Entry<T>) -> Result<(), Error> {
-        let values = (entry.is_open(), text(&entry.body), entry.id);
+        let values = (entry.is_open(), to_json(&entry.body), entry.id);
         let save = "UPDATE entries SET is_open = ?, body = ? WHERE id = ?";
-        (self.database)
-            .write(move |db| db.prepare_cached(save)?.execute(values).map(drop))
-            .await
+        sql::execute(&self.database, save, values).await
     }
 
     /// Removes a record with all that is below it.
@@ -106,9 +105,7 @@ impl Catalogue {
                 SELECT ? UNION ALL SELECT entries.id FROM entries JOIN below ON parent = below.id
             )
             DELETE FROM entries WHERE id IN below";
-        (self.database)
-            .write(move |db| db.execute(REMOVE, [id]).map(drop))
-            .await
+        sql::execute(&self.database, REMOVE, [id]).await
     }
 
     pub async fn get<T: Shelf>(&self, id: i64) -> Result<Option<Entry<T>>, Error> {
@@ -161,18 +158,12 @@ impl Catalogue {
     }
 }
 
-fn text(body: &impl Serialize) -> String {
-    serde_json::to_string(body).expect("a record is plain data")
-}
-
 fn entry<T: Shelf>(row: &Row<'_>) -> rusqlite::Result<Entry<T>> {
-    let body = serde_json::from_str(&row.get::<_, String>(3)?)
-        .map_err(|error| rusqlite::Error::FromSqlConversionFailure(3, Type::Text, error.into()))?;
     Ok(Entry {
         id: row.get(0)?,
         parent: row.get(1)?,
         name: row.get::<_, Option<String>>(2)?.unwrap_or_default(),
-        body,
+        body: from_json(row, 3)?,
     })
 }
 

@@ -12,6 +12,7 @@ pub mod history;
 mod live;
 mod logs;
 mod series;
+mod sql;
 
 use std::path::Path;
 
@@ -67,7 +68,7 @@ impl Records {
     /// The UID of every Trial that has something here.
     pub async fn trials(&self) -> Result<Vec<String>, Error> {
         let query = "SELECT trial FROM attempts UNION SELECT trial FROM logs";
-        texts(&self.database, query).await
+        sql::all(&self.database, query, (), sql::plain).await
     }
 
     /// Removes everything about these Trials.
@@ -88,15 +89,4 @@ impl Records {
             })
             .await
     }
-}
-
-/// The first column of every row.
-async fn texts(database: &Database, query: &'static str) -> Result<Vec<String>, Error> {
-    database
-        .read(move |db| {
-            db.prepare(query)?
-                .query_map([], |row| row.get(0))?
-                .collect()
-        })
-        .await
 }

@@ -6,9 +6,9 @@
 //! - The samples of a failed attempt are stored, but never count.
 
 use jiff::Timestamp;
-use rusqlite::{Connection, OptionalExtension};
+use rusqlite::{Connection, OptionalExtension, Row};
 
-use crate::{Error, Notes, Records, Sample};
+use crate::{Error, Notes, Records, Sample, sql};
 
 /// The attempt under which samples that arrive over gRPC are kept.
 const PUSHED: &str = "pushed";
@@ -94,26 +94,19 @@ impl Records {
     /// Makes the attempts that count now count for good, however they end.
     pub async fn keep(&self, trial_uid: String) -> Result<(), Error> {
         let statement = "UPDATE attempts SET kept = 1 WHERE trial = ? AND NOT failed";
-        self.database
-            .write(move |db| db.execute(statement, [trial_uid]).map(drop))
-            .await
+        sql::execute(&self.database, statement, [trial_uid]).await
     }
 
     pub async fn attempts(&self, trial_uid: String) -> Result<Vec<Attempt>, Error> {
         let query = "SELECT name, ended, failed FROM attempts WHERE trial = ? ORDER BY id";
-        self.database
-            .read(move |db| {
-                db.prepare_cached(query)?
-                    .query_map([trial_uid], |row| {
-                        Ok(Attempt {
-                            name: row.get(0)?,
-                            ended: row.get(1)?,
-                            failed: row.get(2)?,
-                        })
-                    })?
-                    .collect()
+        let read = |row: &Row<'_>| {
+            Ok(Attempt {
+                name: row.get(0)?,
+                ended: row.get(1)?,
+                failed: row.get(2)?,
             })
-            .await
+        };
+        sql::all(&self.database, query, [trial_uid], read).await
     }
 
     /// Records how an attempt ended, and leaves its samples alone. A failure is final.
@@ -124,13 +117,7 @@ impl Records {
         failed: bool,
     ) -> Result<(), Error> {
         let statement = "UPDATE attempts SET ended = 1, failed = failed OR (? AND NOT kept) WHERE trial = ? AND name = ?";
-        self.database
-            .write(move |db| {
-                db.prepare_cached(statement)?
-                    .execute((failed, trial_uid, attempt))
-                    .map(drop)
-            })
-            .await
+        sql::execute(&self.database, statement, (failed, trial_uid, attempt)).await
     }
 
     /// Shows `visit` every sample that counts, in order of arrival, without holding them all.
@@ -177,13 +164,8 @@ impl Records {
     /// The notes of the last attempt that counts and has any.
     pub async fn notes(&self, trial_uid: String) -> Result<Notes, Error> {
         let query = "SELECT notes FROM attempts WHERE trial = ? AND NOT failed AND notes NOTNULL ORDER BY id DESC";
-        let stored: Option<String> = self
-            .database
-            .read(move |db| {
-                db.query_row(query, [trial_uid], |row| row.get(0))
-                    .optional()
-            })
-            .await?;
+        let stored: Option<String> =
+            sql::first(&self.database, query, [trial_uid], sql::plain).await?;
         Ok(stored
             .and_then(|json| serde_json::from_str(&json).ok())
             .unwrap_or_default())

@@ -1,10 +1,10 @@
 //! Texts by digest: pipelines, and values too large for an object.
 
-use rusqlite::{Connection, OptionalExtension};
+use rusqlite::Connection;
 use sha2::{Digest, Sha256};
 
 use super::History;
-use crate::Error;
+use crate::{Error, sql};
 
 pub fn digest(text: &str) -> String {
     format!("sha256:{}", hex::encode(Sha256::digest(text)))
@@ -16,19 +16,13 @@ impl History {
         let digest = digest(&text);
         let statement = "INSERT INTO blobs VALUES (?, unixepoch(), ?)
             ON CONFLICT DO UPDATE SET stored = excluded.stored";
-        self.database
-            .write(move |db| {
-                db.prepare_cached(statement)?.execute((&digest, text))?;
-                Ok(digest)
-            })
-            .await
+        sql::execute(&self.database, statement, (digest.clone(), text)).await?;
+        Ok(digest)
     }
 
     pub async fn blob(&self, digest: String) -> Result<Option<String>, Error> {
         let query = "SELECT body FROM blobs WHERE digest = ?";
-        self.database
-            .read(move |db| db.query_row(query, [digest], |row| row.get(0)).optional())
-            .await
+        sql::first(&self.database, query, [digest], sql::plain).await
     }
 
     /// Makes `digests` all that `owner` uses.
@@ -45,9 +39,7 @@ impl History {
     pub async fn remove_unused_blobs(&self) -> Result<(), Error> {
         let statement = "DELETE FROM blobs WHERE stored < unixepoch() - 86400
             AND NOT EXISTS (SELECT 1 FROM blob_uses WHERE digest = blobs.digest)";
-        self.database
-            .write(move |db| db.execute(statement, []).map(drop))
-            .await
+        sql::execute(&self.database, statement, ()).await
     }
 }
 

@@ -7,8 +7,9 @@ use proa_api::pipelines::Values;
 use rusqlite::{Connection, OptionalExtension};
 use serde::{Deserialize, Serialize};
 
-use super::{History, from_json, to_json};
+use super::History;
 use crate::Error;
+use crate::sql::{self, to_json};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cached {
@@ -30,7 +31,7 @@ impl History {
     pub async fn nearest_cached(&self, key: String, step: String) -> Result<Option<Cached>, Error> {
         let find = |db: &Connection, condition: &str, value: String| {
             db.prepare_cached(&format!("SELECT body FROM cache WHERE {condition}"))?
-                .query_row([value], |row| from_json(row, 0))
+                .query_row([value], sql::json)
                 .optional()
         };
         self.database
@@ -44,9 +45,7 @@ impl History {
     /// Whether `run` has the newest entry of any step.
     pub async fn has_newest_result(&self, run: String) -> Result<bool, Error> {
         let query = "SELECT 1 FROM cache AS own WHERE run = ? AND rowid = (SELECT max(rowid) FROM cache WHERE step = own.step)";
-        self.database
-            .read(move |db| db.prepare_cached(query)?.exists([run]))
-            .await
+        sql::exists(&self.database, query, [run]).await
     }
 }
 

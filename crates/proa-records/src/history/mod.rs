@@ -2,7 +2,7 @@
 
 mod blobs;
 mod cache;
-mod catalog;
+mod entries;
 mod runs;
 mod stamps;
 mod steps;
@@ -10,15 +10,12 @@ mod steps;
 use std::path::Path;
 
 use proa_sqlite::{Database, Flush};
-use rusqlite::types::Type;
-use rusqlite::{Connection, Row};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use rusqlite::Connection;
 
 use crate::Error;
 pub use blobs::digest;
 pub use cache::Cached;
-pub use catalog::{Entry, Shelf};
+pub use entries::{Entry, Shelf};
 pub use runs::RunRecord;
 pub use steps::{Detail, Mention, Started, Step, Summary};
 
@@ -114,14 +111,4 @@ impl History {
     ) -> Result<T, Error> {
         self.database.write_with(Flush::Later, change).await
     }
-}
-
-fn to_json(value: &impl Serialize) -> String {
-    serde_json::to_string(value).expect("records have only text keys")
-}
-
-fn from_json<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> rusqlite::Result<T> {
-    serde_json::from_str(row.get_ref(column)?.as_str()?).map_err(|error| {
-        rusqlite::Error::FromSqlConversionFailure(column, Type::Text, error.into())
-    })
 }

@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use proa_api::pipelines::Values;
 use rusqlite::{Connection, OptionalExtension, Params, Row};
 
+use super::History;
 use super::blobs::add_uses;
-use super::{History, from_json, to_json};
-use crate::{Error, texts};
+use crate::Error;
+use crate::sql::{self, to_json};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct RunRecord {
@@ -58,30 +59,18 @@ impl History {
 
     pub async fn run_uids(&self) -> Result<Vec<String>, Error> {
         let query = "SELECT uid FROM runs WHERE NOT deleted";
-        texts(&self.database, query).await
+        sql::all(&self.database, query, (), sql::plain).await
     }
 
     /// Also flushes every step before it.
     pub async fn end_run(&self, uid: String, outputs: &Values) -> Result<(), Error> {
         let statement = "UPDATE runs SET ended = unixepoch(), outputs = ? WHERE uid = ?";
-        let outputs = to_json(outputs);
-        self.database
-            .write(move |db| {
-                db.prepare_cached(statement)?
-                    .execute((outputs, uid))
-                    .map(drop)
-            })
-            .await
+        sql::execute(&self.database, statement, (to_json(outputs), uid)).await
     }
 
     pub async fn run_outputs(&self, uid: String) -> Result<Option<Values>, Error> {
         let query = "SELECT outputs FROM runs WHERE uid = ? AND outputs IS NOT NULL";
-        self.database
-            .read(move |db| {
-                db.query_row(query, [uid], |row| from_json(row, 0))
-                    .optional()
-            })
-            .await
+        sql::first(&self.database, query, [uid], sql::json).await
     }
 
     /// Runs that ended over `seconds` ago, and whose TaskRuns still exist.
@@ -148,13 +137,7 @@ impl History {
     /// The UIDs of the runs that use this one's files.
     pub async fn holders(&self, uid: String) -> Result<Vec<String>, Error> {
         let query = "SELECT holder FROM holds WHERE owner = ?";
-        (self.database)
-            .read(move |db| {
-                db.prepare_cached(query)?
-                    .query_map([uid], |row| row.get(0))?
-                    .collect()
-            })
-            .await
+        sql::all(&self.database, query, [uid], sql::plain).await
     }
 
     /// Deleted runs whose files no other run has taken over.

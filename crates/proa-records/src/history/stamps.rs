@@ -3,19 +3,13 @@
 use std::collections::BTreeMap;
 
 use super::History;
-use crate::Error;
+use crate::{Error, sql};
 
 impl History {
     /// Each key of the store with a stamp that is on record for it.
     pub async fn stamps(&self) -> Result<Vec<(String, String)>, Error> {
         let query = "SELECT DISTINCT key, value FROM steps, json_each(detail, '$.stamps')";
-        (self.database)
-            .read(move |db| {
-                db.prepare(query)?
-                    .query_map([], |row| row.try_into())?
-                    .collect()
-            })
-            .await
+        sql::all(&self.database, query, (), |row| row.try_into()).await
     }
 
     /// Replaces each stamp that `fresh` has a new one for.

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use proa_api::pipelines::{TaskRunStatus, Values};
-use rusqlite::{Connection, OptionalExtension, Row};
+use rusqlite::{Connection, Row};
 use serde::{Deserialize, Serialize};
 
-use super::{Cached, History, cache, from_json, to_json};
+use super::{Cached, History, cache};
 use crate::Error;
+use crate::sql::{self, ReadRow, from_json, to_json};
 
 const MOST_MENTIONS: u32 = 100;
 
@@ -125,12 +126,7 @@ impl History {
 
     pub async fn step(&self, run: String, epoch: u32, path: String) -> Result<Option<Step>, Error> {
         let query = "SELECT summary, detail FROM steps WHERE run = ? AND path = ? AND epoch = ?";
-        self.database
-            .read(move |db| {
-                let mut query = db.prepare_cached(query)?;
-                query.query_row((run, path, epoch), step).optional()
-            })
-            .await
+        sql::first(&self.database, query, (run, path, epoch), step).await
     }
 
     /// The last time before `epoch` that the step was taken up.
@@ -142,12 +138,7 @@ impl History {
     ) -> Result<Option<Step>, Error> {
         let query = "SELECT summary, detail FROM steps WHERE run = ? AND path = ? AND epoch < ?
             AND summary ->> 'taskRun' IS NOT NULL ORDER BY epoch DESC LIMIT 1";
-        self.database
-            .read(move |db| {
-                let mut query = db.prepare_cached(query)?;
-                query.query_row((run, path, epoch), step).optional()
-            })
-            .await
+        sql::first(&self.database, query, (run, path, epoch), step).await
     }
 
     /// Whether the run itself was done with `claim` before `epoch`: it deleted it in the ordinary
@@ -161,9 +152,7 @@ impl History {
         let query = "SELECT 1 FROM steps WHERE run = ?1 AND removed_claim = ?3 AND NOT EXISTS (
             SELECT 1 FROM steps, json_each(detail, '$.claims') WHERE run = ?1 AND epoch = ?2 - 1
             AND key = ?3 AND summary ->> '$.status.phase' IS NOT 'Succeeded')";
-        self.database
-            .read(move |db| db.prepare(query)?.exists((run, epoch, claim)))
-            .await
+        sql::exists(&self.database, query, (run, epoch, claim)).await
     }
 
     /// At most `most` steps that were written after the position `after`, with their positions.
@@ -174,8 +163,7 @@ impl History {
         after: i64,
         most: u32,
     ) -> Result<Vec<(i64, Summary)>, Error> {
-        self.page("", run, epoch, after, most, |row| from_json(row, 0))
-            .await
+        self.page("", run, epoch, after, most, sql::json).await
     }
 
     /// As [`Self::summaries`], with the details.
@@ -196,7 +184,7 @@ impl History {
         epoch: u32,
         after: i64,
         most: u32,
-        read: fn(&Row<'_>) -> rusqlite::Result<T>,
+        read: ReadRow<T>,
     ) -> Result<Vec<(i64, T)>, Error> {
         let query = format!(
             "SELECT summary{more_columns}, position FROM steps
@@ -222,20 +210,13 @@ impl History {
                 is_output: row.get(2)?,
             })
         };
-        self.database
-            .read(move |db| {
-                let mut query = db.prepare_cached(query)?;
-                (query.query_map((uri, namespace, MOST_MENTIONS), read)?).collect()
-            })
-            .await
+        sql::all(&self.database, query, (uri, namespace, MOST_MENTIONS), read).await
     }
 
     /// Whether a step of `run` made or read `uri`.
     pub async fn mentions_artifact(&self, run: String, uri: String) -> Result<bool, Error> {
         let query = "SELECT 1 FROM lineage WHERE run = ? AND uri = ?";
-        self.database
-            .read(move |db| db.prepare_cached(query)?.exists((run, uri)))
-            .await
+        sql::exists(&self.database, query, (run, uri)).await
     }
 }
 

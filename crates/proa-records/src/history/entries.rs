@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use rusqlite::{Connection, OptionalExtension};
+use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
+use super::History;
 use super::blobs::add_uses;
-use super::{History, from_json, to_json};
 use crate::Error;
+use crate::sql::{self, to_json};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Shelf {
@@ -82,20 +83,12 @@ impl History {
     /// Its name and its place stay as they are.
     pub async fn update_entry(&self, entry: Entry) -> Result<(), Error> {
         let statement = "UPDATE catalog SET body = ? WHERE id = ?";
-        self.database
-            .write(move |db| {
-                db.execute(statement, (to_json(&entry), &entry.id))
-                    .map(drop)
-            })
-            .await
+        sql::execute(&self.database, statement, (to_json(&entry), entry.id)).await
     }
 
     pub async fn entry(&self, shelf: Shelf, id: String) -> Result<Option<Entry>, Error> {
         let query = "SELECT body FROM catalog WHERE id = ? AND shelf = ?";
-        let read = move |db: &Connection| {
-            (db.query_row(query, (id, to_json(&shelf)), |row| from_json(row, 0))).optional()
-        };
-        self.database.read(read).await
+        sql::first(&self.database, query, (id, to_json(&shelf)), sql::json).await
     }
 
     /// Oldest first.
@@ -106,14 +99,8 @@ impl History {
         parent: String,
     ) -> Result<Vec<Entry>, Error> {
         let query = "SELECT body FROM catalog WHERE shelf = ? AND namespace = ? AND parent = ? ORDER BY rowid";
-        let read = move |db: &Connection| {
-            let mut query = db.prepare_cached(query)?;
-            (query.query_map((to_json(&shelf), namespace, parent), |row| {
-                from_json(row, 0)
-            })?)
-            .collect()
-        };
-        self.database.read(read).await
+        let place = (to_json(&shelf), namespace, parent);
+        sql::all(&self.database, query, place, sql::json).await
     }
 
     /// The chosen version of a pipeline, or else its newest.
@@ -121,9 +108,7 @@ impl History {
         let query =
             "SELECT body FROM catalog WHERE parent = ? ORDER BY id IS ? DESC, rowid DESC LIMIT 1";
         let of = (pipeline.id.clone(), pipeline.default_version.clone());
-        let read =
-            move |db: &Connection| db.query_row(query, of, |row| from_json(row, 0)).optional();
-        self.database.read(read).await
+        sql::first(&self.database, query, of, sql::json).await
     }
 
     /// A pipeline takes its versions with it.
