@@ -10,6 +10,7 @@ use proa_shim::collect::{Batch, BatchEnd};
 use ureq::Agent;
 use ureq::http::{StatusCode, Uri};
 
+use crate::client::agent;
 use crate::feed::Feed;
 use crate::settings::Settings;
 use crate::{Event, say};
@@ -17,8 +18,6 @@ use crate::{Event, say};
 const INTERVAL: Duration = Duration::from_secs(1);
 /// One proa takes the batches of a whole cluster.
 const LEAST_INTERVAL: Duration = Duration::from_millis(250);
-/// A connection to a Pod that has just gone gets no answer at all.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// The patience for a workload that failed or was stopped.
 const BRIEF: Duration = Duration::from_secs(5);
@@ -199,32 +198,5 @@ impl Sender {
                 bail!("{}", format!("{status} {text}").trim_end())
             }
         }
-    }
-}
-
-/// A client for proa. Call it before any thread starts.
-pub fn agent(timeout: Option<Duration>) -> Agent {
-    resolve_without_plugins();
-    let config = Agent::config_builder()
-        // The workload's `http_proxy` is for the way out of the cluster.
-        .proxy(None)
-        .max_redirects(0)
-        .http_status_as_error(false)
-        .timeout_connect(Some(CONNECT_TIMEOUT))
-        .timeout_global(timeout);
-    config.build().into()
-}
-
-/// A static glibc would load the plugins that the image's `nsswitch.conf` names, and those of
-/// another glibc can crash it. These two sources are built in since glibc 2.34.
-fn resolve_without_plugins() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    {
-        use std::ffi::{c_char, c_int};
-        unsafe extern "C" {
-            fn __nss_configure_lookup(database: *const c_char, sources: *const c_char) -> c_int;
-        }
-        // SAFETY: both strings are static and terminated, and no lookup has begun.
-        unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
     }
 }

@@ -15,7 +15,7 @@ use proa_shim::files::{EMPTY_FOLDER, Plan, URL_VARIABLE, copy_custom_paths, fill
 use ureq::http::{Response, StatusCode};
 use ureq::{Agent, Body};
 
-use crate::{report, say};
+use crate::{client, say};
 
 /// A shorter wait needs no explanation.
 const QUIET: Duration = Duration::from_secs(5);
@@ -45,7 +45,7 @@ impl Store {
         Ok(Self {
             url: std::env::var(URL_VARIABLE)
                 .with_context(|| format!("{URL_VARIABLE} is not set"))?,
-            agent: report::agent(None),
+            agent: client::agent(None),
         })
     }
 
