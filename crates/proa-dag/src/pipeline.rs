@@ -66,7 +66,7 @@ impl fmt::Debug for Pipeline {
 
 /// Whether a file's documents are meant as a pipeline, even a faulty one.
 pub fn is_pipeline(documents: &[Document]) -> bool {
-    (documents.iter().map(Document::to_value)).any(|it| v1::claims_it(&it) || v2::claims_it(&it))
+    (documents.iter().map(Document::to_value)).any(|it| v1::recognises(&it) || v2::recognises(&it))
 }
 
 impl Pipeline {
@@ -84,7 +84,7 @@ impl Pipeline {
                     index,
                     depth,
                     document,
-                    is_protobuf: !v1::claims_it(&value),
+                    is_protobuf: !v1::recognises(&value),
                     value,
                     problems: Default::default(),
                     copied: Default::default(),
@@ -93,7 +93,7 @@ impl Pipeline {
             .collect();
         let pipeline = match sources.first() {
             Some(first) if !first.is_protobuf => v1::load(&sources),
-            Some(_) if sources.iter().any(|it| v2::claims_it(&it.value)) => v2::load(&sources),
+            Some(_) if sources.iter().any(|it| v2::recognises(&it.value)) => v2::load(&sources),
             _ => {
                 let problem = refusal(
                     FieldPath::root(),

@@ -62,8 +62,8 @@ impl<'a> Node<'a> {
     }
 
     pub fn get(&self, field: &str) -> Self {
-        let fields = self.value.as_object().into_iter().flatten();
-        match fields.into_iter().find(|(key, _)| self.means(key, field)) {
+        let mut fields = self.value.as_object().into_iter().flatten();
+        match fields.find(|(key, _)| self.means(key, field)) {
             Some((key, value)) => self.child(value, self.at.child(key)),
             None => self.child(&Value::Null, self.at.child(field)),
         }
@@ -136,6 +136,11 @@ impl<'a> Node<'a> {
     /// Refuses any other field: ignoring it could change results.
     pub fn only(&self, known: &[&str]) -> &Self {
         self.check_fields(known, Severity::Error)
+    }
+
+    /// The one field that this may have.
+    pub fn sole(&self, field: &str) -> Self {
+        self.only(&[field]).get(field)
     }
 
     /// Warns of any other field, which a newer SDK may have added, unless it is a misspelling.

@@ -207,6 +207,13 @@ pub(crate) fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
+pub(crate) fn without_nulls(mut map: Value) -> Value {
+    if let Some(fields) = map.as_object_mut() {
+        fields.retain(|_, field| !field.is_null());
+    }
+    map
+}
+
 /// One field of a dict, which may still be JSON text.
 pub(crate) fn field(value: &Value, key: &str) -> Result<Value, Gap> {
     let found = match value {

@@ -1,6 +1,7 @@
 //! Names that derive from a Run's UID, so that a step repeated after a crash finds its objects.
 
 use kube::ResourceExt;
+use kube::api::ListParams;
 use proa_api::keys;
 use proa_api::pipelines::Run;
 use sha2::{Digest, Sha256};
@@ -57,8 +58,9 @@ pub fn unique(run: &Run) -> String {
 }
 
 /// Selects a run's TaskRuns and Pods.
-pub fn selector(name: &str, uid: &str) -> String {
-    format!("{}={name},{}={uid}", keys::RUN_LABEL, keys::RUN_UID_LABEL)
+pub fn children(name: &str, uid: &str) -> ListParams {
+    let labels = format!("{}={name},{}={uid}", keys::RUN_LABEL, keys::RUN_UID_LABEL);
+    ListParams::default().labels(&labels)
 }
 
 /// `text` as part of a DNS label, or `otherwise` if nothing of it is left.

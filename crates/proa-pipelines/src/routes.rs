@@ -263,10 +263,8 @@ async fn file(
     Query(ask): Query<Ask>,
 ) -> Answer<Body> {
     let found = find(cx, place, &headers, Right::ReadLogs).await?;
-    let key = match (found.artifact(&ask.uri).await?, ask.path.as_str()) {
-        (key, "") => key,
-        (key, path) => key.join(path).map_err(|error| missing(error.to_string()))?,
-    };
+    let key = found.artifact(&ask.uri).await?.join(&ask.path);
+    let key = key.map_err(|error| missing(error.to_string()))?;
     found.open(&key).await
 }
 

@@ -102,5 +102,5 @@ async fn remove_objects(cx: &Context, record: &RunRecord) -> kube::Result<()> {
 }
 
 fn of_run(record: &RunRecord) -> ListParams {
-    ListParams::default().labels(&names::selector(&record.name, &record.uid))
+    names::children(&record.name, &record.uid)
 }

@@ -24,15 +24,6 @@ impl Task {
     pub fn outputs_of(&self, best: &Best) -> Result<Values, String> {
         let (declared, mut outputs) = (&self.component().outputs, Values::default());
         let lacks = |name| format!("the best trial, `{}`, has no output `{name}`", best.trial);
-        // kfp lets no component declare an output of the name that it gives to a function's result.
-        let in_trial = |name: &str| {
-            if name == "best_output" {
-                "Output"
-            } else {
-                name
-            }
-            .to_owned()
-        };
         for (name, port) in &declared.parameters {
             let value = match name.as_str() {
                 "best_trial" => best.trial.as_str().into(),
@@ -40,7 +31,7 @@ impl Task {
                 "best_parameters" => best.assignments.clone().into_iter().collect(),
                 _ => [&best.outputs.parameters, &best.arguments]
                     .into_iter()
-                    .find_map(|values| values.get(&in_trial(name)).cloned())
+                    .find_map(|values| values.get(name_in_trial(name)).cloned())
                     .ok_or_else(|| lacks(name))?,
             };
             let value = match port.kind {
@@ -53,10 +44,18 @@ impl Task {
             let artifacts = best
                 .outputs
                 .artifacts
-                .get(&in_trial(name))
+                .get(name_in_trial(name))
                 .ok_or_else(|| lacks(name))?;
             outputs.artifacts.insert(name.clone(), artifacts.clone());
         }
         Ok(outputs)
+    }
+}
+
+/// kfp lets no component declare an output of the name that it gives to a function's result.
+fn name_in_trial(output: &str) -> &str {
+    match output {
+        "best_output" => "Output",
+        other => other,
     }
 }

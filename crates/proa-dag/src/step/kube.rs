@@ -78,12 +78,12 @@ fn each_placeholder(value: &mut Value, edit: &dyn Fn(&mut String)) {
 }
 
 /// Gives each filled placeholder its field's type, and drops nulls.
-pub(crate) fn problems(pod: &mut Value) -> Problems {
+pub(crate) fn conform_pod(pod: &mut Value) -> Problems {
     schema().conform(pod)
 }
 
 pub(crate) fn check_rendered(pod: &mut Value) -> Result<(), String> {
-    match problems(pod) {
+    match conform_pod(pod) {
         problems if problems.has_errors() => Err(format!("its Pod is not valid: {problems}")),
         _ => Ok(()),
     }

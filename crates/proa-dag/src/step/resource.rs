@@ -24,6 +24,12 @@ pub enum Verb {
     Delete,
 }
 
+impl Verb {
+    pub fn may_create(self) -> bool {
+        matches!(self, Self::Create | Self::Apply)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MergeStrategy {
     Strategic,
@@ -153,7 +159,7 @@ impl ResourceStep {
     }
 
     /// `object` is null after a deletion.
-    pub fn outputs(&self, object: &Value) -> Result<Values, String> {
+    pub fn outputs(&self, object: &Value) -> Values {
         let parameters = self.outputs.iter().map(|(name, origin)| {
             let text = match origin {
                 Origin::Text(text) => text.clone(),
@@ -163,9 +169,9 @@ impl ResourceStep {
             };
             (name.clone(), text.into())
         });
-        Ok(Values {
+        Values {
             parameters: parameters.collect(),
             ..Values::default()
-        })
+        }
     }
 }

@@ -17,8 +17,8 @@ use crate::step::kube::{self, MAIN, Slot};
 use crate::template::{Part, Shape, Template, escape};
 use crate::value::{digest, items, mentions};
 
-/// Fields of a Pod's spec that a template may set, in place of the workflow's.
-pub(super) const TEMPLATE_POD_FIELDS: [&str; 9] = [
+/// Fields of a Pod's spec that the workflow may set, and a template in its place.
+const POD_FIELDS: [&str; 7] = [
     "nodeSelector",
     "affinity",
     "tolerations",
@@ -26,21 +26,6 @@ pub(super) const TEMPLATE_POD_FIELDS: [&str; 9] = [
     "hostAliases",
     "schedulerName",
     "automountServiceAccountToken",
-    "serviceAccountName",
-    "priorityClassName",
-];
-pub(super) const WORKFLOW_POD_FIELDS: [&str; 11] = [
-    "nodeSelector",
-    "affinity",
-    "tolerations",
-    "securityContext",
-    "hostAliases",
-    "schedulerName",
-    "automountServiceAccountToken",
-    "imagePullSecrets",
-    "dnsConfig",
-    "dnsPolicy",
-    "hostNetwork",
 ];
 /// What the script of a Python step does with the word after it.
 const SAVES_THE_SOURCE: &str = "printf \"%s\" \"$0\" > \"$program_path\"";
@@ -48,6 +33,16 @@ const KFP: &str = "pipelines.kubeflow.org/";
 
 /// Each field of the Pod's spec, with the place that it comes from.
 type Spec<'a> = BTreeMap<&'a str, (Value, Node<'a>)>;
+
+pub(super) fn workflow_pod_fields() -> Vec<&'static str> {
+    let own = ["imagePullSecrets", "dnsConfig", "dnsPolicy", "hostNetwork"];
+    [&POD_FIELDS[..], &own].concat()
+}
+
+pub(super) fn template_pod_fields() -> Vec<&'static str> {
+    let own = ["serviceAccountName", "priorityClassName"];
+    [&POD_FIELDS[..], &own].concat()
+}
 
 pub(super) fn read<'a>(
     template: &Node<'a>,
@@ -178,13 +173,17 @@ fn helpers<'a>(template: &Node<'a>, main: &Value) -> Option<(Value, Node<'a>)> {
 }
 
 fn settings<'a>(template: &Node<'a>, workflow: &Workflow<'a>) -> Spec<'a> {
-    let shared = WORKFLOW_POD_FIELDS.map(|key| (key, workflow.spec.get(key)));
+    let shared = workflow_pod_fields()
+        .into_iter()
+        .map(|key| (key, workflow.spec.get(key)));
     let priority = (
         "priorityClassName",
         workflow.spec.get("podPriorityClassName"),
     );
-    let own = TEMPLATE_POD_FIELDS.map(|key| (key, template.get(key)));
-    let mut spec: Spec<'a> = (shared.into_iter().chain([priority]).chain(own))
+    let own = template_pod_fields()
+        .into_iter()
+        .map(|key| (key, template.get(key)));
+    let mut spec: Spec<'a> = (shared.chain([priority]).chain(own))
         .filter(|(_, node)| node.exists() && *node.value != json!({}) && *node.value != json!([]))
         .map(|(key, node)| {
             (

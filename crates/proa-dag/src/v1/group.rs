@@ -67,11 +67,7 @@ fn tasks<'a>(template: &Node<'a>) -> (Vec<Node<'a>>, Vec<Range<usize>>) {
     let dag = template.get("dag");
     dag.only(&["tasks", "failFast", "target"]);
     (dag.get("target")).unsupported("`target`", "remove the tasks that should not run");
-    if dag.get("failFast").flag() {
-        let message = "independent tasks go on after a failure";
-        dag.get("failFast")
-            .warn(message, "cancel the run to stop them");
-    }
+    check_fail_fast(&dag);
     let mut nodes = dag.get("tasks").items();
     let (mut stages, mut before) = (vec![0..0; nodes.len()], 0..0);
     for stage in template.get("steps").items() {
@@ -86,6 +82,15 @@ fn tasks<'a>(template: &Node<'a>) -> (Vec<Node<'a>>, Vec<Range<usize>>) {
         }
     }
     (nodes, stages)
+}
+
+/// Argo has the field on a template, and on its `dag`.
+pub(super) fn check_fail_fast(node: &Node<'_>) {
+    let field = node.get("failFast");
+    if field.flag() {
+        let message = "independent tasks go on after a failure";
+        field.warn(message, "cancel the run to stop them");
+    }
 }
 
 fn callee(task: &Node<'_>, workflow: &Workflow<'_>) -> Option<usize> {
@@ -161,11 +166,17 @@ fn call(
     let when = task.get("when");
     call.condition = condition(&when, Dialect::When(&|text| variables.hole(&when, text)));
     let arguments = task.get("arguments");
-    for (name, node) in named(
-        &arguments
-            .only(&["parameters", "artifacts"])
-            .get("parameters"),
-    ) {
+    read_arguments(&arguments, &variables, &mut call);
+    if let Some((index, callee)) = siblings.get(&call.name).and_then(|it| it.callee) {
+        call.component = index;
+        model::check_required(&arguments, &call, callee);
+    }
+    call
+}
+
+fn read_arguments(arguments: &Node<'_>, variables: &Variables<'_>, call: &mut Call) {
+    arguments.only(&["parameters", "artifacts"]);
+    for (name, node) in named(&arguments.get("parameters")) {
         let Some((node, text)) = interface::default(&node) else {
             node.get("value")
                 .error("the argument has no value", "give one; `''` is empty text");
@@ -186,11 +197,6 @@ fn call(
         call.artifacts
             .push((name, source.unwrap_or(ArtifactSource::Item)));
     }
-    if let Some((index, callee)) = siblings.get(&call.name).and_then(|it| it.callee) {
-        call.component = index;
-        model::check_required(&arguments, &call, callee);
-    }
-    call
 }
 
 fn condition(node: &Node<'_>, dialect: Dialect<'_>) -> Option<(Expr, String)> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::variables::Variables;
-use super::{Workflow, container, interface, resource};
+use super::{Workflow, container, group, interface, resource};
 use crate::model::{Body, Component, Group};
 use crate::read::Node;
 use crate::{Fault, Retry};
@@ -32,7 +32,7 @@ pub(super) fn component(name: String, template: &Node<'_>, workflow: &Workflow<'
         return component;
     };
     let shared = ["volumes", "podMetadata", "podSpecPatch", "retryStrategy"];
-    let mut shared = shared.iter().chain(&container::WORKFLOW_POD_FIELDS);
+    let mut shared = shared.into_iter().chain(container::workflow_pod_fields());
     if shared.any(|key| workflow.spec.get(key).copy().is_none()) {
         return component;
     }
@@ -59,7 +59,7 @@ fn kind(template: &Node<'_>) -> Option<&'static str> {
         "parallelism",
         "failFast",
     ];
-    let of_pods = [&OF_PODS[..], &container::TEMPLATE_POD_FIELDS].concat();
+    let of_pods = [&OF_PODS[..], &container::template_pod_fields()[..]].concat();
     let refused = ["daemon", "synchronization"];
     template.only(
         &[
@@ -82,12 +82,7 @@ fn kind(template: &Node<'_>) -> Option<&'static str> {
     for (_, field) in given(&IDLE) {
         field.warn("this has no effect", "remove it");
     }
-    if template.get("failFast").flag() {
-        let message = "independent tasks go on after a failure";
-        template
-            .get("failFast")
-            .warn(message, "cancel the run to stop them");
-    }
+    group::check_fail_fast(template);
     if template.get("daemon").flag() {
         (template.get("daemon")).unsupported("a `daemon`", "run it as a sidecar of its client");
     }

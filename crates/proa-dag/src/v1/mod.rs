@@ -4,6 +4,7 @@
 
 mod container;
 mod group;
+mod header;
 mod interface;
 mod leaf;
 mod render;
@@ -22,15 +23,14 @@ use crate::model::{self, Argument, ArtifactSource, Body, Call, Component, Group,
 use crate::model::{Port, Trigger, Work};
 use crate::pipeline::Settings;
 use crate::read::{Node, Source};
-use crate::step::kube::{self, Slot};
 use crate::template::{Hole, Shape};
-use crate::value::{self, items};
-use crate::{Format, Kind, Parameter, Pipeline};
+use crate::value;
+use crate::{Format, Kind, Pipeline};
 
 /// The output parameter that holds a step's log. No declared one has a dot.
 const RESULT: &str = "outputs.result";
 
-pub(crate) fn claims_it(document: &Value) -> bool {
+pub(crate) fn recognises(document: &Value) -> bool {
     let version = document["apiVersion"].as_str().unwrap_or_default();
     version.starts_with("argoproj.io/") || document["kind"] == "Workflow"
 }
@@ -70,8 +70,8 @@ pub(crate) fn load(sources: &[Source<'_>]) -> Option<Pipeline> {
     }
     let root = sources[0].root();
     let (metadata, spec) = (root.get("metadata"), root.get("spec"));
-    check_fields(&root)?;
-    let mut settings = settings(&metadata, &spec);
+    header::check_fields(&root)?;
+    let mut settings = header::settings(&metadata, &spec);
     let templates = spec.get("templates").items();
     let mut workflow = Workflow {
         parameters: (settings.parameters.iter().map(|it| (it.name.clone(), ()))).collect(),
@@ -119,151 +119,6 @@ pub(crate) fn load(sources: &[Source<'_>]) -> Option<Pipeline> {
         components: components.into(),
         settings,
     })
-}
-
-fn check_fields(root: &Node<'_>) -> Option<()> {
-    root.only(&["apiVersion", "kind", "metadata", "spec", "status"]);
-    (root.get("apiVersion")).choice(&[("argoproj.io/v1alpha1", ())]);
-    if root.get("kind").required("write `kind: Workflow`")? != "Workflow" {
-        (root.get("kind")).unsupported("an Argo object of this kind", "use a `Workflow`");
-        return None;
-    }
-    let spec = root.get("spec");
-    let applied = [
-        "entrypoint",
-        "templates",
-        "arguments",
-        "onExit",
-        "serviceAccountName",
-        "parallelism",
-        "activeDeadlineSeconds",
-        "retryStrategy",
-        "volumes",
-        "volumeClaimTemplates",
-        "podMetadata",
-        "podSpecPatch",
-        "podPriorityClassName",
-        // Met as they are: a Pod goes when its log is kept, and a run's history stays.
-        "ttlStrategy",
-        "ttlSecondsAfterFinished",
-        "podGC",
-        "archiveLogs",
-    ];
-    let idle = [
-        "podDisruptionBudget",
-        "volumeClaimGC",
-        "artifactGC",
-        "artifactRepositoryRef",
-        "priority",
-        "metrics",
-        "executor",
-        "workflowMetadata",
-    ];
-    let refused = [
-        "workflowTemplateRef",
-        "templateDefaults",
-        "synchronization",
-        "hooks",
-        "suspend",
-        "shutdown",
-    ];
-    spec.only(
-        &[
-            &applied[..],
-            &container::WORKFLOW_POD_FIELDS,
-            &idle,
-            &refused,
-        ]
-        .concat(),
-    );
-    for field in idle.iter().filter_map(|key| spec.get(key).given()) {
-        field.warn("this has no effect", "remove it");
-    }
-    for key in refused {
-        (spec.get(key)).unsupported(&format!("`{key}`"), "write the workflow without it");
-    }
-    Some(())
-}
-
-fn settings(metadata: &Node<'_>, spec: &Node<'_>) -> Settings {
-    let annotation = metadata.get("annotations");
-    let annotation = annotation
-        .get("pipelines.kubeflow.org/pipeline_spec")
-        .word();
-    // It only describes, so a damaged one is as good as none.
-    let declared = (annotation.and_then(|text| Kind::Struct.read(&text))).unwrap_or_default();
-    let generated = || {
-        Some(
-            metadata
-                .get("generateName")
-                .word()?
-                .trim_end_matches('-')
-                .into(),
-        )
-    };
-    let claims = spec
-        .get("volumeClaimTemplates")
-        .items()
-        .into_iter()
-        .filter_map(|claim| {
-            claim.only(&["apiVersion", "kind", "metadata", "spec"]);
-            let name = claim.get("metadata").mostly(&["name"]).get("name");
-            let spec = claim.get("spec");
-            if !spec.exists() || value::mentions(spec.value, "{{") {
-                spec.error(
-                    "the claim needs a `spec` with no variables",
-                    "write its values out",
-                );
-            }
-            let conformed = kube::conform(&spec, spec.spelled(), Slot::Claim);
-            Some((name.required("name the claim")?, conformed))
-        });
-    Settings {
-        name: (metadata.get("name").word().or_else(generated)).unwrap_or_default(),
-        description: declared["description"].as_str().unwrap_or_default().into(),
-        parameters: parameters(&spec.get("arguments"), items(&declared["inputs"])),
-        root: None,
-        service_account: spec.get("serviceAccountName").word(),
-        deadline: spec.get("activeDeadlineSeconds").duration(),
-        parallelism: spec.get("parallelism").limit(),
-        claims: claims.collect(),
-    }
-}
-
-fn parameters(arguments: &Node<'_>, declared: &[Value]) -> Vec<Parameter> {
-    arguments.only(&["parameters", "artifacts"]);
-    for artifact in arguments.get("artifacts").items() {
-        artifact.unsupported("an artifact for the whole workflow", "fetch it in a step");
-    }
-    let declared: BTreeMap<_, _> = declared
-        .iter()
-        .map(|it| (it["name"].as_str(), it))
-        .collect();
-    let read = |(name, node): (String, Node<'_>)| {
-        let declared = declared
-            .get(&Some(name.as_str()))
-            .copied()
-            .unwrap_or(&Value::Null);
-        let kind = match declared["type"].as_str() {
-            Some("Integer" | "int") => Kind::Integer,
-            Some("Float" | "float") => Kind::Double,
-            Some("Boolean" | "Bool" | "bool") => Kind::Boolean,
-            Some("JsonArray" | "List" | "list") => Kind::List,
-            Some("JsonObject" | "Dict" | "dict") => Kind::Struct,
-            _ => Kind::String,
-        };
-        let default = interface::default(&node).map(|(_, text)| Value::from(text));
-        Parameter {
-            name,
-            kind,
-            is_required: default.is_none() && declared["optional"] != true,
-            default,
-        }
-    };
-    interface::named(&arguments.get("parameters"))
-        .into_iter()
-        .map(read)
-        .collect()
 }
 
 /// The group that holds the entrypoint and `onExit`, which take the run's parameters by name.

@@ -1,5 +1,7 @@
 //! Reads a `resource` template, and the container that `op.delete()` compiles to.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde_json::json;
 
 use super::interface::{self, named};
@@ -78,18 +80,14 @@ fn leaf(mut resource: Resource, node: &Node<'_>) -> Leaf {
 }
 
 /// The inputs that `shape` uses at these paths and nowhere else, and that are not among `others`.
-pub(super) fn only_at(
-    shape: &mut Shape,
-    paths: &[&[&str]],
-    others: &[&Hole],
-) -> std::collections::BTreeSet<String> {
+pub(super) fn only_at(shape: &mut Shape, paths: &[&[&str]], others: &[&Hole]) -> BTreeSet<String> {
     let mut there: Vec<Hole> = Vec::new();
     for path in paths {
         shape.at(path, &mut |part| {
             there.extend(part.holes().into_iter().cloned())
         });
     }
-    let mut uses = std::collections::BTreeMap::<&Hole, isize>::new();
+    let mut uses = BTreeMap::<&Hole, isize>::new();
     for hole in shape.holes().into_iter().chain(others.iter().copied()) {
         *uses.entry(hole).or_default() += 1;
     }

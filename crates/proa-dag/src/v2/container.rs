@@ -127,7 +127,7 @@ impl Container {
         let mut typed = kube::assemble(task, Value::Null, pod.spec.clone());
         typed["spec"]["containers"] = json!([pod.main]);
         typed["spec"]["volumes"] = pod.spec["volumes"].clone();
-        kube::problems(&mut typed);
+        kube::conform_pod(&mut typed);
         let spec = &typed["spec"];
         for Passthrough { fields, is_applied } in &self.passthroughs {
             for &field in *fields {

@@ -38,7 +38,7 @@ impl Reader<'_> {
     pub fn group(&self, dag: &Node<'_>, own: usize) -> Group {
         let entries = dag.only(&["tasks", "outputs"]).get("tasks").entries();
         let siblings = entries.iter().enumerate().map(|(index, (name, task))| {
-            let reference = task.get("componentRef").only(&["name"]).get("name");
+            let reference = task.get("componentRef").sole("name");
             let callee = (reference.required("name one of the file's components"))
                 .and_then(|name| reference.find("component", &name, self.indexes));
             let sibling = Sibling {
@@ -229,7 +229,7 @@ impl<'a> Tasks<'a> {
             }
             "taskOutputParameter" => self.output(&field, "producerTask")?,
             _ => {
-                let producer = self.sibling(&field.only(&["producerTask"]).get("producerTask"))?;
+                let producer = self.sibling(&field.sole("producerTask"))?;
                 (Hole::FinalStatus(producer.index), Some(Kind::FinalStatus))
             }
         };
@@ -315,10 +315,7 @@ impl<'a> Tasks<'a> {
             let selectors = match one_of(node.only(&sources), &sources).map(|it| (it, node.get(it)))
             {
                 Some(("valueFromParameter", one)) => vec![one],
-                Some((_, any)) => any
-                    .only(&["parameterSelectors"])
-                    .get("parameterSelectors")
-                    .items(),
+                Some((_, any)) => any.sole("parameterSelectors").items(),
                 None => Vec::new(),
             };
             let holes = selectors
@@ -328,10 +325,7 @@ impl<'a> Tasks<'a> {
             group.parameters.push((name.into(), shapes));
         }
         for (name, node) in outputs.get("artifacts").entries() {
-            let selectors = node
-                .only(&["artifactSelectors"])
-                .get("artifactSelectors")
-                .items();
+            let selectors = node.sole("artifactSelectors").items();
             let sources = (selectors.iter())
                 .filter_map(|it| Some(self.output_artifact(it, "producerSubtask")?.0));
             group.artifacts.push((name.into(), sources.collect()));

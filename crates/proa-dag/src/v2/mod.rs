@@ -41,7 +41,7 @@ pub fn path_of(uri: &str) -> String {
     }
 }
 
-pub(crate) fn claims_it(document: &Value) -> bool {
+pub(crate) fn recognises(document: &Value) -> bool {
     let keys = [
         "pipelineInfo",
         "pipeline_info",
@@ -139,7 +139,7 @@ fn split<'a>(sources: &'a [Source<'a>]) -> Option<(Node<'a>, Option<Node<'a>>)> 
         let is_platform = root.get("platforms").exists() && !root.get("root").exists();
         if is_platform && platforms.is_none() {
             platforms = Some(root);
-        } else if is_platform || spec.is_some() || !claims_it(root.value) {
+        } else if is_platform || spec.is_some() || !recognises(root.value) {
             root.error(
                 "a file holds one pipeline, and at most one platform document",
                 "move this document to a file of its own",
@@ -192,7 +192,7 @@ fn header(spec: &Node<'_>) -> Settings {
 }
 
 fn read_platforms<'a>(document: &Node<'a>, settings: &mut Settings) -> BTreeMap<&'a str, Node<'a>> {
-    let platforms = document.only(&["platforms"]).get("platforms");
+    let platforms = document.sole("platforms");
     let kubernetes = platforms.mostly(&["kubernetes"]).get("kubernetes");
     kubernetes.mostly(&["deploymentSpec", "pipelineConfig", "platform"]);
     let config = kubernetes.get("pipelineConfig");
@@ -209,7 +209,7 @@ fn read_platforms<'a>(document: &Node<'a>, settings: &mut Settings) -> BTreeMap<
         settings.claims = vec![(WORKSPACE.into(), workspace_claim(&workspace))];
     }
     let deployment = kubernetes.get("deploymentSpec");
-    let executors = deployment.only(&["executors"]).get("executors");
+    let executors = deployment.sole("executors");
     executors.entries().into_iter().collect()
 }
 
@@ -224,11 +224,7 @@ fn workspace_claim(workspace: &Node<'_>) -> Value {
         "resources": {"requests": {"storage": storage}},
     });
     let kubernetes = workspace.get("kubernetes");
-    if let Some(patch) = kubernetes
-        .only(&["pvcSpecPatch"])
-        .get("pvcSpecPatch")
-        .given()
-    {
+    if let Some(patch) = kubernetes.sole("pvcSpecPatch").given() {
         kube::merge(&mut spec, patch.spelled());
         spec = kube::conform(&patch, spec, Slot::Claim);
     }
@@ -270,7 +266,7 @@ fn check_pods(pipeline: &Pipeline, context: &Context<'_>) {
         return;
     };
     for (leaf, step, mut pod) in pipeline.drafts() {
-        for problem in kube::problems(&mut pod).errors() {
+        for problem in kube::conform_pod(&mut pod).errors() {
             any.source.problems.borrow_mut().error(
                 leaf.field.clone(),
                 format!(

@@ -15,7 +15,7 @@ use crate::read::Node;
 use crate::step::query::JsonPath;
 use crate::step::resource::{HAS_EFFECTS, Origin, Resource};
 use crate::template::Shape;
-use crate::value;
+use crate::value::{self, without_nulls};
 use crate::{Attempt, Pipeline, ResourceStep, Task, Verb};
 
 pub(super) const IMAGES: &str = "proastub/";
@@ -289,11 +289,4 @@ fn renamed(mut manifest: Value) -> Result<Value, String> {
     metadata.remove("namespace");
     manifest["metadata"] = metadata.into();
     Ok(manifest)
-}
-
-fn without_nulls(mut map: Value) -> Value {
-    if let Some(fields) = map.as_object_mut() {
-        fields.retain(|_, field| !field.is_null());
-    }
-    map
 }

@@ -113,9 +113,7 @@ pub(crate) fn create_claim(task: &Task, attempt: &Attempt) -> Result<ResourceSte
         },
     });
     for part in ["metadata", "spec"] {
-        if let Value::Object(fields) = &mut claim[part] {
-            fields.retain(|_, field| !field.is_null());
-        }
+        claim[part] = value::without_nulls(claim[part].take());
     }
     let mut resource = Resource::new(Verb::Create, CLAIM, Shape::fixed(claim));
     let name = JsonPath::parse("{.metadata.name}").expect("the path is valid");

@@ -96,10 +96,7 @@ pub(super) fn repeat(
     names: &Names<'_>,
 ) {
     let policy = task.get("iteratorPolicy");
-    let parallelism = policy
-        .only(&["parallelismLimit"])
-        .get("parallelismLimit")
-        .limit();
+    let parallelism = policy.sole("parallelismLimit").limit();
     let kinds = ["parameterIterator", "artifactIterator"];
     if !kinds.iter().any(|kind| task.get(kind).exists()) {
         return;
@@ -111,7 +108,7 @@ pub(super) fn repeat(
             .get("itemInput")
             .required("name the input that takes each item")?;
         if kind == "artifactIterator" {
-            let input = items.only(&["inputArtifact"]).get("inputArtifact");
+            let input = items.sole("inputArtifact");
             let artifacts: BTreeMap<_, _> = call.artifacts.iter().cloned().collect();
             call.artifacts.push((item, ArtifactSource::Item));
             let name = input.required("name an input artifact of the task")?;

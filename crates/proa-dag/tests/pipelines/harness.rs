@@ -164,7 +164,7 @@ pub fn writes(text: &str) -> impl Fn(&Task) -> Outcome {
     move |task| {
         let outputs = task.action(&attempt()).and_then(|action| match action {
             Action::Import(values) => Ok(values),
-            Action::Resource(step) => step.outputs(&step.object),
+            Action::Resource(step) => Ok(step.outputs(&step.object)),
             Action::Pod(step) => read(&step, |name| {
                 (!name.ends_with(".json")).then(|| text.into())
             }),

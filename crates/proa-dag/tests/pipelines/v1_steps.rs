@@ -241,7 +241,7 @@ fn volumes_are_made_copied_and_deleted_in_every_run() {
     );
     let bound = json!({"metadata": {"name": "a"}, "status": {"capacity": {"storage": "8Gi"}}});
     assert_eq!(
-        resource(&make).outputs(&bound).unwrap().parameters["make-size"],
+        resource(&make).outputs(&bound).parameters["make-size"],
         "8Gi"
     );
     assert_eq!(resource(&make).verdict(&json!({})), Verdict::Succeeded);

@@ -12,7 +12,6 @@ use axum::response::{IntoResponse, Response};
 use proa_api::json::text_of;
 use proa_api::{choices, metadata};
 use proa_control::error_text;
-use proa_records::history::{Entry, Shelf};
 use serde_json::{Map, Value, json};
 
 use crate::{Context, Right};
@@ -116,13 +115,6 @@ impl Call {
     pub async fn permit(&self, namespace: &str, right: Right) -> Outcome<()> {
         let verdict = self.cx.site.permit(&self.headers, namespace, right).await;
         verdict.map_err(|(code, message)| Refusal(code, message))
-    }
-
-    pub async fn entry(&self, shelf: Shelf, id: &str, right: Right) -> Outcome<Entry> {
-        let entry = self.cx.history.entry(shelf, id.into()).await?;
-        let entry = entry.ok_or_else(|| not_found(&format!("{shelf:?}").to_lowercase(), id))?;
-        self.permit(&entry.namespace, right).await?;
-        Ok(entry)
     }
 }
 

@@ -2,14 +2,11 @@
 
 use axum::Json;
 use axum::body::Body;
-use axum::http::StatusCode;
-use jiff::Timestamp;
 use proa_records::history::{Entry, Shelf};
 use serde_json::{Value, json};
 
-use super::call::{
-    Answer, Call, Fields, Outcome, Refusal, done, invalid, lean, reference, unknown_action,
-};
+use super::call::{Answer, Call, Fields, Outcome, done, invalid, lean, reference, unknown_action};
+use super::entries::new_entry;
 use super::listing::Listing;
 use super::{recurring, runs};
 use crate::Right;
@@ -28,44 +25,13 @@ const FIELDS: &[&str] = &[
     "last_run_created_at",
 ];
 
-pub fn new_entry(shelf: Shelf, namespace: &str, name: &str) -> Entry {
-    Entry {
-        id: uuid::Uuid::new_v4().to_string(),
-        shelf,
-        namespace: namespace.into(),
-        name: name.into(),
-        display_name: name.into(),
-        created: Timestamp::now(),
-        ..Entry::default()
-    }
-}
-
-pub async fn add(call: &Call, entries: Vec<Entry>) -> Outcome<()> {
-    let (shelf, name) = (
-        format!("{:?}", entries[0].shelf).to_lowercase(),
-        &entries[0].name,
-    );
-    let taken = format!("the {shelf} `{name}` already exists; choose another name");
-    let is_added = call.cx.history.add_entries(entries).await?;
-    is_added
-        .then_some(())
-        .ok_or(Refusal(StatusCode::CONFLICT, taken))
-}
-
 /// The experiment of runs that name none.
 pub async fn default_in(call: &Call, namespace: &str) -> Outcome<Entry> {
-    let (history, fresh) = (
-        &call.cx.history,
-        new_entry(Shelf::Experiment, namespace, DEFAULT),
-    );
-    history.add_entries(vec![fresh.clone()]).await?;
-    let all = history
-        .entries(Shelf::Experiment, namespace.into(), String::new())
-        .await?;
-    Ok(all
-        .into_iter()
-        .find(|entry| entry.name == DEFAULT)
-        .unwrap_or(fresh))
+    let fresh = new_entry(Shelf::Experiment, namespace, DEFAULT);
+    call.cx.history.add_entries(vec![fresh.clone()]).await?;
+    let all = call.entries(Shelf::Experiment, namespace, "").await?;
+    let found = all.into_iter().find(|entry| entry.name == DEFAULT);
+    Ok(found.unwrap_or(fresh))
 }
 
 pub async fn create(call: Call, body: Body) -> Answer {
@@ -81,7 +47,7 @@ pub async fn create(call: Call, body: Body) -> Answer {
             .is_some_and(|state| state.ends_with("ARCHIVED")),
         ..new_entry(Shelf::Experiment, &namespace, name)
     };
-    add(&call, vec![entry.clone()]).await?;
+    call.add_entries(vec![entry.clone()]).await?;
     Ok(Json(view(&call, &entry)))
 }
 
@@ -99,12 +65,7 @@ pub async fn list(call: Call) -> Answer {
         ],
     );
     let mut listing = Listing::new(&call, keys)?;
-    for entry in call
-        .cx
-        .history
-        .entries(Shelf::Experiment, namespace, String::new())
-        .await?
-    {
+    for entry in call.entries(Shelf::Experiment, &namespace, "").await? {
         listing.offer(view(&call, &entry));
     }
     listing.answer("experiments")
@@ -116,11 +77,8 @@ pub async fn get(call: Call) -> Answer {
 
 /// Its runs and recurring runs stay.
 pub async fn delete(call: Call) -> Answer {
-    (call
-        .cx
-        .history
-        .remove_entry(named(&call, Right::Write).await?.id))
-    .await?;
+    let entry = named(&call, Right::Write).await?;
+    call.cx.history.remove_entry(entry.id).await?;
     done()
 }
 

@@ -19,16 +19,28 @@ const DEFAULT_SIZE: usize = 20;
 const MOST_SIZE: usize = 200;
 const MOST_PREDICATES: usize = 100;
 
+#[derive(Clone, Copy, PartialEq)]
+enum Operation {
+    Equal,
+    Unequal,
+    Above,
+    AtLeast,
+    Below,
+    AtMost,
+    In,
+    Contains,
+}
+
 /// Names and numbers, as protobuf has them.
-const OPERATIONS: [(&str, u64); 8] = [
-    ("EQUALS", 1),
-    ("NOT_EQUALS", 2),
-    ("GREATER_THAN", 3),
-    ("GREATER_THAN_EQUALS", 5),
-    ("LESS_THAN", 6),
-    ("LESS_THAN_EQUALS", 7),
-    ("IN", 8),
-    ("IS_SUBSTRING", 9),
+const OPERATIONS: [(&str, u64, Operation); 8] = [
+    ("EQUALS", 1, Operation::Equal),
+    ("NOT_EQUALS", 2, Operation::Unequal),
+    ("GREATER_THAN", 3, Operation::Above),
+    ("GREATER_THAN_EQUALS", 5, Operation::AtLeast),
+    ("LESS_THAN", 6, Operation::Below),
+    ("LESS_THAN_EQUALS", 7, Operation::AtMost),
+    ("IN", 8, Operation::In),
+    ("IS_SUBSTRING", 9, Operation::Contains),
 ];
 
 /// A view's fields that may be filtered and sorted by. The first is its ID.
@@ -61,7 +73,7 @@ type Rank = [Scalar; 3];
 
 struct Predicate {
     key: &'static str,
-    operation: &'static str,
+    operation: Operation,
     values: Vec<Scalar>,
 }
 
@@ -180,20 +192,20 @@ impl Order {
 impl Predicate {
     fn holds(&self, view: &Value) -> bool {
         let found = field(view, self.key);
-        self.values
-            .iter()
-            .any(|wanted| match (self.operation, &found, wanted) {
-                ("EQUALS" | "IN", ..) => found == *wanted,
-                ("NOT_EQUALS", ..) => found != *wanted,
-                ("GREATER_THAN", ..) => found > *wanted,
-                ("GREATER_THAN_EQUALS", ..) => found >= *wanted,
-                ("LESS_THAN", ..) => found < *wanted,
-                ("LESS_THAN_EQUALS", ..) => found <= *wanted,
-                (_, Scalar::Text(found), Scalar::Text(part)) => {
+        self.values.iter().any(|wanted| match self.operation {
+            Operation::Equal | Operation::In => found == *wanted,
+            Operation::Unequal => found != *wanted,
+            Operation::Above => found > *wanted,
+            Operation::AtLeast => found >= *wanted,
+            Operation::Below => found < *wanted,
+            Operation::AtMost => found <= *wanted,
+            Operation::Contains => match (&found, wanted) {
+                (Scalar::Text(found), Scalar::Text(part)) => {
                     found.to_lowercase().contains(&part.to_lowercase())
                 }
                 _ => false,
-            })
+            },
+        })
     }
 }
 
@@ -250,22 +262,18 @@ fn predicate(keys: Keys, written: &Value) -> Outcome<Predicate> {
     let asked = written.get("operation").unwrap_or(&written["op"]);
     let operation = OPERATIONS
         .iter()
-        .find(|(name, number)| asked == name || asked == number);
-    let (operation, _) = operation.ok_or_else(|| {
-        let help = choices(&text_of(asked), OPERATIONS.map(|(name, _)| name));
+        .find(|(name, number, _)| asked == name || asked == number);
+    let &(_, _, operation) = operation.ok_or_else(|| {
+        let help = choices(&text_of(asked), OPERATIONS.map(|(name, ..)| name));
         invalid(format!("the filter's operation {asked} is unknown; {help}"))
     })?;
     let mut fields = written.as_object().into_iter().flatten();
     let value =
         fields.find(|(name, value)| name.to_lowercase().contains("value") && !value.is_null());
-    let values = match (
-        value.map(|(_, value)| (value, value["values"].as_array())),
-        *operation,
-    ) {
-        (Some((_, Some(list))), "IN") => list.as_slice(),
-        (Some((single, None)), operation) if operation != "IN" && !single.is_object() => {
-            std::slice::from_ref(single)
-        }
+    let takes_list = operation == Operation::In;
+    let values = match value.map(|(_, value)| (value, value["values"].as_array())) {
+        Some((_, Some(list))) if takes_list => list.as_slice(),
+        Some((single, None)) if !takes_list && !single.is_object() => std::slice::from_ref(single),
         _ => {
             return Err(invalid(format!(
                 "the filter on `{key}` needs one value, or a list of them for IN"

@@ -4,6 +4,7 @@
 //! are Run and Schedule objects, whose UIDs are their IDs; the rest is in the records.
 
 mod call;
+mod entries;
 mod experiments;
 mod listing;
 mod pipelines;

@@ -27,12 +27,7 @@ pub async fn list(call: Call) -> Answer {
         ],
     );
     let mut listing = Listing::new(&call, keys)?;
-    for entry in call
-        .cx
-        .history
-        .entries(Shelf::Pipeline, namespace, String::new())
-        .await?
-    {
+    for entry in call.entries(Shelf::Pipeline, &namespace, "").await? {
         listing.offer(pipeline_view(&call, &entry).await?);
     }
     listing.answer("pipelines")
@@ -46,14 +41,10 @@ pub async fn get(call: Call) -> Answer {
 
 pub async fn get_by_name(call: Call) -> Answer {
     let namespace = call.namespace(None, Right::Read).await?;
-    let entry = by_name(
-        &call,
-        Shelf::Pipeline,
-        &namespace,
-        "",
-        call.required("name")?,
-    )
-    .await?;
+    let name = call.required("name")?;
+    let entry = call
+        .entry_named(Shelf::Pipeline, &namespace, "", name)
+        .await?;
     Ok(Json(pipeline_view(&call, &entry).await?))
 }
 
@@ -112,12 +103,7 @@ pub async fn list_versions(call: Call) -> Answer {
         ],
     );
     let mut listing = Listing::new(&call, keys)?;
-    for entry in call
-        .cx
-        .history
-        .entries(Shelf::Version, namespace, id)
-        .await?
-    {
+    for entry in call.entries(Shelf::Version, &namespace, &id).await? {
         listing.offer(version_view(&call, &entry));
     }
     listing.answer(call.either("versions", "pipeline_versions"))
@@ -133,11 +119,8 @@ pub async fn get_version(call: Call) -> Answer {
 }
 
 pub async fn delete_version(call: Call) -> Answer {
-    (call
-        .cx
-        .history
-        .remove_entry(version(&call, Right::Write).await?.id))
-    .await?;
+    let entry = version(&call, Right::Write).await?;
+    call.cx.history.remove_entry(entry.id).await?;
     done()
 }
 
@@ -165,22 +148,6 @@ pub async fn current(call: &Call, pipeline: &Entry) -> Outcome<Entry> {
             pipeline.name
         ))
     })
-}
-
-pub async fn by_name(
-    call: &Call,
-    shelf: Shelf,
-    namespace: &str,
-    parent: &str,
-    name: &str,
-) -> Outcome<Entry> {
-    let all = call
-        .cx
-        .history
-        .entries(shelf, namespace.into(), parent.into())
-        .await?;
-    let found = all.into_iter().find(|entry| entry.name == name);
-    found.ok_or_else(|| not_found(&format!("{shelf:?}").to_lowercase(), name))
 }
 
 /// A pipeline's text as the JSON that the clients send, or null if the records have lost it.

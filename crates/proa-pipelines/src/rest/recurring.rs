@@ -30,11 +30,10 @@ pub async fn create(call: Call, body: Body) -> Answer {
     let fields = Fields::read(body, &[&submission::FIELDS[..], &FIELDS].concat()).await?;
     let submitted = submission::read(&call, &fields).await?;
     let (mut metadata, run) = (submitted.metadata, submitted.spec);
-    if submitted.follows_versions {
-        metadata
-            .labels
-            .iter_mut()
-            .for_each(|own| drop(own.remove(labels::VERSION)));
+    if submitted.follows_versions
+        && let Some(own) = &mut metadata.labels
+    {
+        own.remove(labels::VERSION);
     }
     let is_enabled = match fields.text("mode")? {
         Some("ENABLE" | "ENABLED") => true,

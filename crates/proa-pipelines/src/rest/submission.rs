@@ -45,20 +45,14 @@ pub async fn read(call: &Call, fields: &Fields) -> Outcome<Submission> {
     let mut own = BTreeMap::from([(labels::EXPERIMENT.to_owned(), experiment.id)]);
     let inline = match call.dialect {
         Dialect::V2 => fields.0.get("pipeline_spec").map(Value::to_string),
-        Dialect::V1 => [
-            "pipeline_spec.workflow_manifest",
-            "pipeline_spec.pipeline_manifest",
-        ]
-        .into_iter()
-        .find_map(|path| {
-            Some(
-                fields
-                    .at(path)
+        Dialect::V1 => {
+            let given = |field: &str| {
+                fields.0["pipeline_spec"][field]
                     .as_str()
-                    .filter(|text| !text.is_empty())?
-                    .to_owned(),
-            )
-        }),
+                    .filter(|text| !text.is_empty())
+            };
+            (given("workflow_manifest").or(given("pipeline_manifest"))).map(str::to_owned)
+        }
     };
     let mut follows_versions = false;
     let loaded = match inline {
@@ -149,9 +143,10 @@ async fn stored(call: &Call, fields: &Fields, namespace: &str) -> Outcome<(Entry
         .or(fields.reference("PIPELINE"));
     let pipeline = match (id, named("pipeline_name")?) {
         (Some(id), _) => Some(call.entry(Shelf::Pipeline, id, Right::Read).await?),
-        (None, Some(name)) => {
-            Some(pipelines::by_name(call, Shelf::Pipeline, namespace, "", name).await?)
-        }
+        (None, Some(name)) => Some(
+            call.entry_named(Shelf::Pipeline, namespace, "", name)
+                .await?,
+        ),
         (None, None) => None,
     };
     let id = named("pipeline_version_id")?.or(fields.text("pipeline_version_id")?);
@@ -162,7 +157,8 @@ async fn stored(call: &Call, fields: &Fields, namespace: &str) -> Outcome<(Entry
     ) {
         (Some(id), ..) => call.entry(Shelf::Version, id, Right::Read).await?,
         (None, Some(name), Some(of)) => {
-            pipelines::by_name(call, Shelf::Version, &of.namespace, &of.id, name).await?
+            call.entry_named(Shelf::Version, &of.namespace, &of.id, name)
+                .await?
         }
         (None, None, Some(of)) => {
             return Ok((

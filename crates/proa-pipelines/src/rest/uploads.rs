@@ -10,7 +10,7 @@ use proa_records::history::{Entry, Shelf};
 use serde_json::{Map, Value};
 
 use super::call::{Answer, Call, Fields, Outcome, bounded, invalid};
-use super::experiments::{add, new_entry};
+use super::entries::new_entry;
 use super::pipelines::{pipeline_view, version_view};
 use crate::{Right, package};
 
@@ -24,7 +24,7 @@ pub async fn pipeline(call: Call, body: Body) -> Answer {
     let mut pipeline = named(Shelf::Pipeline, &namespace, &fields, Some(&file))?;
     let version = version_of(&call, &pipeline, &fields, Some(&file), text).await?;
     pipeline.description.clone_from(&version.description);
-    add(&call, vec![pipeline.clone(), version]).await?;
+    call.add_entries(vec![pipeline.clone(), version]).await?;
     Ok(Json(pipeline_view(&call, &pipeline).await?))
 }
 
@@ -47,7 +47,7 @@ pub async fn empty_pipeline(call: Call, body: Body) -> Answer {
         .namespace(fields.text("namespace")?, Right::Write)
         .await?;
     let pipeline = named(Shelf::Pipeline, &namespace, &fields, None)?;
-    add(&call, vec![pipeline.clone()]).await?;
+    call.add_entries(vec![pipeline.clone()]).await?;
     Ok(Json(pipeline_view(&call, &pipeline).await?))
 }
 
@@ -82,10 +82,9 @@ pub fn describe(entry: &mut Entry, fields: &Fields) -> Outcome<()> {
         ("code_source_url", &mut entry.code_source_url),
     ];
     for (field, text) in texts {
-        fields
-            .text(field)?
-            .into_iter()
-            .for_each(|given| *text = given.into());
+        if let Some(given) = fields.text(field)? {
+            *text = given.into();
+        }
     }
     if let Some(tags) = fields.0.get("tags") {
         entry.tags = serde_json::from_str(bounded("tags", &text_of(tags))?)
@@ -96,7 +95,7 @@ pub fn describe(entry: &mut Entry, fields: &Fields) -> Outcome<()> {
 
 /// As in Kubeflow, the newest version becomes the default.
 async fn add_version(call: &Call, mut pipeline: Entry, version: Entry) -> Answer {
-    add(call, vec![version.clone()]).await?;
+    call.add_entries(vec![version.clone()]).await?;
     if pipeline.default_version.take().is_some() {
         call.cx.history.update_entry(pipeline).await?;
     }

@@ -7,15 +7,15 @@ use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::{DeleteParams, ListParams, ObjectMeta};
-use kube::{Api, Resource};
+use kube::Resource;
+use kube::api::{DeleteParams, ObjectMeta};
 use proa_api::pipelines::{TaskPhase, TaskRun, TaskRunStatus};
 use proa_control::{Pages, now, retrying, set_status};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::Scope;
-use crate::{answered, names};
+use crate::answered;
 
 const QUEUE: usize = 256;
 const WRITES_AT_ONCE: usize = 8;
@@ -87,9 +87,8 @@ pub async fn delete_pod(scope: &Scope, pod: &ObjectMeta) {
 
 async fn clear_strays(scope: &Scope) -> kube::Result<()> {
     let (client, history) = (&scope.cx.client, &scope.cx.history);
-    let name = scope.run.metadata.name.as_deref().unwrap_or_default();
-    let of_run = ListParams::default().labels(&names::selector(name, &scope.uid));
-    let tasks = Api::<TaskRun>::namespaced(client.clone(), &scope.namespace);
+    let of_run = scope.children();
+    let tasks = scope.api::<TaskRun>();
     let mut pages = Pages::new(&tasks, of_run.clone());
     while let Some(page) = pages.next_page().await? {
         for task_run in page {
@@ -111,8 +110,7 @@ async fn clear_strays(scope: &Scope) -> kube::Result<()> {
             set_status(client, &task_run, &status).await?;
         }
     }
-    let pods = Api::<Pod>::namespaced(client.clone(), &scope.namespace);
-    for pod in pods.list_metadata(&of_run).await? {
+    for pod in scope.api::<Pod>().list_metadata(&of_run).await? {
         delete_pod(scope, &pod.metadata).await;
     }
     Ok(())

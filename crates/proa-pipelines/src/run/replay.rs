@@ -5,14 +5,13 @@
 
 use std::collections::HashSet;
 
-use kube::api::ListParams;
-use kube::{Api, ResourceExt};
+use kube::ResourceExt;
 use proa_api::pipelines::TaskRun;
 use proa_control::{Pages, retrying};
 use proa_dag::TaskId;
 
 use super::Scope;
-use crate::names::{self, StepNames};
+use crate::names::StepNames;
 
 #[derive(Default)]
 pub struct Replay {
@@ -49,10 +48,9 @@ impl Replay {
 
 /// Exit tasks are left out, as they wait for the very outcomes that are held.
 async fn begun(scope: &Scope) -> kube::Result<HashSet<String>> {
-    let tasks = Api::<TaskRun>::namespaced(scope.cx.client.clone(), &scope.namespace);
-    let of_run = ListParams::default().labels(&names::selector(&scope.run.name_any(), &scope.uid));
+    let tasks = scope.api::<TaskRun>();
     let mut paths = HashSet::new();
-    let mut pages = Pages::new(&tasks, of_run);
+    let mut pages = Pages::new(&tasks, scope.children());
     while let Some(page) = pages.next_page().await? {
         let is_current =
             |task: &TaskRun| StepNames::of(&scope.run, &task.spec.path).task_run == task.name_any();

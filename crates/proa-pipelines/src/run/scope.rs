@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use kube::{Resource, ResourceExt};
+use kube::api::ListParams;
+use kube::core::NamespaceResourceScope;
+use kube::{Api, Resource, ResourceExt};
 use proa_api::pipelines::Run;
-use proa_artifacts::Key;
+use proa_artifacts::{Key, Store};
 use proa_control::retrying;
 use proa_dag::{Execution, Format, Pipeline, RunFacts};
 use proa_records::history::RunRecord;
@@ -75,21 +77,7 @@ impl Scope {
             }
         };
 
-        let mut notices = Vec::new();
-        let asked = run.spec.pipeline_root.as_deref().or(pipeline.root());
-        let chosen = asked.filter(|root| !root.is_empty()).and_then(|root| {
-            let key = cx
-                .site
-                .locate(&run, root)
-                .filter(|key| cx.site.may_write(&namespace, key));
-            if key.is_none() {
-                let own = cx.site.store().uri(&cx.site.root(&namespace));
-                notices.push(format!(
-                    "the pipeline root `{root}` is outside proa's store, so artifacts go to {own}"
-                ));
-            }
-            key
-        });
+        let (chosen, notice) = chosen_root(&cx, &run, &pipeline);
         record.owns_folder = chosen.is_none();
         let root = chosen.unwrap_or_else(|| cx.site.root(&namespace));
         let fresh = root.join(&names::unique(&run)).map_err(text)?;
@@ -135,7 +123,7 @@ impl Scope {
             has_past: known.is_some(),
             stop: watch::Sender::new(None),
             spoiled: watch::Sender::default(),
-            notices,
+            notices: Vec::from_iter(notice),
             claims,
         };
         scope.make_claims().await?;
@@ -144,6 +132,20 @@ impl Scope {
 
     pub fn epoch(&self) -> u32 {
         self.run.spec.retries
+    }
+
+    pub fn store(&self) -> &Store {
+        self.cx.site.store()
+    }
+
+    /// Objects of the run's namespace, with proa's own rights.
+    pub fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self) -> Api<K> {
+        Api::namespaced(self.cx.client.clone(), &self.namespace)
+    }
+
+    /// Selects the run's TaskRuns and Pods.
+    pub fn children(&self) -> ListParams {
+        names::children(&self.run.name_any(), &self.uid)
     }
 
     /// They go with the Run, so that a retry finds what earlier steps wrote.
@@ -160,6 +162,21 @@ impl Scope {
         }
         Ok(())
     }
+}
+
+/// The root that the run or its pipeline asks for, or else a notice if that cannot be used.
+fn chosen_root(cx: &Context, run: &Run, pipeline: &Pipeline) -> (Option<Key>, Option<String>) {
+    let (site, namespace) = (&cx.site, run.namespace().unwrap_or_default());
+    let asked = run.spec.pipeline_root.as_deref().or(pipeline.root());
+    let Some(root) = asked.filter(|root| !root.is_empty()) else {
+        return (None, None);
+    };
+    let key = (site.locate(run, root)).filter(|key| site.may_write(&namespace, key));
+    let notice = key.is_none().then(|| {
+        let own = site.store().uri(&site.root(&namespace));
+        format!("the pipeline root `{root}` is outside proa's store, so artifacts go to {own}")
+    });
+    (key, notice)
 }
 
 fn text(error: impl ToString) -> String {

@@ -104,7 +104,7 @@ impl Reporter {
         pod: &str,
         container: &str,
     ) -> std::convert::Infallible {
-        let pods = Api::<Pod>::namespaced(scope.cx.client.clone(), &scope.namespace);
+        let pods = scope.api::<Pod>();
         let params = LogParams {
             container: Some(container.into()),
             follow: true,
@@ -131,7 +131,7 @@ impl Reporter {
     pub async fn read_log(&self, scope: &Scope, attempt: &str, log: Option<&Key>, failed: bool) {
         let mut reading = self.reading(attempt);
         if let Some(key) = log
-            && let Ok(Some(mut chunks)) = patiently(|| scope.cx.site.store().open(key)).await
+            && let Ok(Some(mut chunks)) = patiently(|| scope.store().open(key)).await
         {
             while let Some(Ok(chunk)) = chunks.next().await {
                 reading.feed(&chunk).await;
@@ -177,7 +177,7 @@ impl Reporter {
             let Some(key) = crate::step::main_log(&step.detail.logs) else {
                 continue;
             };
-            if let Ok(Some(mut chunks)) = scope.cx.site.store().open(&key).await {
+            if let Ok(Some(mut chunks)) = scope.store().open(&key).await {
                 let gap = if tail.back().is_none_or(|last| *last == b'\n') {
                     ""
                 } else {

@@ -77,9 +77,9 @@ pub async fn control(cx: Arc<Context>, mut schedules: Receiver<Change<Schedule>>
             }
             Some(Change::Listed(schedule) | Change::Applied(schedule)) => {
                 let uid = schedule.uid().unwrap_or_default();
-                listed
-                    .iter_mut()
-                    .for_each(|listed| drop(listed.replace(uid.clone())));
+                if let Some(listed) = &mut listed {
+                    listed.insert(uid.clone());
+                }
                 match is_at_rest(&schedule) {
                     true => live.remove(&uid),
                     false => live.insert(uid.clone()),

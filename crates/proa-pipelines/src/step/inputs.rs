@@ -24,10 +24,10 @@ impl Before {
                 return Err(format!(
                     "its input {} was changed by `{culprit}`; on one machine steps share an \
                      artifact's files, so have that step work on a copy",
-                    scope.cx.site.store().uri(&key)
+                    scope.store().uri(&key)
                 ));
             }
-            if let Ok(Some(files)) = scope.cx.site.store().list(&key).await {
+            if let Ok(Some(files)) = scope.store().list(&key).await {
                 inputs.push((key, files));
             }
         }
@@ -38,7 +38,7 @@ impl Before {
     pub async fn spoiled(self, scope: &Scope) -> Vec<String> {
         let mut spoiled = Vec::new();
         for (key, before) in self.0 {
-            let now = scope.cx.site.store().list(&key).await.unwrap_or_default();
+            let now = scope.store().list(&key).await.unwrap_or_default();
             let now: HashSet<Entry> = now.into_iter().flatten().collect();
             if !before.iter().all(|file| now.contains(file)) {
                 spoiled.push(key.to_string());

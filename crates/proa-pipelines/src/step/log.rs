@@ -6,10 +6,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::{AsyncBufReadExt, StreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
-use kube::Api;
 use kube::api::LogParams;
 use proa_artifacts::Key;
 use proa_control::{error_text, is_refusal};
+use proa_dag::PodStep;
 
 use crate::run::Scope;
 
@@ -57,7 +57,7 @@ pub async fn copy(scope: &Scope, pod: &str, container: &str, to: &Key, follow: b
         follow,
         ..LogParams::default()
     };
-    let pods = Api::<Pod>::namespaced(scope.cx.client.clone(), &scope.namespace);
+    let pods = scope.api::<Pod>();
     let reader = match pods.log_stream(pod, &params).await {
         Ok(reader) => reader,
         Err(error) => return failed(error_text(&error), !is_refusal(&error)),
@@ -80,8 +80,6 @@ pub async fn copy(scope: &Scope, pod: &str, container: &str, to: &Key, follow: b
         (None, _) => None,
         (Some(first), rest) => Some(
             scope
-                .cx
-                .site
                 .store()
                 .write(to, stream::iter([first]).chain(rest).boxed())
                 .await,
@@ -99,7 +97,25 @@ pub async fn copy(scope: &Scope, pod: &str, container: &str, to: &Key, follow: b
 
 /// A container that printed nothing has no log, and gives an empty file.
 pub async fn duplicate(scope: &Scope, log: &Key, to: &Key) -> Result<u64, proa_artifacts::Error> {
-    let store = scope.cx.site.store();
+    let store = scope.store();
     let content = store.open(log).await?;
     (store.write(to, content.unwrap_or_else(|| stream::empty().boxed()))).await
+}
+
+/// Beside the attempt's folder, where no output can have its name.
+pub fn key(folder: &Key, step: &PodStep, container: &str) -> Result<Key, proa_artifacts::Error> {
+    match container == step.container {
+        true => Key::new(&format!("{folder}.log")),
+        false => Key::new(&format!("{folder}.{container}.log")),
+    }
+}
+
+/// Of a step's logs, the last that [`key`] made for its main container.
+pub fn main_log(logs: &[String]) -> Option<Key> {
+    let is_main = |key: &&String| {
+        key.rsplit('/')
+            .next()
+            .is_some_and(|name| name.matches('.').count() == 1)
+    };
+    Key::new(logs.iter().rfind(is_main)?).ok()
 }

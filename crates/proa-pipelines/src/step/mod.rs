@@ -1,20 +1,15 @@
 //! One step: taken from the records, kept from before a retry, found in the cache, or run.
 
-mod best;
 mod cache;
 mod claims;
 mod ending;
 mod inputs;
 mod keep;
-mod lineage;
 mod log;
 mod outputs;
 mod pod;
 mod progress;
 mod resource;
-mod snapshot;
-mod started;
-mod target;
 
 use std::collections::BTreeMap;
 use std::pin::pin;
@@ -36,10 +31,9 @@ use tokio::time::sleep;
 use crate::names::StepNames;
 use crate::run::{Leftovers, Scope, Turn, delete_pod};
 use crate::shortened;
-pub use pod::main_log;
+pub use log::main_log;
 use progress::Progress;
-pub use resource::ensure_claim;
-pub use started::cancel;
+pub use resource::{cancel, ensure_claim};
 
 const MOST_MESSAGE_BYTES: usize = 2048;
 const MOST_SHOWN_INPUT_BYTES: usize = 1024;
@@ -245,22 +239,7 @@ impl Work<'_> {
         let mut resubmissions = 0;
         loop {
             self.progress.step.summary.status.attempts = number;
-            if let Some(due) = self.progress.step.detail.retry_time.take() {
-                let pause =
-                    Duration::try_from(Timestamp::now().duration_until(due)).unwrap_or_default();
-                // The clock may have been set back since.
-                let whole = |fault| self.task.retry.pause(number - 1, Duration::ZERO, fault);
-                let pause = pause.min(
-                    whole(Fault::Failure)
-                        .max(whole(Fault::Error))
-                        .unwrap_or_default(),
-                );
-                self.progress.turn.has_started();
-                self.progress.turn.has_reported();
-                if !pause.is_zero() {
-                    unless_stopped(self.scope, self.task, sleep(pause)).await?;
-                }
-            }
+            self.wait_until_due(number).await?;
             let (fault, message) = match self.attempt(number).await {
                 // An earlier engine deleted the Pod, to stop it.
                 Err(Setback::Fault(Fault::Error, _)) if is_stopped(self.scope, self.task) => {
@@ -301,6 +280,24 @@ impl Work<'_> {
                 delete_pod(self.scope, &pod).await;
             }
         }
+    }
+
+    /// Waits out the pause before the attempt `number`, which an earlier engine may have begun.
+    async fn wait_until_due(&mut self, number: u32) -> Result<(), Setback> {
+        let Some(due) = self.progress.step.detail.retry_time.take() else {
+            return Ok(());
+        };
+        let left = Duration::try_from(Timestamp::now().duration_until(due)).unwrap_or_default();
+        // The clock may have been set back since.
+        let whole = |fault| self.task.retry.pause(number - 1, Duration::ZERO, fault);
+        let longest = whole(Fault::Failure).max(whole(Fault::Error));
+        let pause = left.min(longest.unwrap_or_default());
+        self.progress.turn.has_started();
+        self.progress.turn.has_reported();
+        if !pause.is_zero() {
+            unless_stopped(self.scope, self.task, sleep(pause)).await?;
+        }
+        Ok(())
     }
 
     async fn attempt(&mut self, number: u32) -> Result<Values, Setback> {
@@ -355,7 +352,7 @@ fn attempt(scope: &Scope, names: &StepNames, number: u32, folder: &Key) -> Attem
         number: number - 1,
         pod_name: names.pod(number),
         task_uid: names.uid.clone(),
-        folder: scope.cx.site.store().uri(folder),
+        folder: scope.store().uri(folder),
     }
 }
 

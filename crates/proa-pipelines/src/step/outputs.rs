@@ -16,7 +16,7 @@ use crate::run::Scope;
 const MOST_PARAMETER_BYTES: usize = 16 << 20;
 
 pub(super) async fn read(scope: &Scope, step: &PodStep, folder: &Key) -> Result<Values, Setback> {
-    let store = scope.cx.site.store();
+    let store = scope.store();
     let failure = |message| Setback::Fault(Fault::Failure, message);
     for (name, uri) in step.required() {
         if let Some(key) = store.key_of(&uri)
@@ -102,7 +102,7 @@ pub(super) async fn seal(
 
 /// Says what has become of the first artifact that is no longer as stamped.
 pub async fn altered(scope: &Scope, stamps: &BTreeMap<String, String>) -> Option<String> {
-    let store = scope.cx.site.store();
+    let store = scope.store();
     for (key, stamp) in stamps {
         let found = match Key::new(key) {
             Ok(key) => patiently(|| store.stamp(&key)).await,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{Event, Pod};
 use kube::api::{ListParams, ObjectMeta, PostParams};
 use kube::core::{PartialObjectMeta, Request};
-use kube::{Api, Resource, ResourceExt};
+use kube::{Resource, ResourceExt};
 use proa_api::keys;
 use proa_api::pipelines::{TaskPhase, Values};
 use proa_artifacts::Key;
@@ -50,12 +50,8 @@ impl Work<'_> {
         if std::mem::take(&mut self.progress.is_adopted) {
             found = self.fetch(&name).await?;
             if found.is_none() {
-                unless_stopped(
-                    scope,
-                    self.task,
-                    patiently(|| scope.cx.site.store().remove(folder)),
-                )
-                .await??;
+                unless_stopped(scope, self.task, patiently(|| scope.store().remove(folder)))
+                    .await??;
             }
         }
         self.pod = Some(match &found {
@@ -70,7 +66,7 @@ impl Work<'_> {
             ended = self.see_through(step, &mut watched, found, folder) => ended,
             never = trial.follow(scope, &name, &step.container) => match never {},
         };
-        let log = log_key(folder, step, &step.container)?;
+        let log = log::key(folder, step, &step.container)?;
         // A Pod that has gone leaves no log, and what was read of it as it ran stands.
         if ended != Err(Setback::Cancelled)
             || self.progress.step.detail.logs.contains(&log.to_string())
@@ -100,7 +96,7 @@ impl Work<'_> {
         };
         let mut main_log = Ok(());
         for container in ending::started(&last) {
-            let key = log_key(folder, step, container)?;
+            let key = log::key(folder, step, container)?;
             let kept = log::keep(scope, &name, container, &key).await;
             if kept.is_stored {
                 self.keep_log(&key);
@@ -117,7 +113,7 @@ impl Work<'_> {
                     format!("its output could not be read: {cause}"),
                 )
             })?;
-            let (log, to) = (log_key(folder, step, &step.container)?, folder.join(file)?);
+            let (log, to) = (log::key(folder, step, &step.container)?, folder.join(file)?);
             patiently(|| log::duplicate(scope, &log, &to)).await?;
         }
         outputs::read(scope, step, folder).await
@@ -205,10 +201,7 @@ impl Work<'_> {
             }
         }
         let outputs = step.outputs.iter().map(|output| {
-            let key = match output.name.as_str() {
-                "" => folder.clone(),
-                name => folder.join(name)?,
-            };
+            let key = folder.join(&output.name)?;
             let (key, path) = (key.to_string(), output.path.clone());
             Ok(Transfer { key, path })
         });
@@ -273,7 +266,7 @@ impl Work<'_> {
     async fn last_warning(&self) -> Option<String> {
         let uid = self.pod.as_ref()?.uid.as_ref()?;
         let about = ListParams::default().fields(&format!("involvedObject.uid={uid},type=Warning"));
-        let events = Api::<Event>::namespaced(self.scope.cx.client.clone(), &self.scope.namespace);
+        let events = self.scope.api::<Event>();
         let warnings = events.list(&about).await.ok()?.into_iter();
         warnings
             .max_by_key(|event| event.last_timestamp.clone())?
@@ -319,7 +312,7 @@ impl Work<'_> {
         let Some(meta) = self.pod.take() else {
             return Ok(());
         };
-        let key = log_key(folder, step, &step.container)?;
+        let key = log::key(folder, step, &step.container)?;
         // A Pod can go before a follower has reached it, so what there is now is kept first.
         let so_far = timeout(
             LOG_PATIENCE,
@@ -350,7 +343,7 @@ impl Work<'_> {
     }
 
     async fn fetch(&self, name: &str) -> Result<Option<Arc<Pod>>, Setback> {
-        let pods = Api::<Pod>::namespaced(self.scope.cx.client.clone(), &self.scope.namespace);
+        let pods = self.scope.api::<Pod>();
         let found = answered("read a step's Pod", || pods.get_opt(name)).await;
         match found.map_err(|error| error_text(&error))? {
             Some(pod)
@@ -387,22 +380,4 @@ pub fn adopt(pod: &mut Value, parent: &ObjectMeta) {
             own[key] = value.as_str().into();
         }
     }
-}
-
-/// Beside the attempt's folder, where no output can have its name.
-fn log_key(folder: &Key, step: &PodStep, container: &str) -> Result<Key, proa_artifacts::Error> {
-    match container == step.container {
-        true => Key::new(&format!("{folder}.log")),
-        false => Key::new(&format!("{folder}.{container}.log")),
-    }
-}
-
-/// Of a step's logs, the last that [`log_key`] made for its main container.
-pub fn main_log(logs: &[String]) -> Option<Key> {
-    let is_main = |key: &&String| {
-        key.rsplit('/')
-            .next()
-            .is_some_and(|name| name.matches('.').count() == 1)
-    };
-    Key::new(logs.iter().rfind(is_main)?).ok()
 }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use kube::ResourceExt;
 use kube::api::PostParams;
-use kube::{Api, ResourceExt};
 use proa_api::keys;
 use proa_api::pipelines::{TaskPhase, TaskRun, TaskRunSpec, TaskRunStatus};
 use proa_control::{child_meta, controller_uid, error_text, is_status, now, set_status};
@@ -33,7 +33,7 @@ pub struct Progress<'a> {
 }
 
 pub async fn has_object(scope: &Scope, names: &StepNames) -> bool {
-    let api = api(scope);
+    let api = scope.api::<TaskRun>();
     let read = || api.get_opt(&names.task_run);
     scope.has_past && matches!(answered("read a TaskRun", read).await, Ok(Some(_)))
 }
@@ -62,7 +62,7 @@ impl<'a> Progress<'a> {
             (keys::RUN_LABEL.into(), scope.run.name_any()),
             (keys::RUN_UID_LABEL.into(), scope.uid.clone()),
         ]);
-        let api = api(scope);
+        let api = scope.api::<TaskRun>();
         let ensure = || async {
             match api.create(&PostParams::default(), &wanted).await {
                 Err(taken) if is_status(&taken, 409) => {
@@ -152,8 +152,4 @@ impl<'a> Progress<'a> {
     pub fn close(self) -> (Step, TaskRun) {
         (self.step, self.task_run)
     }
-}
-
-fn api(scope: &Scope) -> Api<TaskRun> {
-    Api::namespaced(scope.cx.client.clone(), &scope.namespace)
 }

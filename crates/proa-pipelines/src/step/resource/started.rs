@@ -11,7 +11,6 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::resource::aim;
 use super::target::Target;
 use crate::run::Scope;
 
@@ -67,7 +66,7 @@ pub async fn cancel(scope: Arc<Scope>, started: Started) {
     let metadata = json!({"name": started.name, "namespace": started.namespace});
     let mut object =
         json!({"apiVersion": started.api_version, "kind": started.kind, "metadata": metadata});
-    match aim(&scope, &mut object).await {
+    match Target::of(&scope, &mut object).await {
         Ok(target) => stop(&target, &started).await,
         Err(why) => warn(&started, &why),
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use kube::{Api, ResourceExt};
+use kube::ResourceExt;
 use proa_api::json::text_of;
 use proa_api::katib::Trial;
 use proa_api::lineage::{DataOrigin, Lineage, RunOrigin, TrialOrigin};
@@ -286,7 +286,7 @@ where
     if !metadata::is_dns_name(name) {
         return Ok(None);
     }
-    let api = Api::<K>::namespaced(scope.cx.client.clone(), &scope.namespace);
+    let api = scope.api::<K>();
     answered("trace a model", || api.get_opt(name))
         .await
         .map_err(|error| error_text(&error))

@@ -1,7 +1,8 @@
 //! The tuning step: what its Experiment takes from the run, and what its best trial gives back.
 
+use kube::ResourceExt;
 use kube::api::ListParams;
-use kube::{Api, ResourceExt};
+use proa_api::json::text_of;
 use proa_api::katib::{Experiment, ExperimentSpec, NameValue, ParameterType, Phase, Trial};
 use proa_api::keys;
 use proa_api::pipelines::{Run, Values};
@@ -10,9 +11,11 @@ use proa_dag::{Best, Task};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Work;
+use super::marking::{generated_name, mark};
 use crate::answered;
+use crate::names::StepNames;
 use crate::run::Scope;
+use crate::step::Work;
 
 /// Trials run as the run's own steps do.
 pub fn inherit(experiment: &mut Value, run: &Run, task: &Task) {
@@ -30,6 +33,7 @@ pub fn inherit(experiment: &mut Value, run: &Run, task: &Task) {
     }
 }
 
+/// Gives a search the number of trials that `proa tune` would.
 pub fn complete_budget(spec: &mut Value) {
     let asked = ExperimentSpec::deserialize(&*spec).unwrap_or_default();
     let default = || {
@@ -47,27 +51,42 @@ pub fn complete_budget(spec: &mut Value) {
     }
 }
 
-/// The points at which trials of `experiment` succeeded. A retry tries them first, so that those in
-/// the cache cost nothing, and the best so far is not lost.
-pub async fn finished_points(scope: &Scope, experiment: &str) -> Result<Vec<Value>, String> {
-    let trials = Api::<Trial>::namespaced(scope.cx.client.clone(), &scope.namespace);
-    let own = format!("{}={experiment}", keys::EXPERIMENT_LABEL);
-    let list = || async {
-        let (mut pages, mut points) = (
-            Pages::new(&trials, ListParams::default().labels(&own)),
-            Vec::new(),
-        );
-        while let Some(page) = pages.next_page().await? {
-            for trial in page.iter().filter(|one| one.phase() == Phase::Succeeded) {
-                let assignments = trial.spec.parameter_assignments.iter();
-                let point = assignments.map(|one| (&*one.name, one.value.as_str()));
-                points.push((trial.loss().unwrap_or(f64::MAX), Value::from_iter(point)));
-            }
+/// After `proa retry`, starts from the points of the last search that the step at `path` began.
+/// Those in the cache cost nothing, and the best so far is not lost.
+pub async fn take_up_search(
+    experiment: &mut Value,
+    scope: &Scope,
+    path: &str,
+) -> Result<(), String> {
+    let algorithm = text_of(&experiment["spec"]["algorithm"]["algorithmName"]);
+    // Its trials' points hold a budget, which it alone assigns.
+    if algorithm.eq_ignore_ascii_case("hyperband") {
+        return Ok(());
+    }
+    let mut earlier = (*scope.run).clone();
+    let prefix = text_of(&experiment["metadata"]["generateName"]);
+    for retries in (0..scope.epoch()).rev() {
+        earlier.spec.retries = retries;
+        let name = generated_name(&prefix, &mark(&StepNames::of(&earlier, path), 1));
+        let points = finished_points(scope, &name).await?;
+        if !points.is_empty() {
+            experiment["spec"]["initialPoints"] = points.into();
+            break;
         }
-        Ok(points)
+    }
+    Ok(())
+}
+
+/// The points at which trials of `experiment` succeeded, the best first.
+async fn finished_points(scope: &Scope, experiment: &str) -> Result<Vec<Value>, String> {
+    let see = |points: &mut Vec<(f64, Value)>, trial: Trial| {
+        if trial.phase() == Phase::Succeeded {
+            let assignments = trial.spec.parameter_assignments.iter();
+            let point = assignments.map(|one| (&*one.name, one.value.as_str()));
+            points.push((trial.loss().unwrap_or(f64::MAX), Value::from_iter(point)));
+        }
     };
-    let listed = answered("list an Experiment's trials", list).await;
-    let mut points = listed.map_err(|error| error_text(&error))?;
+    let mut points = fold_trials(scope, experiment, see).await?;
     points.sort_by(|one, other| one.0.total_cmp(&other.0));
     points.truncate(proa_search::MOST_INITIAL_POINTS);
     Ok(points.into_iter().map(|(_, point)| point).collect())
@@ -96,7 +115,7 @@ pub(super) async fn pass_on(work: &mut Work<'_>, experiment: Value) -> Result<Va
         outputs: Default::default(),
     };
     if trial.runs_pipeline() {
-        let runs = Api::<Run>::namespaced(scope.cx.client.clone(), &scope.namespace);
+        let runs = scope.api::<Run>();
         let run = answered("read a trial's run", || runs.get(&name))
             .await
             .map_err(|error| error_text(&error))?;
@@ -121,45 +140,64 @@ pub(super) async fn pass_on(work: &mut Work<'_>, experiment: Value) -> Result<Va
     work.task.outputs_of(&best)
 }
 
+#[derive(Default)]
+struct Standings {
+    /// With its loss.
+    best: Option<(f64, Trial)>,
+    /// Why the first trial without a result has none.
+    cause: Option<String>,
+}
+
+/// The trial that the Experiment names as its best, or else the one with the least loss.
 /// A pipeline that was stopped early has no outputs, so it cannot be the best.
 async fn best_trial(scope: &Scope, experiment: &Experiment) -> Result<Trial, String> {
-    let trials = Api::<Trial>::namespaced(scope.cx.client.clone(), &scope.namespace);
-    let own = format!("{}={}", keys::EXPERIMENT_LABEL, experiment.name_any());
     let named = experiment.best().map(|best| &best.best_trial_name);
-    let search = || async {
-        let (mut best, mut cause) = (None::<(f64, Trial)>, None);
+    let see = |Standings { best, cause }: &mut Standings, trial: Trial| {
+        let has_outputs = trial.phase() == Phase::Succeeded || !trial.runs_pipeline();
+        match trial.loss().filter(|_| has_outputs) {
+            Some(_) if trial.metadata.name.as_ref() == named => {
+                *best = Some((f64::NEG_INFINITY, trial));
+            }
+            Some(loss) if best.as_ref().is_none_or(|(least, _)| loss < *least) => {
+                *best = Some((loss, trial));
+            }
+            None if cause.is_none() => {
+                let (name, message) = (trial.name_any(), trial.message());
+                *cause = Some(format!(
+                    "; `{name}`: {message} (see `proa logs trial/{name}`)"
+                ));
+            }
+            _ => {}
+        }
+    };
+    let name = experiment.name_any();
+    let Standings { best, cause } = fold_trials(scope, &name, see).await?;
+    best.map(|(_, trial)| trial).ok_or_else(|| {
+        let cause = cause.unwrap_or_default();
+        format!("no trial of the Experiment `{name}` has a result{cause}")
+    })
+}
+
+/// Shows `see` each trial of `experiment`. A listing that breaks off begins again with a new `T`.
+async fn fold_trials<T: Default>(
+    scope: &Scope,
+    experiment: &str,
+    see: impl Fn(&mut T, Trial),
+) -> Result<T, String> {
+    let trials = scope.api::<Trial>();
+    let own = format!("{}={experiment}", keys::EXPERIMENT_LABEL);
+    let list = || async {
+        let mut folded = T::default();
         let mut pages = Pages::new(&trials, ListParams::default().labels(&own));
         while let Some(page) = pages.next_page().await? {
             for trial in page {
-                match trial
-                    .loss()
-                    .filter(|_| trial.phase() == Phase::Succeeded || !trial.runs_pipeline())
-                {
-                    Some(_) if trial.metadata.name.as_ref() == named => return Ok(Ok(trial)),
-                    Some(loss) if best.as_ref().is_none_or(|(least, _)| loss < *least) => {
-                        best = Some((loss, trial))
-                    }
-                    Some(_) => {}
-                    None => drop(cause.get_or_insert_with(|| {
-                        format!(
-                            "; `{0}`: {1} (see `proa logs trial/{0}`)",
-                            trial.name_any(),
-                            trial.message()
-                        )
-                    })),
-                }
+                see(&mut folded, trial);
             }
         }
-        let none = format!(
-            "no trial of the Experiment `{}` has a result{}",
-            experiment.name_any(),
-            cause.unwrap_or_default()
-        );
-        Ok(best.map(|(_, trial)| trial).ok_or(none))
+        Ok(folded)
     };
-    answered("list an Experiment's trials", search)
-        .await
-        .map_err(|error| error_text(&error))?
+    let listed = answered("list an Experiment's trials", list).await;
+    listed.map_err(|error| error_text(&error))
 }
 
 fn typed(experiment: &Experiment, NameValue { name, value }: &NameValue) -> Value {

@@ -1,5 +1,7 @@
 //! One object of any kind, and the requests that a resource step makes about it.
 
+use std::fmt;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
 use kube::Client;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
@@ -10,6 +12,7 @@ use serde_json::Value;
 
 use super::snapshot;
 use crate::answered;
+use crate::run::Scope;
 
 pub struct Target {
     client: Client,
@@ -18,9 +21,18 @@ pub struct Target {
     pub name: String,
 }
 
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the {} `{}`", self.kind, self.name)
+    }
+}
+
 impl Target {
     /// Finds where `object` belongs, and gives it the version that is served and a namespace.
-    pub async fn of(client: Client, object: &mut Value, namespace: &str) -> Result<Self, String> {
+    /// Requests are made with the rights of the run's account.
+    pub async fn of(scope: &Scope, object: &mut Value) -> Result<Self, String> {
+        let (site, account) = (&scope.cx.site, scope.account.as_deref());
+        let client = site.acting_for(&scope.run, account, object).await?;
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let (written, kind) = (text(&object["apiVersion"]), text(&object["kind"]));
         let is_snapshot = written.split('/').next() == Some(snapshot::GROUP);
@@ -46,7 +58,7 @@ impl Target {
         if resource.namespaced {
             let meta = &mut object["metadata"];
             let own = meta["namespace"].as_str().filter(|own| !own.is_empty());
-            let namespace = own.unwrap_or(namespace).to_owned();
+            let namespace = own.unwrap_or(&scope.namespace).to_owned();
             if !metadata::is_dns_label(&namespace) {
                 return Err(format!("`{namespace}` is not a valid namespace"));
             }
@@ -68,6 +80,11 @@ impl Target {
             kind: resource.kind,
             name,
         })
+    }
+
+    /// The message for when it is needed, and is not there.
+    pub fn absence(&self) -> String {
+        format!("{self} does not exist")
     }
 
     pub async fn get(&self) -> Result<Option<Value>, String> {
