@@ -1,6 +1,7 @@
 //! Adapts a new Pod to this machine. Malformed parts are left for validation to refuse.
 
 use k8s_openapi::api::core::v1::NodeSelector;
+use proa_api::json::text_of;
 use proa_api::resources::{self, Amounts};
 use proa_api::{keys, quantity};
 use serde::Deserialize;
@@ -41,9 +42,7 @@ pub fn object_at<'a>(parent: &'a mut Value, key: &str) -> &'a mut Map<String, Va
 
 /// A quantity of `resource`, written as text or as a number.
 pub fn amount(resource: &str, value: &Value) -> Result<i64, quantity::Error> {
-    let text = value
-        .as_str()
-        .map_or_else(|| value.to_string(), str::to_owned);
+    let text = text_of(value);
     if resource == "cpu" {
         quantity::milli(&text)
     } else {

@@ -16,8 +16,9 @@ use std::time::{Duration, Instant};
 use proa_shim::OsText;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::folders::{create_private_folder, is_uid, names_in};
 use crate::settings::Images;
-use crate::{Error, Settings, create_private_folder, lock, python};
+use crate::{Error, Settings, lock, python};
 
 const DEFAULT: &str = ".default";
 const PARTIAL: &str = ".partial-";
@@ -113,8 +114,7 @@ impl Callers {
             staged: Mutex::default(),
             cached: Mutex::default(),
         };
-        callers
-            .names()
+        names_in(&callers.folder)
             .filter(|name| name.starts_with(PARTIAL))
             .for_each(|name| callers.remove(&name));
         Ok(callers)
@@ -181,7 +181,7 @@ impl Callers {
     }
 
     pub fn uids(&self) -> Vec<String> {
-        self.names().filter(|name| is_uid(name)).collect()
+        names_in(&self.folder).filter(|name| is_uid(name)).collect()
     }
 
     pub fn forget(&self, uid: &str) {
@@ -198,11 +198,6 @@ impl Callers {
         };
         let settings = Settings::load(&self.home, &caller.folder)?;
         Ok(Arc::new(Origin::new(caller, settings)))
-    }
-
-    fn names(&self) -> impl Iterator<Item = String> {
-        let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
-        entries.filter_map(|entry| entry.file_name().into_string().ok())
     }
 
     fn read<T: for<'de> Deserialize<'de>>(&self, name: &str) -> Result<Option<T>, Error> {
@@ -248,12 +243,4 @@ impl Callers {
 /// Whether the value of the annotation is one that [`Callers::stage`] gave.
 pub fn is_staged(id: &str) -> bool {
     id.starts_with(STAGED)
-}
-
-/// A UID names files, and an annotation can hold anything.
-pub(crate) fn is_uid(text: &str) -> bool {
-    (1..=64).contains(&text.len())
-        && text
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
 }

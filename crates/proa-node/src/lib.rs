@@ -8,10 +8,12 @@ mod admit;
 mod callers;
 mod claims;
 mod deployments;
+mod folders;
 mod jobs;
 mod machine;
 mod node_object;
 mod objects;
+mod owners;
 mod pods;
 mod ports;
 mod preflight;
@@ -21,11 +23,11 @@ mod reasons;
 mod services;
 mod settings;
 mod surroundings;
+mod time;
 
 use std::collections::BTreeMap;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -91,7 +93,7 @@ struct Shared {
     callers: Callers,
     claims: claims::Claims,
     digests: surroundings::Digests,
-    pods: pods::Services,
+    pods: pods::Runtime,
     ports: ports::Ports,
     deployments_busy: AtomicBool,
     jobs_busy: AtomicBool,
@@ -101,6 +103,12 @@ struct Shared {
 impl Shared {
     fn machine(&self) -> Arc<Machine> {
         self.machine.borrow().clone()
+    }
+
+    fn reconfigure(&self, settings: &Settings) {
+        let machine = Arc::new(Machine::detect(&settings.node, &self.config.home));
+        self.machine
+            .send_if_modified(|current| std::mem::replace(current, machine) != *current);
     }
 }
 
@@ -118,7 +126,7 @@ impl Node {
             callers: Callers::open(&config.home)?,
             claims: claims::Claims::open(&config.home)?,
             digests: Default::default(),
-            pods: pods::Services::open(&config)?,
+            pods: pods::Runtime::open(&config)?,
             ports: ports::Ports::new(),
             deployments_busy: AtomicBool::new(true),
             jobs_busy: AtomicBool::new(true),
@@ -306,14 +314,6 @@ impl Node {
     }
 }
 
-impl Shared {
-    fn reconfigure(&self, settings: &Settings) {
-        let machine = Arc::new(Machine::detect(&settings.node, &self.config.home));
-        self.machine
-            .send_if_modified(|current| std::mem::replace(current, machine) != *current);
-    }
-}
-
 /// Runs `work` off the async threads.
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     match tokio::task::spawn_blocking(work).await {
@@ -335,46 +335,8 @@ fn digest(data: &impl Serialize) -> String {
     hex::encode(&Sha256::digest(json)[..16])
 }
 
-fn create_private_folder(path: &Path) -> io::Result<()> {
-    std::fs::DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(path)
-}
-
-/// Sleeps until `time`, or for ever without one.
-async fn sleep_until(time: Option<jiff::Timestamp>) {
-    match time {
-        Some(time) => {
-            let left = jiff::Timestamp::now().duration_until(time);
-            tokio::time::sleep(left.try_into().unwrap_or_default()).await
-        }
-        None => std::future::pending().await,
-    }
-}
-
-/// As [`sleep_until`], for a pause that a change of the time of day must not stretch.
-async fn pause_until(end: Option<tokio::time::Instant>) {
-    match end {
-        Some(end) => tokio::time::sleep_until(end).await,
-        None => std::future::pending().await,
-    }
-}
-
 /// Gives other work time to close its descriptors.
 async fn await_files(error: &io::Error) {
     tracing::warn!("a Pod waits: {error}; raise `ulimit -Hn`, or run fewer Pods at once");
     tokio::time::sleep(std::time::Duration::from_secs(1)).await;
-}
-
-/// `seconds` after `start`, or the end of time.
-fn after(start: jiff::Timestamp, seconds: i64) -> jiff::Timestamp {
-    start
-        .checked_add(jiff::SignedDuration::from_secs(seconds.max(0)))
-        .unwrap_or(jiff::Timestamp::MAX)
-}
-
-/// A time as objects store it: to the second.
-fn stamp(time: jiff::Timestamp) -> String {
-    format!("{time:.0}")
 }

@@ -45,11 +45,6 @@ kind!(Deployment, "apps", "apps/v1", "deployments");
 kind!(PyTorchJob, "kubeflow.org", "kubeflow.org/v1", "pytorchjobs");
 kind!(Service, "", "v1", "services");
 
-/// The items of a list, or none for anything else.
-pub fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
 /// A summary of each object that matters, by UID. A new list replaces it only when complete.
 pub struct Known<T> {
     pub by_uid: HashMap<String, T>,

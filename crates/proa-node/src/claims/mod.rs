@@ -9,7 +9,6 @@ mod volume;
 mod worker;
 
 use std::collections::{HashMap, HashSet};
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,8 +21,8 @@ use proa_control::{Change, Workers, retrying};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, timeout_at};
 
-use crate::callers::is_uid;
-use crate::{Error, Shared, blocking, create_private_folder};
+use crate::folders::{create_private_folder, discard, folder_of, names_in};
+use crate::{Error, Shared, blocking, pods};
 use volume::{Kind, Name, Volume};
 
 pub struct Claims {
@@ -84,11 +83,8 @@ impl Claims {
 
     /// Holds every claim that `pod` names.
     pub fn hold_for(&self, pod: &Pod) -> Vec<Hold> {
-        let volumes = pod
-            .spec
+        pods::volumes(pod)
             .iter()
-            .flat_map(|spec| spec.volumes.iter().flatten());
-        volumes
             .filter_map(|volume| volume.persistent_volume_claim.as_ref())
             .map(|claim| self.hold(claim_of(pod, &claim.claim_name)))
             .collect()
@@ -167,8 +163,7 @@ impl Claims {
     }
 
     fn folder_of(&self, volume: &Volume) -> PathBuf {
-        let uid = Some(volume.uid()).filter(|uid| is_uid(uid));
-        self.folder.join(uid.unwrap_or("invalid-uid"))
+        folder_of(&self.folder, volume.meta.uid.as_deref())
     }
 
     /// A name that no object has, so that what a crash leaves there is swept.
@@ -210,11 +205,8 @@ pub fn run(
     mut snapshots: mpsc::Receiver<Change<VolumeSnapshot>>,
 ) -> impl Future<Output = ()> {
     let starting = shared.claims.work.subscribe();
-    let folders = fs::read_dir(&shared.claims.folder).into_iter().flatten();
     let mut controller = Controller {
-        strays: (folders.flatten())
-            .filter_map(|entry| entry.file_name().into_string().ok())
-            .collect(),
+        strays: names_in(&shared.claims.folder).collect(),
         shared,
         workers: Workers::default(),
         listed: HashMap::new(),
@@ -238,7 +230,7 @@ pub fn run(
                 let folder = controller.shared.claims.folder.clone();
                 let strays = std::mem::take(&mut controller.strays);
                 sweeps.spawn(blocking(move || {
-                    (strays.iter()).for_each(|name| crate::pods::discard(&folder.join(name)));
+                    (strays.iter()).for_each(|name| discard(&folder.join(name)));
                     drop(work);
                 }));
             }

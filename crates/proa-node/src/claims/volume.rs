@@ -47,12 +47,7 @@ impl Name {
         if !proa_api::metadata::is_dns_name(&self.name) {
             return Ok(None);
         }
-        let (
-            client,
-            Name {
-                namespace, name, ..
-            },
-        ) = (client.clone(), self);
+        let (client, namespace, name) = (client.clone(), &self.namespace, &self.name);
         Ok(match self.kind {
             Kind::Claim => {
                 let claims = Api::<PersistentVolumeClaim>::namespaced(client, namespace);

@@ -16,8 +16,8 @@ use tokio::sync::watch;
 
 use super::volume::Volume;
 use super::{Claims, Lookup};
-use crate::pods::discard;
-use crate::{Shared, blocking, create_private_folder};
+use crate::folders::{create_private_folder, discard};
+use crate::{Shared, blocking};
 
 /// After a full disk, or a file that cannot be read.
 const RETRY: Duration = Duration::from_secs(60);

@@ -1,12 +1,12 @@
 //! A Deployment's status. It follows from the Pods and the last status, so a restart changes none of it.
 
 use jiff::Timestamp;
+use proa_api::json::items;
 use serde_json::{Value, json};
 
 use super::plan::{Goal, Replica, Stage};
-use crate::objects::items;
 use crate::reasons::Failure;
-use crate::{after, stamp};
+use crate::time::{after, stamp};
 
 const COMPLETE: &str = "NewReplicaSetAvailable";
 const UNDER_WAY: &str = "ReplicaSetUpdated";
@@ -33,8 +33,7 @@ pub fn status(facts: &Facts, old: &Value, now: Timestamp) -> (Value, Option<Time
     let available = count(|pod| pod.stage == Stage::Available);
     let had = |field: &str| old[field].as_u64().unwrap_or(0) as usize;
     let previous = |kind: &str| {
-        let mut conditions = items(&old["conditions"]).iter();
-        conditions
+        items(&old["conditions"])
             .find(|one| one["type"] == kind)
             .unwrap_or(&Value::Null)
     };

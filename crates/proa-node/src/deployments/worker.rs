@@ -5,14 +5,10 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, ListParams};
-use kube::core::Request;
 use kube::{Api, Resource, ResourceExt};
 use proa_api::keys;
-use proa_control::{
-    controller_uid, create_child, error_text, is_refusal, is_status, retrying, set_status,
-};
+use proa_control::{controller_uid, create_child, error_text, is_refusal, retrying, set_status};
 use serde::Deserialize;
-use serde_json::Value;
 use tokio::sync::watch;
 
 use super::plan::{Goal, Replica, Stage, plan};
@@ -20,7 +16,8 @@ use super::status::{Facts, status};
 use crate::objects::Deployment;
 use crate::pods::{self, Moves};
 use crate::reasons::Failure;
-use crate::{Shared, after, digest, sleep_until};
+use crate::time::{after, sleep_until};
+use crate::{Shared, digest};
 
 /// Label on a Pod: the UID of its Deployment.
 const OWNER: &str = "node.proa.dev/deployment-uid";
@@ -89,12 +86,12 @@ enum Next {
 }
 
 impl Worker {
-    pub fn new(shared: Arc<Shared>, namespace: &str, name: &str, uid: &str) -> Worker {
+    pub fn new(shared: Arc<Shared>, namespace: String, name: String, uid: String) -> Worker {
         Worker {
             shared,
-            namespace: namespace.into(),
-            name: name.into(),
-            uid: uid.into(),
+            namespace,
+            name,
+            uid,
             backoff: Backoff::default(),
         }
     }
@@ -103,7 +100,7 @@ impl Worker {
         loop {
             wakes.mark_unchanged();
             let next = match retrying("read a Deployment", || self.read()).await {
-                Some((deployment, status, pods)) => self.step(&deployment, &status, &pods).await,
+                Some((deployment, pods)) => self.step(&deployment, &pods).await,
                 None => Next::Wait(None),
             };
             if let Next::Wait(until) = next {
@@ -116,7 +113,7 @@ impl Worker {
     }
 
     /// The Pods are read first, so those that went with their Deployment are never replaced.
-    async fn read(&self) -> kube::Result<Option<(Deployment, Value, Vec<Pod>)>> {
+    async fn read(&self) -> kube::Result<Option<(Deployment, Vec<Pod>)>> {
         let client = &self.shared.config.client;
         let own = ListParams::default().labels(&format!("{OWNER}={}", self.uid));
         let mut pods: Vec<Pod> = Api::namespaced(client.clone(), &self.namespace)
@@ -124,22 +121,15 @@ impl Worker {
             .await?
             .items;
         pods.retain(|pod| controller_uid(&pod.metadata) == Some(&self.uid));
-        let request = Request::new(Deployment::url_path(&(), Some(&self.namespace)));
-        let request = request.get(&self.name, &Default::default());
-        let mut object: Value = match client
-            .request(request.map_err(kube::Error::BuildRequest)?)
-            .await
-        {
-            Err(error) if is_status(&error, 404) => return Ok(None),
-            reply => reply?,
-        };
-        let deployment = Deployment::deserialize(&object).map_err(kube::Error::SerdeError)?;
-        let meta = &deployment.metadata;
-        let is_there = meta.uid.as_ref() == Some(&self.uid) && meta.deletion_timestamp.is_none();
-        Ok(is_there.then(|| (deployment, object["status"].take(), pods)))
+        let deployments = Api::<Deployment>::namespaced(client.clone(), &self.namespace);
+        let deployment = deployments.get_opt(&self.name).await?.filter(|found| {
+            let meta = &found.metadata;
+            meta.uid.as_ref() == Some(&self.uid) && meta.deletion_timestamp.is_none()
+        });
+        Ok(deployment.map(|deployment| (deployment, pods)))
     }
 
-    async fn step(&mut self, deployment: &Deployment, old: &Value, pods: &[Pod]) -> Next {
+    async fn step(&mut self, deployment: &Deployment, pods: &[Pod]) -> Next {
         let (spec, now) = (&deployment.spec, Timestamp::now());
         let (goal, revision) = (&Goal::of(spec), &revision(deployment));
         // The stored time was rounded down, and the clock may since have been set back.
@@ -191,8 +181,8 @@ impl Worker {
             pods: &replicas,
             failure: self.backoff.last.as_ref(),
         };
-        let (status, deadline) = status(&facts, old, now);
-        if status != *old {
+        let (status, deadline) = status(&facts, &deployment.status, now);
+        if status != deployment.status {
             retrying("write a Deployment's status", || {
                 set_status(client, deployment, &status)
             })

@@ -47,7 +47,7 @@ fn ended_at(job: &Job) -> Option<Timestamp> {
 fn expires_at(job: &Job) -> Option<Timestamp> {
     let seconds = job.spec.as_ref()?.ttl_seconds_after_finished?;
     // The stored end was rounded down.
-    Some(crate::after(
+    Some(crate::time::after(
         ended_at(job)?,
         i64::from(seconds) + i64::from(seconds > 0),
     ))

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use k8s_openapi::api::batch::v1::JobSpec;
 
 use super::tally::Tally;
-use crate::after;
 use crate::reasons::{self, Failure};
+use crate::time::after;
 
 const DEFAULT_BACKOFF_LIMIT: i32 = 6;
 const MAX_BACKOFF_SECONDS: i64 = 360;

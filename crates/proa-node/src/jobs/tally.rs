@@ -59,7 +59,7 @@ impl Summary {
                 })),
                 _ => None,
             }),
-            seen_at: finished.map_or(now, |finished| now.min(crate::after(finished, 1))),
+            seen_at: finished.map_or(now, |finished| now.min(crate::time::after(finished, 1))),
         })
     }
 

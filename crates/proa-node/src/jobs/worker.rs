@@ -22,7 +22,7 @@ use super::plan::{self, Step, Unseen};
 use super::tally::Tally;
 use super::{View, ended_at, expires_at};
 use crate::reasons::{self, Failure};
-use crate::{pause_until, sleep_until, stamp};
+use crate::time::{pause_until, sleep_until, stamp};
 
 /// A Job that ends within this time writes one status, and none writes more often.
 const STATUS_PAUSE: Duration = Duration::from_millis(250);

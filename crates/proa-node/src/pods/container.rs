@@ -16,7 +16,8 @@ use tokio::sync::watch;
 
 use super::files::{self, Ground, Places};
 use super::interpreter::{self, Env};
-use super::prepare::{Waiting, containers};
+use super::object::containers;
+use super::prepare::Waiting;
 use super::sources::Sources;
 use super::variables::{self, Variables, localize};
 use super::volumes::{self, Volumes};

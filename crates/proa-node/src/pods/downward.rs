@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use proa_api::resources::{amounts, container_requests};
 use proa_api::{choices, quantity};
 
-use super::prepare::containers;
+use super::object::containers;
 use super::status::ADDRESS;
 use crate::NODE_NAME;
 use crate::machine::Machine;

@@ -1,4 +1,4 @@
-//! Who holds which part of the machine. No GPU is ever in two claims.
+//! Who holds which part of the machine. No GPU is ever in two shares.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -13,11 +13,11 @@ use crate::reasons::Failure;
 
 #[derive(Default)]
 pub struct Ledger {
-    claims: Mutex<HashMap<String, Claim>>,
+    shares: Mutex<HashMap<String, Share>>,
     released: Notify,
 }
 
-struct Claim {
+struct Share {
     requests: Amounts,
     gpus: Vec<String>,
     /// Its Pod is gone and its processes are on their way out.
@@ -25,8 +25,8 @@ struct Claim {
 }
 
 impl Ledger {
-    /// Takes a Pod's share and names its GPUs. It waits only for claims that are leaving.
-    pub async fn claim(
+    /// Takes a Pod's share and names its GPUs. It waits only for shares that are leaving.
+    pub async fn take(
         &self,
         uid: &str,
         mut requests: Amounts,
@@ -36,12 +36,12 @@ impl Ledger {
         loop {
             let released = self.released.notified();
             {
-                let mut claims = lock(&self.claims);
-                match fit(&requests, claims.values(), machine) {
+                let mut shares = lock(&self.shares);
+                match fit(&requests, shares.values(), machine) {
                     Ok(gpus) => {
-                        claims.insert(
+                        shares.insert(
                             uid.into(),
-                            Claim {
+                            Share {
                                 requests,
                                 gpus: gpus.clone(),
                                 leaving: false,
@@ -51,7 +51,7 @@ impl Ledger {
                     }
                     Err(_) => fit(
                         &requests,
-                        claims.values().filter(|claim| !claim.leaving),
+                        shares.values().filter(|share| !share.leaving),
                         machine,
                     )?,
                 };
@@ -63,9 +63,9 @@ impl Ledger {
     /// Records a Pod that already runs, whether or not it fits.
     pub fn restore(&self, uid: &str, mut requests: Amounts, gpus: Vec<String>) {
         requests.insert("pods".into(), 1);
-        lock(&self.claims).insert(
+        lock(&self.shares).insert(
             uid.into(),
-            Claim {
+            Share {
                 requests,
                 gpus,
                 leaving: false,
@@ -74,13 +74,13 @@ impl Ledger {
     }
 
     pub fn mark_leaving(&self, uid: &str) {
-        if let Some(claim) = lock(&self.claims).get_mut(uid) {
-            claim.leaving = true;
+        if let Some(share) = lock(&self.shares).get_mut(uid) {
+            share.leaving = true;
         }
     }
 
     pub fn release(&self, uid: &str) {
-        if lock(&self.claims).remove(uid).is_some() {
+        if lock(&self.shares).remove(uid).is_some() {
             self.released.notify_waiters();
         }
     }
@@ -88,13 +88,13 @@ impl Ledger {
 
 fn fit<'a>(
     requests: &Amounts,
-    claims: impl Iterator<Item = &'a Claim> + Clone,
+    shares: impl Iterator<Item = &'a Share> + Clone,
     machine: &Machine,
 ) -> Result<Vec<String>, Failure> {
     let mut gpus = Vec::new();
     for (name, &asked) in requests.iter().filter(|(_, asked)| **asked > 0) {
         let free = if name == keys::GPU {
-            let is_free = |id: &&String| !claims.clone().any(|claim| claim.gpus.contains(id));
+            let is_free = |id: &&String| !shares.clone().any(|share| share.gpus.contains(id));
             gpus.extend(
                 machine
                     .gpus
@@ -105,9 +105,9 @@ fn fit<'a>(
             );
             gpus.len() as i64
         } else {
-            claims
+            shares
                 .clone()
-                .filter_map(|claim| claim.requests.get(name))
+                .filter_map(|share| share.requests.get(name))
                 .fold(machine.has(name), |free, used| free.saturating_sub(*used))
         };
         if asked > free {

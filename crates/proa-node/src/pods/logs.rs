@@ -17,8 +17,7 @@ use kube::{Api, ResourceExt};
 use proa_api::choices;
 use proa_shim::{ContainerState, Journal, Phase, log_path, resume_log};
 
-use super::is_finished;
-use super::prepare::containers;
+use super::object::{containers, is_finished};
 use crate::{Shared, blocking};
 
 const CHUNK: u64 = 64 << 10;
@@ -61,28 +60,14 @@ pub async fn logs(
         }
     };
     let folder = shared.pods.folder_of(pod);
-    let attempt = match (state_of(&folder, container), query.previous) {
-        (
-            Some(ContainerState {
-                attempt,
-                phase: Phase::BackingOff(_),
-                ..
-            }),
-            _,
-        )
-        | (Some(ContainerState { attempt, .. }), false) => attempt,
-        (
-            Some(ContainerState {
-                attempt: attempt @ 1..,
-                ..
-            }),
-            true,
-        ) => attempt - 1,
-        (None, false) => 0,
-        (_, true) => {
-            return Err(format!(
-                "container `{container}` of Pod `{name}` has no earlier attempt"
-            ));
+    let attempt = match state_of(&folder, container) {
+        // The attempt that waits for its restart is both the latest and the previous one.
+        Some(state) if matches!(state.phase, Phase::BackingOff(_)) => state.attempt,
+        state => {
+            let latest = state.map_or(0, |state| state.attempt);
+            latest.checked_sub(query.previous.into()).ok_or_else(|| {
+                format!("container `{container}` of Pod `{name}` has no earlier attempt")
+            })?
         }
     };
     let path = log_path(&folder, container, attempt);

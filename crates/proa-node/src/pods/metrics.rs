@@ -22,7 +22,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::Moves;
-use super::prepare::containers;
+use super::object::containers;
 use super::reader::{Reader, Text};
 use crate::reasons::Failure;
 use crate::{Shared, lock};
@@ -119,7 +119,7 @@ pub async fn follow(shared: &Shared, pod: &Pod, mut progress: watch::Receiver<Pr
         }
         tokio::select! {
             Ok(()) = progress.changed() => {}
-            () = crate::pause_until(next_read) => {}
+            () = crate::time::pause_until(next_read) => {}
         }
     }
 }

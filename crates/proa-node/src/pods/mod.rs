@@ -13,6 +13,7 @@ mod ledger;
 mod logs;
 mod metrics;
 mod moves;
+mod object;
 mod prepare;
 mod probes;
 mod projection;
@@ -27,18 +28,15 @@ mod volumes;
 mod worker;
 
 use std::collections::{HashMap, HashSet};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
-use std::{fs, io};
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use proa_api::resources;
 use proa_control::{Census, Change, Workers};
-use proa_shim::{Journal, Spawner};
+use proa_shim::{Journal, Spawner, State};
 use tokio::sync::mpsc;
 
 pub use downward::{check_field, check_resource};
@@ -46,7 +44,8 @@ pub use files::annotation as plan_annotation;
 pub use interpreter::{Env, provide as provide_python};
 pub use logs::{LogQuery, logs, read_tail};
 pub use moves::{Moves, is_local_host};
-pub use prepare::{Waiting, containers};
+pub use object::{containers, ended_at, is_finished, phase, runs_for_ever, volumes};
+pub use prepare::Waiting;
 pub use probes::is_header;
 pub use sources::Sources;
 pub use status::{ADDRESS, ready_since};
@@ -54,10 +53,10 @@ pub use template::from_template;
 pub use variables::{Variables, command};
 pub use volumes::{is_inner_path, is_mount_path, on_host};
 
-use crate::callers::is_uid;
+use crate::folders::{create_private_folder, discard, folder_of, is_uid, names_in};
 use crate::python::Environments;
 use crate::python::warm::Servers;
-use crate::{Config, Error, Shared, blocking, create_private_folder};
+use crate::{Config, Error, Shared, blocking};
 
 /// Folders that wait for removal. Any beyond these are swept at the next start.
 const MAX_DOOMED: usize = 1 << 16;
@@ -65,7 +64,7 @@ const MAX_DOOMED: usize = 1 << 16;
 const OPEN_FILES: nix::libc::rlim_t = 10_000;
 
 /// What all the workers share.
-pub struct Services {
+pub struct Runtime {
     folder: PathBuf,
     spawner: Mutex<Spawner>,
     ledger: ledger::Ledger,
@@ -74,8 +73,8 @@ pub struct Services {
     servers: Servers,
 }
 
-impl Services {
-    pub fn open(config: &Config) -> Result<Services, Error> {
+impl Runtime {
+    pub fn open(config: &Config) -> Result<Runtime, Error> {
         let folder = config.home.join("pods");
         create_private_folder(&folder).map_err(Error::file(&folder))?;
         if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
@@ -87,7 +86,7 @@ impl Services {
             );
         }
         let python = Environments::new(&config.home);
-        Ok(Services {
+        Ok(Runtime {
             folder,
             spawner: Mutex::new(Spawner::new(&config.shim)),
             ledger: ledger::Ledger::default(),
@@ -98,14 +97,13 @@ impl Services {
     }
 
     fn folder_of(&self, pod: &Pod) -> PathBuf {
-        self.folder.join(
-            pod.metadata
-                .uid
-                .as_deref()
-                .filter(|uid| is_uid(uid))
-                .unwrap_or("invalid-uid"),
-        )
+        folder_of(&self.folder, pod.metadata.uid.as_deref())
     }
+}
+
+/// The state of a workload that has started, and whose journal has no end yet.
+fn unended(folder: &Path) -> Option<State> {
+    Journal::peek(folder).filter(|state| state.outcome.is_none())
 }
 
 /// The latest that is known of a Pod.
@@ -116,35 +114,8 @@ struct Latest {
     gone: bool,
 }
 
-pub fn runs_for_ever(pod: &Pod) -> bool {
-    (pod.spec.as_ref()).is_some_and(|spec| spec.restart_policy.as_deref() == Some("Always"))
-}
-
-/// When the last of its containers ended.
-pub fn ended_at(pod: &Pod) -> Option<jiff::Timestamp> {
-    let containers = pod.status.as_ref()?.container_statuses.iter().flatten();
-    let ends = containers.filter_map(|one| one.state.as_ref()?.terminated.as_ref());
-    ends.filter_map(|end| Some(end.finished_at.as_ref()?.0))
-        .max()
-}
-
-pub fn is_finished(pod: &Pod) -> bool {
-    matches!(
-        pod.status
-            .as_ref()
-            .and_then(|status| status.phase.as_deref()),
-        Some("Succeeded" | "Failed")
-    )
-}
-
-/// Whether the API server waits for the node to confirm the deletion.
-fn awaits_deletion(pod: &Pod) -> bool {
-    pod.metadata.deletion_timestamp.is_some()
-        && pod.metadata.deletion_grace_period_seconds != Some(0)
-}
-
 fn needs_worker(pod: &Pod) -> bool {
-    !is_finished(pod) || awaits_deletion(pod)
+    !is_finished(pod) || object::awaits_deletion(pod)
 }
 
 /// A list in progress.
@@ -237,67 +208,56 @@ impl Controller {
             .start(uid, latest, |latest| worker::run(shared, holds, latest));
     }
 
+    /// The ledger gets all that outlived the last engine before any listed Pod gets a worker.
     async fn synced(&mut self) {
         let Listing { uids, unfinished } = self.listing.take().unwrap_or_default();
-        let services = &self.shared.clone().pods;
-        let top = services.folder.clone();
-        let mut unlisted: Vec<String> = blocking(move || {
-            let entries = fs::read_dir(top).into_iter().flatten().flatten();
-            entries
-                .filter_map(|entry| entry.file_name().into_string().ok())
-                .collect()
-        })
-        .await;
-        unlisted.extend(self.workers.keys().cloned());
-        unlisted.retain(|uid| !uids.contains(uid));
-        let gone = self.census.gone(unlisted).await;
+        let gone = self.gone(&uids).await;
+        let runtime = &self.shared.clone().pods;
         let (tended, deserted): (Vec<_>, Vec<_>) =
             gone.into_iter().partition(|uid| self.workers.contains(uid));
         for uid in &tended {
-            services.ledger.mark_leaving(uid);
+            runtime.ledger.mark_leaving(uid);
             self.workers.update(uid, |latest| latest.gone = true);
         }
-        for (uid, pod) in unfinished
-            .iter()
-            .filter(|(uid, _)| !self.workers.contains(uid))
-        {
-            if let Some(state) =
-                Journal::peek(&services.folder_of(pod)).filter(|state| state.outcome.is_none())
+        for (uid, pod) in &unfinished {
+            if !self.workers.contains(uid)
+                && let Some(state) = unended(&runtime.folder_of(pod))
             {
-                let requests = pod
-                    .spec
-                    .as_ref()
-                    .map(resources::pod_requests)
-                    .unwrap_or_default();
-                services.ledger.restore(uid, requests, state.memo.gpus);
+                (runtime.ledger).restore(uid, object::requests(pod), state.memo.gpus);
             }
         }
         for uid in deserted {
-            let folder = services.folder.join(&uid);
-            match Journal::peek(&folder).filter(|state| state.outcome.is_none() && is_uid(&uid)) {
-                None => _ = self.doomed.try_send(folder),
-                // Its Pod was deleted while no engine was watching.
-                Some(state) => {
-                    services
-                        .ledger
-                        .restore(&uid, Default::default(), state.memo.gpus);
-                    services.ledger.mark_leaving(&uid);
-                    let mut pod = Pod::default();
-                    pod.metadata.uid = Some(uid.clone());
-                    self.start(
-                        uid,
-                        Latest {
-                            pod: Arc::new(pod),
-                            gone: true,
-                        },
-                    );
-                }
-            }
+            self.clear_deserted(uid);
         }
         for (uid, pod) in unfinished {
             self.observe(uid, Latest { pod, gone: false });
         }
         self.shared.claims.pods_are_known();
+    }
+
+    /// The UIDs that have a folder or a worker, and no Pod. A list leaves out those that sleep.
+    async fn gone(&self, listed: &HashSet<String>) -> Vec<String> {
+        let top = self.shared.pods.folder.clone();
+        let mut unlisted: Vec<String> = blocking(move || names_in(&top).collect()).await;
+        unlisted.extend(self.workers.keys().cloned());
+        unlisted.retain(|uid| !listed.contains(uid));
+        self.census.gone(unlisted).await
+    }
+
+    /// Removes a folder whose Pod was deleted while no engine was watching, once nothing runs there.
+    fn clear_deserted(&mut self, uid: String) {
+        let runtime = &self.shared.pods;
+        let folder = runtime.folder.join(&uid);
+        let Some(state) = unended(&folder).filter(|_| is_uid(&uid)) else {
+            let _ = self.doomed.try_send(folder);
+            return;
+        };
+        (runtime.ledger).restore(&uid, Default::default(), state.memo.gpus);
+        runtime.ledger.mark_leaving(&uid);
+        let mut pod = Pod::default();
+        pod.metadata.uid = Some(uid.clone());
+        let pod = Arc::new(pod);
+        self.start(uid, Latest { pod, gone: true });
     }
 }
 
@@ -306,32 +266,5 @@ async fn remove_folders(mut folders: mpsc::Receiver<PathBuf>) {
     while folders.recv_many(&mut batch, 256).await > 0 {
         let batch = std::mem::take(&mut batch);
         blocking(move || batch.iter().for_each(|folder| discard(folder))).await;
-    }
-}
-
-pub fn discard(folder: &Path) {
-    if let Err(error) = remove_tree(folder) {
-        tracing::warn!("could not remove {}: {error}", folder.display());
-    }
-}
-
-/// Removes a folder, if it exists, even where a workload made parts of it read-only.
-pub fn remove_tree(folder: &Path) -> io::Result<()> {
-    match fs::remove_dir_all(folder) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-            let mut pending = vec![folder.to_owned()];
-            while let Some(inner) = pending.pop() {
-                fs::set_permissions(&inner, fs::Permissions::from_mode(0o700))?;
-                let entries = fs::read_dir(&inner)?.flatten();
-                pending.extend(
-                    entries
-                        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-                        .map(|entry| entry.path()),
-                );
-            }
-            fs::remove_dir_all(folder)
-        }
-        other => other,
     }
 }

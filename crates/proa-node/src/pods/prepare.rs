@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{Container, Pod};
+use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use proa_api::keys;
 use proa_shim::{Memo, Restart, Workload};
 use tokio::sync::watch;
 
 use super::container::Builder;
+use super::object::{containers, grace, volumes};
 use super::sources::Sources;
 use super::volumes::Volumes;
 use super::{files, metrics};
@@ -19,7 +20,6 @@ use crate::python::warm::Ticket;
 use crate::reasons::{self, Failure};
 use crate::{Caller, Error, Shared};
 
-const DEFAULT_GRACE_SECONDS: i64 = 30;
 /// A file's objects are applied one by one, and the Pod's may come before its claim's.
 const CLAIM_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -45,31 +45,6 @@ impl Waiting {
     };
 }
 
-/// In the order of a shim's list, each with whether it is an init container.
-pub fn containers(pod: &Pod) -> impl Iterator<Item = (&Container, bool)> {
-    pod.spec.iter().flat_map(|spec| {
-        let init = spec
-            .init_containers
-            .iter()
-            .flatten()
-            .map(|container| (container, true));
-        init.chain(spec.containers.iter().map(|container| (container, false)))
-    })
-}
-
-pub fn grace(pod: &Pod) -> Duration {
-    let seconds = pod
-        .spec
-        .as_ref()
-        .and_then(|spec| spec.termination_grace_period_seconds);
-    Duration::from_secs(
-        seconds
-            .unwrap_or(DEFAULT_GRACE_SECONDS)
-            .max(0)
-            .unsigned_abs(),
-    )
-}
-
 pub async fn workload(
     shared: &Shared,
     pod: &Pod,
@@ -77,8 +52,11 @@ pub async fn workload(
     gpus: Vec<String>,
     waiting: &watch::Sender<Waiting>,
 ) -> Result<(Workload, Option<Ticket>), Failure> {
-    let origin = shared.callers.origin(pod.annotations().get(keys::CALLER).map(String::as_str)).map_err(|error| match error {
-        Error::UnknownCaller => Failure::config("the folder and environment of the work that made this Pod are gone; submit it again"),
+    let caller = pod.annotations().get(keys::CALLER).map(String::as_str);
+    let origin = shared.callers.origin(caller).map_err(|error| match error {
+        Error::UnknownCaller => Failure::config(
+            "the folder and environment of the work that made this Pod are gone; submit it again",
+        ),
         other => Failure::config(other.to_string()),
     })?;
     let plan = metrics::plan(pod)?;
@@ -178,11 +156,7 @@ async fn claims<'a>(
         })
     };
     let mut folders = HashMap::new();
-    for volume in pod
-        .spec
-        .iter()
-        .flat_map(|spec| spec.volumes.iter().flatten())
-    {
+    for volume in volumes(pod) {
         if let Some(claim) = &volume.persistent_volume_claim {
             let name = claim.claim_name.as_str();
             let folder = (shared.claims).mount(&shared.config.client, pod, name, patience, say);

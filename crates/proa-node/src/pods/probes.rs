@@ -10,7 +10,7 @@ use proa_shim::{Action, OsText, Purpose};
 
 use super::moves::{self, Moves, is_local_host};
 use super::variables::Variables;
-use super::{ADDRESS, prepare};
+use super::{ADDRESS, object};
 use crate::reasons::Failure;
 
 pub fn of(
@@ -42,7 +42,7 @@ pub fn of(
             timeout: seconds(probe.timeout_seconds, 1),
             successes: or(probe.success_threshold, 1),
             failures: or(probe.failure_threshold, 3),
-            grace: grace.map_or_else(|| prepare::grace(pod), Duration::from_secs),
+            grace: grace.map_or_else(|| object::grace(pod), Duration::from_secs),
         });
     }
     Ok(probes)

@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::{DownwardAPIVolumeFile, KeyToPath, Pod, Volume};
 use super::downward;
 use super::sources::{Source, Sources};
 use super::volumes::is_inner_path;
-use crate::create_private_folder;
+use crate::folders::create_private_folder;
 use crate::machine::Machine;
 use crate::reasons::Failure;
 

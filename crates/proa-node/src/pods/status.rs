@@ -12,9 +12,10 @@ use proa_shim::{ContainerState, End, Exit, Outcome, Phase, StartError, State};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::prepare::{Waiting, containers};
+use super::object::containers;
+use super::prepare::Waiting;
 use crate::reasons::{self, Failure};
-use crate::stamp;
+use crate::time::stamp;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const PAUSE: Duration = Duration::from_millis(250);

@@ -14,13 +14,14 @@ use kube::ResourceExt;
 use proa_api::keys;
 use proa_shim::Mount;
 
-use super::metrics;
 use super::projection::{DEFAULT_MODE, Projection, write_files};
 use super::sources::Sources;
 use super::variables::Variables;
+use super::{metrics, object};
+use crate::blocking;
+use crate::folders::create_private_folder;
 use crate::machine::Machine;
 use crate::reasons::Failure;
-use crate::{blocking, create_private_folder};
 
 /// In a Pod's folder: the `emptyDir` and `ephemeral` volumes, and a step's own places.
 pub const SCRATCH: &str = "volumes";
@@ -45,17 +46,58 @@ pub fn is_mount_path(path: &str) -> bool {
 pub fn has_files(pod: &Pod) -> bool {
     let reports =
         metrics::plan(pod).is_ok_and(|plan| plan.as_ref().is_some_and(metrics::is_self_reported));
-    reports
-        || pod
-            .spec
-            .as_ref()
-            .is_some_and(|spec| spec.volumes.as_ref().is_some_and(|all| !all.is_empty()))
+    reports || !object::volumes(pod).is_empty()
 }
 
 struct Place {
     path: PathBuf,
     read_only: bool,
     in_memory: bool,
+}
+
+impl Place {
+    fn on_disk(path: PathBuf, read_only: bool) -> Place {
+        Place {
+            path,
+            read_only,
+            in_memory: false,
+        }
+    }
+
+    /// For a volume that is none of the other kinds: a folder that goes with the Pod.
+    fn scratch(volume: &Volume, folder: &Path) -> io::Result<Place> {
+        let ephemeral = volume.ephemeral.as_ref();
+        let claim = ephemeral.and_then(|ephemeral| ephemeral.volume_claim_template.as_ref());
+        if claim.is_some_and(|claim| {
+            claim.spec.data_source.is_some() || claim.spec.data_source_ref.is_some()
+        }) {
+            return Err(io::Error::other(
+                "it cannot have a `dataSource`; give that to a claim, and mount the claim",
+            ));
+        }
+        let supported = Volume {
+            name: volume.name.clone(),
+            empty_dir: volume.empty_dir.clone(),
+            ephemeral: volume.ephemeral.clone(),
+            ..Volume::default()
+        };
+        if *volume != supported {
+            return Err(io::Error::other(
+                "only a cluster has this kind of volume; use a claim, `hostPath` or `emptyDir`",
+            ));
+        }
+        let path = folder.join(SCRATCH).join(&volume.name);
+        create_private_folder(&path)?;
+        let medium = volume
+            .empty_dir
+            .as_ref()
+            .and_then(|dir| dir.medium.as_deref());
+        Ok(Place {
+            path,
+            read_only: false,
+            in_memory: medium == Some("Memory"),
+        })
+    }
 }
 
 pub struct Volumes(HashMap<String, Place>);
@@ -71,74 +113,27 @@ impl Volumes {
         claims: &HashMap<&str, PathBuf>,
     ) -> Result<Volumes, Failure> {
         let mut places = HashMap::new();
-        for volume in pod
-            .spec
-            .iter()
-            .flat_map(|spec| spec.volumes.iter().flatten())
-        {
+        for volume in object::volumes(pod) {
             let named =
                 |message: String| Failure::config(format!("volume `{}`: {message}", volume.name));
             if !proa_api::metadata::is_dns_label(&volume.name) {
                 return Err(named("the name is not a DNS label".into()));
             }
             let mut projection = Projection::new(pod, machine, sources);
-            let place = if let Some(mode) = projection
-                .gather(volume)
-                .await
-                .map_err(|failure| named(failure.message))?
-            {
+            let gathered = projection.gather(volume).await;
+            let place = if let Some(mode) = gathered.map_err(|failure| named(failure.message))? {
                 let (path, files) = (folder.join(PROJECTED).join(&volume.name), projection.files);
                 blocking(move || {
-                    write_files(&path, files, mode).map(|()| Place {
-                        path,
-                        read_only: true,
-                        in_memory: false,
-                    })
+                    write_files(&path, files, mode).map(|()| Place::on_disk(path, true))
                 })
                 .await
             } else if let Some(host) = &volume.host_path {
-                host_path(host, working).map(|path| Place {
-                    path,
-                    read_only: false,
-                    in_memory: false,
-                })
+                host_path(host, working).map(|path| Place::on_disk(path, false))
             } else if let Some(claim) = &volume.persistent_volume_claim {
-                Ok(Place {
-                    path: claims[&*claim.claim_name].clone(),
-                    read_only: claim.read_only == Some(true),
-                    in_memory: false,
-                })
-            } else if (volume.ephemeral.iter())
-                .filter_map(|ephemeral| ephemeral.volume_claim_template.as_ref())
-                .any(|claim| {
-                    claim.spec.data_source.is_some() || claim.spec.data_source_ref.is_some()
-                })
-            {
-                Err(io::Error::other(
-                    "it cannot have a `dataSource`; give that to a claim, and mount the claim",
-                ))
-            } else if *volume
-                == (Volume {
-                    name: volume.name.clone(),
-                    empty_dir: volume.empty_dir.clone(),
-                    ephemeral: volume.ephemeral.clone(),
-                    ..Volume::default()
-                })
-            {
-                let path = folder.join(SCRATCH).join(&volume.name);
-                let in_memory = volume
-                    .empty_dir
-                    .as_ref()
-                    .is_some_and(|dir| dir.medium.as_deref() == Some("Memory"));
-                create_private_folder(&path).map(|()| Place {
-                    path,
-                    read_only: false,
-                    in_memory,
-                })
+                let path = claims[&*claim.claim_name].clone();
+                Ok(Place::on_disk(path, claim.read_only == Some(true)))
             } else {
-                Err(io::Error::other(
-                    "only a cluster has this kind of volume; use a claim, `hostPath` or `emptyDir`",
-                ))
+                Place::scratch(volume, folder)
             };
             places.insert(
                 volume.name.clone(),

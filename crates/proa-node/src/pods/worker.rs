@@ -13,24 +13,25 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::DeleteParams;
 use kube::{Resource, ResourceExt};
-use proa_api::{keys, resources};
+use proa_api::keys;
 use proa_control::retrying;
 use proa_shim::files::Plan;
 use proa_shim::{Found, Journal, Sight, State, Stop, Workload, is_out_of_files};
 use tokio::sync::watch;
 
 use super::metrics::{self, Progress};
+use super::object::{self, awaits_deletion, is_finished};
 use super::prepare::{self, Waiting};
 use super::shim::Shim;
 use super::status::{self, Ending, Reporter};
-use super::{Latest, awaits_deletion, discard, files, is_finished, volumes};
+use super::{Latest, files, volumes};
 use crate::claims::Hold;
+use crate::folders::{create_private_folder, discard};
 use crate::machine::Misfit;
 use crate::python::warm::Ticket;
 use crate::reasons::{self, Failure};
-use crate::{
-    Shared, after, await_files, blocking, create_private_folder, pause_until, sleep_until,
-};
+use crate::time::{after, pause_until, sleep_until};
+use crate::{Shared, await_files, blocking};
 
 /// While a shim is between two engines, or the spawner is behind.
 const RETRY: Duration = Duration::from_millis(20);
@@ -203,13 +204,13 @@ impl Worker<'_> {
                             Err(failure) => return Ending::unstarted(failure),
                         },
                     };
-                    let services = &self.shared.pods;
+                    let runtime = &self.shared.pods;
                     if let Some(refused) = ticket.take_if(|_| spawns > 0) {
-                        services.servers.retire(refused);
+                        runtime.servers.retire(refused);
                     }
                     let spawned = match &ticket {
                         Some(ticket) => Shim::fork(ticket, journal),
-                        None => Shim::spawn(&services.spawner, journal),
+                        None => Shim::spawn(&runtime.spawner, journal),
                     };
                     match spawned {
                         Err(error) if is_out_of_files(&error) => {
@@ -300,15 +301,11 @@ impl Worker<'_> {
         self.check_fit(&pod)?;
         let (waiting, mut reasons) = watch::channel(Waiting::CREATING);
         let mut prepared = pin!(async {
-            let requests = pod
-                .spec
-                .as_ref()
-                .map(resources::pod_requests)
-                .unwrap_or_default();
+            let requests = object::requests(&pod);
             let gpus = shared
                 .pods
                 .ledger
-                .claim(&uid, requests, &shared.machine())
+                .take(&uid, requests, &shared.machine())
                 .await?;
             prepare::workload(shared, &pod, &folder, gpus, &waiting).await
         });
@@ -382,7 +379,7 @@ async fn stop_asked(Latest { pod, gone }: Latest, started: Option<Timestamp>) ->
             .map(|seconds| Duration::from_secs(seconds.max(0).unsigned_abs()));
         Stop {
             reason: reason.into(),
-            grace: shortened.unwrap_or_else(|| prepare::grace(&pod)),
+            grace: shortened.unwrap_or_else(|| object::grace(&pod)),
         }
     };
     if let Some(reason) = pod.annotations().get(reasons::STOP) {

@@ -112,80 +112,86 @@ pub fn container(container: &At, is_local: bool, problems: &mut Problems) {
     ports
         .iter()
         .for_each(|port| port_number(&port.get("containerPort"), problems));
-    let names = || ports.iter().filter_map(|port| port.value["name"].as_str());
-    for (field, probe) in PROBES.map(|field| (field, container.get(field))) {
-        if !probe.is_set() {
-            continue;
+    let names = ports.iter().filter_map(|port| port.value["name"].as_str());
+    let names: Vec<&str> = names.collect();
+    for field in PROBES {
+        let probe = container.get(field);
+        if probe.is_set() {
+            check_probe(field, &probe, &names, is_local, problems);
         }
-        if HANDLERS
-            .iter()
-            .filter(|name| probe.get(name).is_set())
-            .count()
-            != 1
-        {
+    }
+}
+
+/// `names` are those of the container's ports.
+fn check_probe(field: &str, probe: &At, names: &[&str], is_local: bool, problems: &mut Problems) {
+    if HANDLERS
+        .iter()
+        .filter(|name| probe.get(name).is_set())
+        .count()
+        != 1
+    {
+        problems.error(
+            probe.path.clone(),
+            "a probe has exactly one action",
+            "give `httpGet`, `tcpSocket` or `exec`",
+        );
+    }
+    for count in [
+        "failureThreshold",
+        "initialDelaySeconds",
+        "periodSeconds",
+        "successThreshold",
+        "timeoutSeconds",
+    ] {
+        at_least(&probe.get(count), 0, problems);
+    }
+    let successes = probe.get("successThreshold");
+    if field != "readinessProbe" && successes.value.as_i64() > Some(1) {
+        problems.error(
+            successes.path,
+            "only a readiness probe can need more than 1",
+            "remove it",
+        );
+    }
+    let (exec, http) = (probe.get("exec"), probe.get("httpGet"));
+    if exec.is_set() && exec.get("command").items().is_empty() {
+        problems.error(exec.get("command").path, "there is no command", "add one");
+    }
+    for header in http.get("httpHeaders").items() {
+        if !is_header(header.get("name").text(), header.get("value").text()) {
+            let help = "name it with letters, digits and `-`, and keep its value on one line";
+            problems.error(header.path, "this is not a valid header", help);
+        }
+    }
+    one_of(&http.get("scheme"), &["HTTP", "HTTPS"], problems);
+    if is_local && http.get("scheme").text() == "HTTPS" {
+        problems.error(
+            http.get("scheme").path,
+            "a probe over `HTTPS` needs a cluster",
+            "use `tcpSocket` or `exec`",
+        );
+    }
+    for action in [http, probe.get("tcpSocket")] {
+        let (port, host) = (action.get("port"), action.get("host"));
+        port_number(&port, problems);
+        let name = port.text();
+        if name.starts_with(char::is_alphabetic) && !names.contains(&name) {
+            let help = match names {
+                [_, ..] => choices(name, names.iter().copied()),
+                [] => "name it in `ports`, or write its number".into(),
+            };
             problems.error(
-                probe.path.clone(),
-                "a probe has exactly one action",
-                "give `httpGet`, `tcpSocket` or `exec`",
+                port.path,
+                format!("the container has no port `{name}`"),
+                help,
             );
         }
-        for count in [
-            "failureThreshold",
-            "initialDelaySeconds",
-            "periodSeconds",
-            "successThreshold",
-            "timeoutSeconds",
-        ] {
-            at_least(&probe.get(count), 0, problems);
-        }
-        let successes = probe.get("successThreshold");
-        if field != "readinessProbe" && successes.value.as_i64() > Some(1) {
+        if is_local && !is_local_host(host.text()) {
             problems.error(
-                successes.path,
-                "only a readiness probe can need more than 1",
-                "remove it",
+                host.path,
+                "a probe of another host needs a cluster",
+                "remove `host`",
             );
-        }
-        let (exec, http) = (probe.get("exec"), probe.get("httpGet"));
-        if exec.is_set() && exec.get("command").items().is_empty() {
-            problems.error(exec.get("command").path, "there is no command", "add one");
-        }
-        for header in http.get("httpHeaders").items() {
-            if !is_header(header.get("name").text(), header.get("value").text()) {
-                let help = "name it with letters, digits and `-`, and keep its value on one line";
-                problems.error(header.path, "this is not a valid header", help);
-            }
-        }
-        one_of(&http.get("scheme"), &["HTTP", "HTTPS"], problems);
-        if is_local && http.get("scheme").text() == "HTTPS" {
-            problems.error(
-                http.get("scheme").path,
-                "a probe over `HTTPS` needs a cluster",
-                "use `tcpSocket` or `exec`",
-            );
-        }
-        for action in [http, probe.get("tcpSocket")] {
-            let (port, host) = (action.get("port"), action.get("host"));
-            port_number(&port, problems);
-            let name = port.text();
-            if name.starts_with(char::is_alphabetic) && !names().any(|own| own == name) {
-                let help = match names().next() {
-                    Some(_) => choices(name, names()),
-                    None => "name it in `ports`, or write its number".into(),
-                };
-                problems.error(
-                    port.path,
-                    format!("the container has no port `{name}`"),
-                    help,
-                );
-            }
-            if is_local && !is_local_host(host.text()) {
-                problems.error(
-                    host.path,
-                    "a probe of another host needs a cluster",
-                    "remove `host`",
-                );
-            }
         }
     }
 }

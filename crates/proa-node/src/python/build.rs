@@ -13,7 +13,8 @@ use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
 use super::Interpreter;
-use crate::{Caller, blocking, create_private_folder};
+use crate::folders::{create_private_folder, remove_tree};
+use crate::{Caller, blocking};
 
 const READY: &str = "proa-ready";
 const BUILD_LIMIT: Duration = Duration::from_secs(3600);
@@ -76,7 +77,7 @@ impl Build {
             return Ok(());
         }
         let folder = self.folder.clone();
-        blocking(move || crate::pods::remove_tree(&folder)).await?;
+        blocking(move || remove_tree(&folder)).await?;
         create_private_folder(&self.folder)?;
         self.install(&Tools {
             build: self,

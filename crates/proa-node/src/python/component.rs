@@ -7,7 +7,7 @@ use std::path::Path;
 use proa_shim::OsText;
 
 use super::preamble::Preamble;
-use crate::create_private_folder;
+use crate::folders::create_private_folder;
 
 const SAVING: &str = "program_path=$(mktemp";
 const MODULE: &str = "kfp.dsl.executor_main";

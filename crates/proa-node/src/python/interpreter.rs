@@ -14,6 +14,7 @@ use tokio::sync::OnceCell;
 use tokio::time::timeout;
 
 use super::build::{command, end_of};
+use crate::folders::names_in;
 use crate::{Caller, digest, lock};
 
 const ASK_LIMIT: Duration = Duration::from_secs(60);
@@ -105,9 +106,7 @@ impl Interpreter {
 }
 
 fn packages_in(folder: &Path) -> Vec<(String, Option<Stamp>)> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut packages: Vec<_> = entries
-        .filter_map(|entry| entry.file_name().into_string().ok())
+    let mut packages: Vec<_> = names_in(folder)
         .filter(|name| name.ends_with(".dist-info") || name.ends_with(".egg-info"))
         .map(|name| (name.clone(), stamp(&folder.join(name))))
         .collect();

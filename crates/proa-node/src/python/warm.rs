@@ -19,7 +19,8 @@ use tokio::io::AsyncReadExt;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use crate::{create_private_folder, digest, lock};
+use crate::folders::create_private_folder;
+use crate::{digest, lock};
 
 const PROGRAM: &str = include_str!("fork_server.py");
 const KEPT_FOR: Duration = Duration::from_secs(30);

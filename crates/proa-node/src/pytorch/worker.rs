@@ -19,11 +19,12 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::replicas;
+use crate::Shared;
 use crate::machine::Misfit;
 use crate::objects::PyTorchJob;
-use crate::pods::{ended_at, is_finished};
+use crate::pods::{ended_at, is_finished, phase};
 use crate::reasons::{self, Failure};
-use crate::{Shared, after, sleep_until};
+use crate::time::{after, sleep_until};
 
 /// Annotation on the job: the port of its rendezvous, which a replaced Pod must get too.
 const PORT: &str = "node.proa.dev/rendezvous-port";
@@ -228,13 +229,6 @@ fn role(pod: &Pod) -> &'static str {
 
 fn is_master(pod: &Pod) -> bool {
     role(pod) == ROLES[0]
-}
-
-fn phase(pod: &Pod) -> &str {
-    pod.status
-        .as_ref()
-        .and_then(|status| status.phase.as_deref())
-        .unwrap_or_default()
 }
 
 /// The Master decides, or else all the Workers. A Pod that is being deleted will be replaced.

@@ -1,10 +1,10 @@
 //! Gives a Service its addresses, which it keeps for life.
 
+use proa_api::json::items;
 use proa_api::{FieldPath, Problems, keys};
 use serde_json::{Value, json};
 
 use super::port_number;
-use crate::objects::items;
 use crate::pods::ADDRESS;
 use crate::ports::Ports;
 
@@ -22,9 +22,8 @@ pub async fn admit(free: &Ports, service: &mut Value, old: Option<&Value>) -> Pr
     let is_direct = is_direct(service["metadata"]["annotations"][keys::DIRECT].as_str());
     let spec = &mut service["spec"];
     (spec["clusterIP"], spec["clusterIPs"]) = (ADDRESS.into(), json!([ADDRESS]));
-    let had = old.map_or(&[][..], |old| items(&old["spec"]["ports"]));
-    let asked = items(&spec["ports"]).iter();
-    let mut used: Vec<u16> = asked
+    let had = Vec::from_iter(items(&old.unwrap_or(&Value::Null)["spec"]["ports"]));
+    let mut used: Vec<u16> = items(&spec["ports"])
         .flat_map(|port| port_number(&port["nodePort"]))
         .collect();
     let ports = spec.get_mut("ports").and_then(Value::as_array_mut);

@@ -10,13 +10,14 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
+use proa_api::json::items;
 use proa_api::keys;
 use proa_control::{Change, Workers};
 use serde_json::Value;
 use tokio::sync::mpsc;
 
 use crate::Shared;
-use crate::objects::{Known, Service, items};
+use crate::objects::{Known, Service};
 use crate::pods::{self, Moves};
 pub use admit::{admit, is_direct};
 
@@ -67,7 +68,7 @@ struct Front {
 
 impl Front {
     fn of(service: &Service) -> Option<Front> {
-        let ports = items(&service.spec["ports"]).iter();
+        let ports = items(&service.spec["ports"]);
         Some(Front {
             namespace: service.namespace(),
             selector: service.spec["selector"].clone(),

@@ -16,6 +16,7 @@ use std::path::{Path, PathBuf};
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
+use proa_api::json::items;
 use proa_api::keys;
 use proa_shim::Sight;
 use proa_shim::files::{Plan, copy_custom_paths, copy_tree, fill_once};
@@ -38,7 +39,7 @@ pub fn plan(pod: &Pod) -> Result<Option<Plan>, Failure> {
     };
     let refuse = |cause| Failure::config(format!("the annotation {}: {cause}", keys::FILES));
     let plan: Plan = serde_json::from_str(json).map_err(|error| refuse(error.to_string()))?;
-    if !super::prepare::containers(pod).any(|(container, _)| container.name == plan.container) {
+    if !super::object::containers(pod).any(|(container, _)| container.name == plan.container) {
         return Err(refuse(format!(
             "there is no container `{}`",
             plan.container
@@ -65,16 +66,11 @@ fn stored(key: &str) -> PathBuf {
 
 /// The annotation for `plan`, without what `pod` may use in place as it is.
 pub fn annotation(shared: &Shared, mut plan: Plan, pod: &Value) -> String {
-    let items = |list: &'_ Value| list.as_array().cloned().unwrap_or_default();
-    let containers = pod["spec"]["containers"].as_array().into_iter().flatten();
+    let containers = items(&pod["spec"]["containers"]);
     let mut covered = Vec::from_iter(plan.has_fixed_paths.then(|| PathBuf::from(places::TMP)));
     for container in containers.filter(|container| container["name"] == *plan.container) {
         let mounts = items(&container["volumeMounts"]);
-        covered.extend(
-            mounts
-                .iter()
-                .filter_map(|one| one["mountPath"].as_str().map(stored)),
-        );
+        covered.extend(mounts.filter_map(|one| one["mountPath"].as_str().map(stored)));
         // Without its caller the Pod will not start.
         let caller = pod["metadata"]["annotations"][keys::CALLER].as_str();
         if let Ok(origin) = shared.callers.origin(caller) {

@@ -11,7 +11,7 @@ use proa_shim::files::Plan;
 use proa_shim::{Layer, Mount, OsText, Sight};
 
 use super::{host_tmp, on_host, stored, transfers};
-use crate::create_private_folder;
+use crate::folders::create_private_folder;
 use crate::pods::volumes::is_mount_path;
 
 pub const TMP: &str = "/tmp";

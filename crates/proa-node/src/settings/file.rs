@@ -1,146 +1,25 @@
-//! `proa.toml`: the machine's size, and what stands in for an image.
-//!
-//! A file is used whole or refused, with every mistake in it.
+//! Reads one `proa.toml`. It is used whole or refused, with every mistake in it.
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use proa_api::{choices, quantity};
 use proa_shim::OsText;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use super::{Image, Images, NodeSettings, Settings, SettingsError};
 use crate::python;
 
-const FILE: &str = "proa.toml";
 const MAX_BYTES: u64 = 1 << 20;
 const MAX_MISTAKES: usize = 100;
 const MAX_GPUS: usize = 1024;
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Settings {
-    pub(crate) node: NodeSettings,
-    pub(crate) images: Images,
-    serving: Value,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct NodeSettings {
-    pub milli_cpu: Option<i64>,
-    pub memory: Option<i64>,
-    pub gpus: Option<Vec<String>>,
-    pub default_milli_cpu: Option<i64>,
-}
-
-/// One map for each file, the nearest first.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Images(Vec<BTreeMap<String, Image>>);
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Image {
-    pub pip: Vec<String>,
-    /// From the path in the container to the path on the host.
-    pub mounts: BTreeMap<String, OsText>,
-    pub entrypoint: Vec<String>,
-}
-
-impl Images {
-    /// The settings of `image`; empty ones if it has none.
-    pub fn get(&self, image: &str) -> &Image {
-        static NONE: Image = Image {
-            pip: Vec::new(),
-            mounts: BTreeMap::new(),
-            entrypoint: Vec::new(),
-        };
-        let whole = short_name(image);
-        let tagged = whole.split('@').next().unwrap_or(whole);
-        // A colon before a slash belongs to the registry's port.
-        let bare = tagged
-            .rsplit_once(':')
-            .filter(|(_, tag)| !tag.contains('/'))
-            .map_or(tagged, |(name, _)| name);
-        let mut found = self
-            .0
-            .iter()
-            .flat_map(|file| [whole, tagged, bare].map(|name| file.get(name)));
-        found.find_map(|image| image).unwrap_or(&NONE)
-    }
-}
-
-fn short_name(image: &str) -> &str {
-    let name = image.strip_prefix("docker.io/").unwrap_or(image);
-    name.strip_prefix("library/").unwrap_or(name)
-}
-
-/// Every mistake that was found, one to a line.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub struct SettingsError(Vec<String>);
-
-impl fmt::Display for SettingsError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.join("\n"))
-    }
-}
-
-impl Settings {
-    /// The state directory's file, overlaid by the nearest one at or above `folder`.
-    pub fn load(home: &Path, folder: &Path) -> Result<Settings, SettingsError> {
-        let own = home.join(FILE);
-        let nearest = folder
-            .ancestors()
-            .map(|folder| folder.join(FILE))
-            .find(|file| file.is_file());
-        let Some(nearest) =
-            nearest.filter(|file| file.canonicalize().ok() != own.canonicalize().ok())
-        else {
-            return Settings::of_home(home);
-        };
-        match (Settings::of_home(home), read(&nearest, Some(&own))) {
-            (Ok(base), Ok(mut overlay)) => {
-                overlay.images.0.extend(base.images.0);
-                Ok(Settings {
-                    images: overlay.images,
-                    ..base
-                })
-            }
-            (base, overlay) => Err(SettingsError(
-                [base.err(), overlay.err()]
-                    .into_iter()
-                    .flatten()
-                    .flat_map(|e| e.0)
-                    .collect(),
-            )),
-        }
-    }
-
-    /// The table `[serving]` as it was written, or null. Its reader checks it.
-    pub fn serving(&self) -> Value {
-        self.serving.clone()
-    }
-
-    /// The state directory's file alone.
-    pub fn of_home(home: &Path) -> Result<Settings, SettingsError> {
-        let file = home.join(FILE);
-        if file.exists() {
-            read(&file, None)
-        } else {
-            Ok(Settings::default())
-        }
-    }
-}
-
-/// Checks one file by itself, so `[node]` and `[serving]` are allowed wherever the file lies.
-pub fn check_settings(path: &Path) -> Result<Settings, SettingsError> {
-    read(path, None)
-}
-
-/// `node_belongs` is the file that must hold `[node]` and `[serving]`, if it is not this one.
-fn read(path: &Path, node_belongs: Option<&Path>) -> Result<Settings, SettingsError> {
+/// `home_file` is the file that must hold `[node]` and `[serving]`, if it is not this one.
+pub fn read(path: &Path, home_file: Option<&Path>) -> Result<Settings, SettingsError> {
     let text = read_text(path)
         .map_err(|error| SettingsError(vec![format!("{}: {error}", path.display())]))?;
     let text = text.strip_prefix('\u{feff}').unwrap_or(&text);
@@ -161,7 +40,7 @@ fn read(path: &Path, node_belongs: Option<&Path>) -> Result<Settings, SettingsEr
     }
     let mut settings = Settings::default();
     for (key, value) in table.get_ref().iter().filter(|_| errors.is_empty()) {
-        match (key.get_ref().as_ref(), node_belongs) {
+        match (key.get_ref().as_ref(), home_file) {
             ("node", None) => settings.node = reader.node(value),
             ("serving", None) => {
                 let entries =
@@ -215,9 +94,7 @@ fn read_text(path: &Path) -> io::Result<String> {
             "another user left it in a shared folder; put a proa.toml in your own folder",
         ));
     }
-    let mut text = String::new();
-    std::fs::File::open(path)?.read_to_string(&mut text)?;
-    Ok(text)
+    std::fs::read_to_string(path)
 }
 
 /// What JSON has no form for, such as a date or `inf`, becomes text.
@@ -336,7 +213,7 @@ impl Reader<'_> {
         for (name, item) in self.entries("images", table, "write [images.\"NAME\"]") {
             let key = format!("images.\"{name}\"");
             if images
-                .insert(short_name(name).to_owned(), self.image(&key, item))
+                .insert(super::short_name(name).to_owned(), self.image(&key, item))
                 .is_some()
             {
                 self.refuse(
