@@ -186,6 +186,7 @@ impl Engine {
             "VolumeSnapshot" => {
                 "/apis/snapshot.storage.k8s.io/v1/namespaces/default/volumesnapshots".into()
             }
+            "PyTorchJob" => "/apis/kubeflow.org/v1/namespaces/default/pytorchjobs".into(),
             "Node" => "/api/v1/nodes".into(),
             _ => format!("/api/v1/namespaces/default/{}s", kind.to_lowercase()),
         })

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::engine::{Engine, assert_says, gate, is_alive, job, until};
+use crate::engine::{Engine, assert_says, gate, is_alive, job, pod, until};
 
 crate::tests![
     a_job_retries_until_it_succeeds,
@@ -8,6 +8,7 @@ crate::tests![
     restarts_count_against_the_limit,
     each_index_runs_once,
     a_later_deadline_stops_the_processes_first,
+    a_later_deadline_ends_a_pytorch_job,
     a_suspended_job_holds_no_pod,
     what_cannot_work_is_not_retried,
     an_expired_job_leaves_nothing,
@@ -136,6 +137,26 @@ async fn a_later_deadline_stops_the_processes_first() {
         assert!(!is_alive(child));
     }
     engine.idle().await;
+}
+
+async fn a_later_deadline_ends_a_pytorch_job() {
+    let engine = Engine::new().await;
+    let mut spec = pod("master", &gate("never"))["spec"].take();
+    spec["containers"][0]["name"] = json!("pytorch");
+    let master = json!({"restartPolicy": "Never", "template": {"spec": spec}});
+    let job = json!({
+        "apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob", "metadata": {"name": "j"},
+        "spec": {"pytorchReplicaSpecs": {"Master": master}},
+    });
+    engine.create(job).await;
+    let is_running = |job: &Value| job["status"]["replicaStatuses"]["Master"]["active"] == 1;
+    engine.when("PyTorchJob", "j", is_running).await;
+    let deadline = json!({"spec": {"runPolicy": {"activeDeadlineSeconds": 1}}});
+    engine.patch("PyTorchJob", "j", deadline).await;
+    let is_over = |job: &Value| job["status"]["completionTime"].is_string();
+    let job = engine.when("PyTorchJob", "j", is_over).await;
+    let end = job["status"]["conditions"].as_array().unwrap().last();
+    assert_eq!(end.unwrap()["reason"], "DeadlineExceeded");
 }
 
 async fn a_suspended_job_holds_no_pod() {
