@@ -94,15 +94,15 @@ pub fn watching_client(router: Router) -> kube::Client {
     marking(router, rest::SkipsSleepers)
 }
 
+/// As [`client`], but its requests are admitted and flushed as those from outside are.
+pub fn outside_client(router: Router) -> kube::Client {
+    kube::Client::new(router, object::DEFAULT_NAMESPACE)
+}
+
 fn marking(router: Router, mark: impl Copy + Send + Sync + 'static) -> kube::Client {
     let service = router.map_request(move |mut request: http::Request<kube::client::Body>| {
         request.extensions_mut().insert(mark);
         request
     });
     kube::Client::new(service, object::DEFAULT_NAMESPACE)
-}
-
-/// As [`client`], but its requests are admitted and flushed as those from outside are.
-pub fn outside_client(router: Router) -> kube::Client {
-    kube::Client::new(router, object::DEFAULT_NAMESPACE)
 }

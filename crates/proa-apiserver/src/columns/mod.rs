@@ -230,6 +230,16 @@ fn joined(list: &Value, text: fn(&Value) -> String) -> String {
     list.items().iter().map(text).collect::<Vec<_>>().join(",")
 }
 
+/// A zero is left out of an object.
+fn count(object: &Value, path: &str) -> u128 {
+    object.at(path).as_u64().unwrap_or(0).into()
+}
+
+fn phase(object: &Value) -> String {
+    let phase = object.at("status.phase").as_str();
+    phase.unwrap_or("Pending").into()
+}
+
 fn key_count(object: &Value) -> String {
     object["data"]
         .entries()

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{AGE, Column, NAME, computed, duration, field, joined, scalar, wide};
+use super::{AGE, Column, NAME, computed, count, duration, field, joined, phase, scalar, wide};
 use crate::object::Json;
 
 pub(crate) const RUN: &[Column] = &[
@@ -98,16 +98,6 @@ pub(crate) const SNAPSHOT: &[Column] = &[
     FOLDER,
     wide(field("Error", "status.error.message")),
 ];
-
-/// A zero is left out of an object.
-pub(super) fn count(object: &Value, path: &str) -> u128 {
-    object.at(path).as_u64().unwrap_or(0).into()
-}
-
-pub(super) fn phase(object: &Value) -> String {
-    let phase = object.at("status.phase").as_str();
-    phase.unwrap_or("Pending").into()
-}
 
 #[cfg(test)]
 mod tests {

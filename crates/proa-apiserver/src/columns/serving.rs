@@ -2,9 +2,8 @@
 
 use serde_json::Value;
 
-use super::pipelines::{count, phase};
 use super::{AGE, CONTAINERS, Column, IMAGES, NAME};
-use super::{computed, duration, field, joined, scalar, wide};
+use super::{computed, count, duration, field, joined, phase, scalar, wide};
 use crate::object::Json;
 
 const URL: Column = field("URL", "status.url");

@@ -112,9 +112,7 @@ pub(super) async fn delete(call: Call) -> Result<Response> {
     let (target, kind) = (call.target.clone(), call.target.kind);
     let warning = request.warning(kind);
     let change = call.store.write(request.dry_run, move |transaction| {
-        let old = transaction
-            .get(&target.key())?
-            .ok_or_else(|| target.not_found())?;
+        let old = target.find(transaction)?;
         target.check_preconditions(&request.preconditions, &old.object)?;
         let (uid, deletion) = (
             old.object.uid().to_owned(),

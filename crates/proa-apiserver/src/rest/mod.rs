@@ -97,21 +97,9 @@ async fn dispatch(store: Store, hooks: Arc<Hooks>, request: Request) -> Result<R
     let subresource = target.subresource;
     let in_process = parts.extensions.get::<InProcess>().is_some();
     let body = read_body(body).await?;
-    let store = match (target.kind.kind, method) {
-        _ if !in_process || method == Method::DELETE => store,
-        // A controller's steps between a Trial's creation and its outcome. A power cut that
-        // takes them ends their process too, and they are made again.
-        ("Job" | "Pod", _) | ("Trial", &Method::POST) => store.with(Durability::Soon),
-        // The next trial can start while this one's outcome is on its way to the disk.
-        ("Trial", _) => store.with(Durability::BeforeAnswer),
-        // A run is rebuilt from the records, which have a flush of their own.
-        ("TaskRun", _) => store.with(Durability::Soon),
-        // It is worked out afresh from the Pods.
-        ("Deployment", _) if subresource == Some(Subresource::Status) => {
-            store.with(Durability::Soon)
-        }
-        ("Run", _) if subresource.is_some() && !may_end_run(&body) => store.with(Durability::Soon),
-        _ => store,
+    let store = match in_process {
+        true => store.with(own_durability(method, &target, &body)),
+        false => store,
     };
     let call = Call {
         view: match subresource {
@@ -155,6 +143,24 @@ async fn dispatch(store: Store, hooks: Arc<Hooks>, request: Request) -> Result<R
         (Method::POST, Some(Subresource::Binding)) => write::bind(call).await,
         (Method::GET, Some(Subresource::Log)) => logs::logs(call).await,
         _ => Err(Failure::wrong_method(method, path)),
+    }
+}
+
+/// How soon a write by one of the engine's controllers must reach the disk.
+fn own_durability(method: &Method, target: &Target, body: &[u8]) -> Durability {
+    match (target.kind.kind, method) {
+        (_, &Method::DELETE) => Durability::BeforeAnyoneSees,
+        // A controller's steps between a Trial's creation and its outcome. A power cut that
+        // takes them ends their process too, and they are made again.
+        ("Job" | "Pod", _) | ("Trial", &Method::POST) => Durability::Soon,
+        // The next trial can start while this one's outcome is on its way to the disk.
+        ("Trial", _) => Durability::BeforeAnswer,
+        // A run is rebuilt from the records, which have a flush of their own.
+        ("TaskRun", _) => Durability::Soon,
+        // It is worked out afresh from the Pods.
+        ("Deployment", _) if target.subresource == Some(Subresource::Status) => Durability::Soon,
+        ("Run", _) if target.subresource.is_some() && !may_end_run(body) => Durability::Soon,
+        _ => Durability::BeforeAnyoneSees,
     }
 }
 

@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::{discovery, openapi};
 use crate::kinds::{Kind, Subresource, kinds};
 use crate::status::Failure;
+use crate::store::{Stored, Transaction};
 
 pub(super) enum Route {
     /// A description of the server.
@@ -88,6 +89,12 @@ impl Target {
 
     pub fn not_found(&self) -> Failure {
         Failure::not_found(self.kind, &self.name)
+    }
+
+    pub fn find(&self, transaction: &Transaction) -> Result<Stored, Failure> {
+        transaction
+            .get(&self.key())?
+            .ok_or_else(|| self.not_found())
     }
 
     /// Refuses unless `object` has the UID and resourceVersion that `expected` names, where it does.

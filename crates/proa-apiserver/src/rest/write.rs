@@ -59,12 +59,12 @@ pub(super) async fn create(call: Call) -> Result<Response> {
         let mut new = if spare_names == 0 {
             object.take()
         } else {
-            object.clone()
-        };
-        if spare_names > 0 {
-            new.child("metadata")
+            let mut named = object.clone();
+            named
+                .child("metadata")
                 .set("name", rules::generate_name(&prefix));
-        }
+            named
+        };
         rules::initialise(kind, &mut new);
         let admitted = admit(&call, None, new, dry_run).await?;
         match call
@@ -118,9 +118,7 @@ pub(super) async fn bind(call: Call) -> Result<Response> {
     }
     let target = call.target;
     let change = call.store.write(dry_run, move |transaction| {
-        let old = transaction
-            .get(&target.key())?
-            .ok_or_else(|| target.not_found())?;
+        let old = target.find(transaction)?;
         target.check_preconditions(&binding["metadata"], &old.object)?;
         let mut pod = old.object.clone();
         rules::bind(&mut pod, &node)?;
@@ -177,9 +175,7 @@ async fn edit_status(call: &Call, edit: Edit) -> Result<(Record, Vec<String>)> {
         Some(validation).filter(|_| !call.in_process || validation == Validation::Strict);
     let target = call.target.clone();
     let change = call.store.write(dry_run, move |transaction| {
-        let old = transaction
-            .get(&target.key())?
-            .ok_or_else(|| target.not_found())?;
+        let old = target.find(transaction)?;
         let (new, problems) = edit.apply(&target, &old.object, validation)?;
         let new = rules::with_status_of(target.kind, &old.object, new);
         let checked = rules::check_metadata(target.kind, Some(&old.object), &new);

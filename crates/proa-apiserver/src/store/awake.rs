@@ -21,7 +21,7 @@ pub(super) fn may_sleep(kind: &Kind) -> bool {
 
 #[derive(PartialEq)]
 struct Standing<'a> {
-    /// Without one it never sleeps.
+    /// Names its family. Without one it never sleeps.
     trial: Option<&'a str>,
     is_over: bool,
 }
@@ -33,7 +33,8 @@ fn standing<'a>(kind: &Kind, object: &'a Value) -> Option<Standing<'a>> {
         "Trial" => Some(object.name()),
         _ => labels[keys::TRIAL_LABEL].as_str(),
     };
-    let stays = match kind.kind {
+    // One that a controller deletes when it ends is not over until it has gone.
+    let is_kept = match kind.kind {
         "Job" => {
             !labels[keys::RETAIN_LABEL].is_null()
                 && object.at("spec.ttlSecondsAfterFinished").is_null()
@@ -42,14 +43,15 @@ fn standing<'a>(kind: &Kind, object: &'a Value) -> Option<Standing<'a>> {
     };
     (may_sleep(kind) || trial.is_some()).then(|| Standing {
         trial,
-        is_over: stays && !object.is_terminating() && work::has_ended(kind.kind, object),
+        is_over: is_kept && !object.is_terminating() && work::has_ended(kind.kind, object),
     })
 }
 
 /// Follows a change of the object at `key`, after its links have.
 pub(super) fn note(
     connection: &Connection,
-    (kind, key): (&Kind, &str),
+    kind: &Kind,
+    key: &str,
     old: Option<&Value>,
     new: Option<&Value>,
 ) -> Result<()> {
@@ -67,6 +69,7 @@ pub(super) fn note(
             .prepare_cached("DELETE FROM awake WHERE key = ?1")?
             .execute([key])?,
     };
+    // Only a member that is over, or has gone, can let its family sleep.
     let settled = match new {
         Some(new) => new.trial.filter(|_| new.is_over),
         None => old.and_then(|old| old.trial),

@@ -42,14 +42,17 @@ impl Scope {
         let name = selector
             .required_name()
             .filter(|_| namespace.is_some() || !kind.namespaced);
+        // Only a Pod that has ended can be asleep.
+        let ends = ["Succeeded", "Failed"];
+        let wants_no_ended_pod = *kind == POD
+            && ends
+                .iter()
+                .all(|end| selector.rules_out("status.phase", end));
         Self {
             kind,
             only_key: name.map(|name| format!("{prefix}{name}")),
             prefix,
-            skips_sleepers: *kind == POD
-                && ["Succeeded", "Failed"]
-                    .iter()
-                    .all(|phase| selector.rules_out("status.phase", phase)),
+            skips_sleepers: wants_no_ended_pod,
             selector,
         }
     }

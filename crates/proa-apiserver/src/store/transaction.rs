@@ -9,7 +9,7 @@ use rusqlite::{Connection, OptionalExtension, params};
 use serde_json::{Value, json};
 
 use super::history::{Change, Verb};
-use super::links::{self, Links, Role};
+use super::links::{self, Role};
 use super::sweep::{Sweep, is_served};
 use super::{Record, Stored, awake, end_of, latest_revision};
 use crate::kinds::{Kind, NAMESPACE, kinds};
@@ -86,7 +86,7 @@ impl<'a> Transaction<'a> {
                 "INSERT INTO objects (key, revision, terminating, json) VALUES (?1, ?2, 0, ?3)";
             let values = params![record.key, record.revision.cast_signed(), &*record.json];
             self.connection.prepare_cached(sql)?.execute(values)?;
-            self.relink((kind, &record.key), None, Some(&object))?;
+            self.relink(kind, &record.key, None, Some(&object))?;
             self.changes.push(Change {
                 kind,
                 verb: Verb::Create,
@@ -123,7 +123,7 @@ impl<'a> Transaction<'a> {
                 &*record.json
             ];
             self.connection.prepare_cached(sql)?.execute(values)?;
-            self.relink((old.kind, &record.key), Some(&old.object), Some(&object))?;
+            self.relink(old.kind, &record.key, Some(&old.object), Some(&object))?;
             let previous = Some(old.record);
             self.changes.push(Change {
                 kind: old.kind,
@@ -142,7 +142,7 @@ impl<'a> Transaction<'a> {
             self.connection
                 .prepare_cached("DELETE FROM objects WHERE key = ?1")?
                 .execute([&record.key])?;
-            self.relink((old.kind, &record.key), Some(&old.object), None)?;
+            self.relink(old.kind, &record.key, Some(&old.object), None)?;
             self.start_sweep(last.uid());
             if old.kind.namespaced {
                 self.leave_namespace(last.namespace())?;
@@ -243,7 +243,8 @@ impl<'a> Transaction<'a> {
     /// Updates the indexes, and starts the sweeps that the difference calls for.
     fn relink(
         &mut self,
-        (kind, key): (&Kind, &str),
+        kind: &Kind,
+        key: &str,
         old: Option<&Value>,
         new: Option<&Value>,
     ) -> Result<()> {
@@ -253,12 +254,11 @@ impl<'a> Transaction<'a> {
                 .iter()
                 .any(|owner| owner["uid"] == uid && is_served(owner))
         };
-        let versions = (old, new);
-        let [old, new]: [Links; 2] =
+        let [old_links, new_links] =
             [old, new].map(|object| object.map(links::of).unwrap_or_default());
-        links::replace(self.connection, key, &old, &new)?;
-        awake::note(self.connection, (kind, key), versions.0, versions.1)?;
-        for added in new.difference(&old) {
+        links::replace(self.connection, key, &old_links, &new_links)?;
+        awake::note(self.connection, kind, key, old, new)?;
+        for added in new_links.difference(&old_links) {
             let needs_sweep = match added.role {
                 Role::Identity => added.holds,
                 Role::Owner => links::identity(self.connection, added.value)?.map_or_else(
@@ -271,8 +271,8 @@ impl<'a> Transaction<'a> {
                 self.start_sweep(added.value);
             }
         }
-        for released in old
-            .difference(&new)
+        for released in old_links
+            .difference(&new_links)
             .filter(|link| link.role == Role::Owner && link.holds)
         {
             if links::identity(self.connection, released.value)?
