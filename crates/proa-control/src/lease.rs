@@ -70,9 +70,13 @@ impl Leadership {
         }
     }
 
+    fn leases(&self) -> Api<Lease> {
+        Api::namespaced(self.client.clone(), &self.terms.namespace)
+    }
+
     /// Gives the holder, if that is another.
     async fn claim(&self, sighting: &mut Sighting) -> kube::Result<Option<String>> {
-        let leases = Api::<Lease>::namespaced(self.client.clone(), &self.terms.namespace);
+        let leases = self.leases();
         let name = &self.terms.name;
         let mut lease = leases.get_opt(name).await?.unwrap_or_default();
         if sighting.0 != lease.metadata.resource_version {
@@ -126,18 +130,12 @@ impl Leadership {
     /// Lets the next Pod start at once. If that fails, it waits for the Lease to expire.
     pub async fn release(&self) {
         self.held_until.send_replace(None);
-        let leases = Api::<Lease>::namespaced(self.client.clone(), &self.terms.namespace);
+        let leases = self.leases();
         let name = &self.terms.name;
         let release = async {
             let mut lease = leases.get(name).await?;
-            if lease
-                .spec
-                .get_or_insert_default()
-                .holder_identity
-                .take()
-                .as_ref()
-                == Some(&self.identity)
-            {
+            let holder = lease.spec.get_or_insert_default().holder_identity.take();
+            if holder.as_ref() == Some(&self.identity) {
                 leases.replace(name, &PostParams::default(), &lease).await?;
             }
             Ok::<_, kube::Error>(())

@@ -1,6 +1,7 @@
-//! Watches, per-object workers and repeatable writes. Internal to proa.
+//! Watches, per-object workers, repeatable writes, the Lease, and the way to proa's routes on a
+//! cluster. Internal to proa.
 //!
-//! This crate knows no particular kind, and not where its API server runs.
+//! Watches, workers and writes know no particular kind, and not where their API server runs.
 
 mod installation;
 mod lease;

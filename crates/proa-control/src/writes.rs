@@ -114,11 +114,8 @@ pub async fn create_child<K: Resource + Serialize>(
         Ok(_) => Ok(Created::New),
         Err(conflict) if is_status(&conflict, 409) => {
             let name = child.meta().name.as_deref().unwrap_or_default();
-            let get = request
-                .get(name, &Default::default())
-                .map_err(kube::Error::BuildRequest)?;
-            match client.request::<PartialObjectMeta>(get).await {
-                Ok(found) if controller_uid(&found.metadata) == controller_uid(child.meta()) => {
+            match get_metadata(client, &request, name).await {
+                Ok(found) if controller_uid(&found) == controller_uid(child.meta()) => {
                     Ok(Created::Already)
                 }
                 Ok(_) => Ok(Created::Taken),
@@ -129,6 +126,18 @@ pub async fn create_child<K: Resource + Serialize>(
         }
         Err(error) => Err(error),
     }
+}
+
+async fn get_metadata(
+    client: &Client,
+    collection: &Request,
+    name: &str,
+) -> kube::Result<ObjectMeta> {
+    let get = collection.get(name, &Default::default());
+    let found: PartialObjectMeta = client
+        .request(get.map_err(kube::Error::BuildRequest)?)
+        .await?;
+    Ok(found.metadata)
 }
 
 /// Merges `status` into the status of this very object. Says whether it still exists.
@@ -186,11 +195,8 @@ async fn write_status<K: Resource<DynamicType = ()>>(
     match client.request_text(write).await {
         // Another UID is refused as a faulty status is.
         Err(invalid) if is_status(&invalid, 422) => {
-            let get = request
-                .get(name, &Default::default())
-                .map_err(kube::Error::BuildRequest)?;
-            match client.request::<PartialObjectMeta>(get).await {
-                Ok(found) if found.metadata.uid == meta.uid => Err(invalid),
+            match get_metadata(client, &request, name).await {
+                Ok(found) if found.uid == meta.uid => Err(invalid),
                 found => still_there(found).map(|_| false),
             }
         }

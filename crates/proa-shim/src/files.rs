@@ -5,6 +5,9 @@
 
 mod copy;
 
+use std::io;
+use std::path::Path;
+
 use serde::{Deserialize, Serialize};
 
 pub use copy::{copy_custom_paths, copy_tree, fill_once};
@@ -46,4 +49,9 @@ pub struct Input {
     /// Steps share the path, on a volume: it is filled once, and appears whole or not at all.
     #[serde(default)]
     pub is_shared: bool,
+}
+
+/// Adds the path to an error.
+pub(crate) fn at(path: &Path) -> impl Fn(io::Error) -> io::Error {
+    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }

@@ -26,6 +26,7 @@ use nix::sys::stat::Mode;
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{chdir, getegid, geteuid, pivot_root};
 
+use crate::files::at;
 use crate::workload::MOUNT_POINT;
 use crate::{Container, Layer};
 
@@ -152,10 +153,6 @@ pub(crate) fn enter(container: &Container, scratch: &Path) -> io::Result<()> {
     pivot_root(".", ".")?;
     umount2(".", MntFlags::MNT_DETACH)?;
     Ok(chdir("/")?)
-}
-
-fn at(path: &Path) -> impl Fn(io::Error) -> io::Error {
-    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }
 
 fn binds(container: &Container, kept: &[PathBuf]) -> Binds {

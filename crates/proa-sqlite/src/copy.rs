@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rusqlite::backup::Backup;
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use crate::Error;
 
@@ -15,9 +15,8 @@ const MOST_TRIES: usize = 60;
 /// Copies each file into `folder`, all as they were at one instant.
 pub fn copy_together(files: &[PathBuf], folder: &Path) -> Result<(), Error> {
     let mut tries = (1..MOST_TRIES).map(|_| snapshots(files));
-    let is_busy = |tried: &Result<_, Error>| matches!(tried, Err(Error::Sqlite { cause, .. }) if cause.sqlite_error_code() == Some(rusqlite::ErrorCode::DatabaseBusy));
     let snapshots = tries
-        .find(|tried| !is_busy(tried))
+        .find(|tried| !tried.as_ref().is_err_and(is_busy))
         .unwrap_or_else(|| snapshots(files))?;
     for (file, snapshot) in files.iter().zip(&snapshots) {
         let copy = || {
@@ -27,6 +26,13 @@ pub fn copy_together(files: &[PathBuf], folder: &Path) -> Result<(), Error> {
         copy().map_err(|cause| Error::sqlite(file, cause))?;
     }
     Ok(())
+}
+
+fn is_busy(error: &Error) -> bool {
+    match error {
+        Error::Sqlite { cause, .. } => cause.sqlite_error_code() == Some(ErrorCode::DatabaseBusy),
+        _ => false,
+    }
 }
 
 /// Holds every writer back until a read has begun on each file.

@@ -145,7 +145,7 @@ impl Reader {
             .position(|w| w.as_bytes() == name)
         {
             Some(index) => {
-                notes.has_value(index);
+                notes.saw_value(index);
                 out.push(Sample {
                     name: wanted[index].clone(),
                     value: String::from_utf8_lossy(value).into_owned(),

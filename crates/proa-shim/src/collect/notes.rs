@@ -43,7 +43,7 @@ impl Notebook {
             .collect()
     }
 
-    pub fn has_value(&mut self, metric: usize) {
+    pub fn saw_value(&mut self, metric: usize) {
         self.wanted[metric].misses = None;
     }
 

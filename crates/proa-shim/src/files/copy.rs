@@ -9,6 +9,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::Deserialize;
 
+use super::at;
+
 const MOST_EXECUTOR_OUTPUT_BYTES: u64 = 64 << 20;
 
 /// Copies a file, or merges a folder, with modes and files' times, and makes the folders above
@@ -143,10 +145,6 @@ pub fn copy_custom_paths(
         }
     }
     Ok(())
-}
-
-fn at(path: &Path) -> impl Fn(io::Error) -> io::Error {
-    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }
 
 #[cfg(test)]
