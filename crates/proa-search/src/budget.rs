@@ -15,7 +15,8 @@ pub fn default_trials(
 ) -> Option<i32> {
     let size = Space::new(parameters, &FieldPath::root(), &mut Problems::new())
         .and_then(|space| space.size());
-    let trials = match (&*algorithm.algorithm_name, size) {
+    let name = algorithm.algorithm_name.to_ascii_lowercase();
+    let trials = match (&*name, size) {
         // Its brackets are its budget.
         ("hyperband", _) => return None,
         _ if has_time_limit => return None,
@@ -24,4 +25,35 @@ pub fn default_trials(
         _ => DEFAULT_TRIALS,
     };
     Some(trials.try_into().unwrap_or(i32::MAX))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_default_follows_the_algorithm_in_any_case() {
+        for (name, values, expected) in [
+            ("tpe", 50, Some(30)),
+            ("tpe", 5, Some(5)),
+            ("Grid", 50, Some(50)),
+            ("PBT", 5, Some(30)),
+            ("Hyperband", 50, None),
+        ] {
+            let algorithm = Algorithm {
+                algorithm_name: name.into(),
+                ..Algorithm::default()
+            };
+            let space = json!({"min": "1", "max": values.to_string()});
+            let parameter = json!({"name": "x", "parameterType": "int", "feasibleSpace": space});
+            let parameters = [serde_json::from_value(parameter).unwrap()];
+            assert_eq!(
+                default_trials(&algorithm, &parameters, false),
+                expected,
+                "{name}"
+            );
+        }
+    }
 }
