@@ -13,7 +13,7 @@ use proa_api::{FieldPath, Problems, choices};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::model::{FORMATS, format_of, on_claim};
+use crate::model::{format_names, format_of, needs_python, on_claim, shorthands};
 use crate::service::{self, Role, annotations};
 use crate::{Site, job};
 
@@ -118,7 +118,7 @@ struct Checker(Problems);
 impl Checker {
     fn within(&mut self, at: FieldPath, value: Option<u32>, least: u32, most: u32) {
         if let Some(value) = value.filter(|value| !(least..=most).contains(value)) {
-            (self.0).error(
+            self.0.error(
                 at,
                 format!("{value} is out of range"),
                 format!("use from {least} to {most}"),
@@ -194,7 +194,7 @@ impl Checker {
             .map(|canary| u64::from(canary.traffic_percent))
             .sum();
         if total > 100 {
-            (self.0).error(
+            self.0.error(
                 at.child("canary"),
                 format!("the canaries take {total}% of the traffic"),
                 "give them at most 100",
@@ -223,7 +223,7 @@ impl Checker {
                 .as_deref()
                 .and_then(|url| url.parse::<axum::http::Uri>().ok());
             if !url.is_some_and(|url| matches!(url.scheme_str(), Some("http" | "https"))) {
-                (self.0).error(
+                self.0.error(
                     at.join("logger.url"),
                     "the logger needs an HTTP address",
                     "write one such as `http://sink.logs`",
@@ -271,14 +271,8 @@ impl Checker {
                 help,
             );
         }
-        let models = [
-            ("model", &component.model),
-            ("sklearn", &component.sklearn),
-            ("xgboost", &component.xgboost),
-            ("lightgbm", &component.lightgbm),
-            ("onnx", &component.onnx),
-        ];
-        for (name, model) in models {
+        let models = [("model", &component.model)].into_iter();
+        for (name, model) in models.chain(shorthands(component)) {
             let Some(model) = model else { continue };
             count += 1;
             self.model(model, (name != "model").then_some(name), &at.child(name));
@@ -336,12 +330,12 @@ impl Checker {
         );
         let min = component.min_replicas.unwrap_or(1);
         match component.max_replicas.filter(|max| *max > 0) {
-            Some(max) if max < min => (self.0).error(
+            Some(max) if max < min => self.0.error(
                 at.child("maxReplicas"),
                 format!("{max} is below `minReplicas` ({min})"),
                 "raise it",
             ),
-            None if min > 0 && component.scale_target.is_some() => (self.0).warn(
+            None if min > 0 && component.scale_target.is_some() => self.0.warn(
                 at.child("scaleTarget"),
                 "without `maxReplicas` there is no room to scale",
                 "set `maxReplicas`",
@@ -379,24 +373,21 @@ impl Checker {
 
     fn model(&mut self, model: &Model, shorthand: Option<&str>, at: &FieldPath) {
         let format = shorthand.map(str::to_owned).or_else(|| format_of(model));
-        let known = FORMATS
-            .iter()
-            .find(|(name, _)| format.as_deref() == Some(name));
-        match (&format, known) {
-            (None, _) => (self.0).error(
+        match (&format, format.as_deref().and_then(needs_python)) {
+            (None, _) => self.0.error(
                 at.child("modelFormat"),
                 "the model has no format",
-                choices("", FORMATS.map(|(name, _)| name)),
+                choices("", format_names()),
             ),
             (Some(name), None) => {
-                let help = choices(name, FORMATS.map(|(name, _)| name));
+                let help = choices(name, format_names());
                 self.0.error(
                     at.join("modelFormat.name"),
                     format!("proa has no server for `{name}`"),
                     help,
                 )
             }
-            (_, Some((_, false))) if model.image.is_some() => (self.0).warn(
+            (_, Some(false)) if model.image.is_some() => self.0.warn(
                 at.child("image"),
                 "this format runs in proa's own image",
                 "remove it, or use `containers`",
@@ -413,7 +404,7 @@ impl Checker {
             ("modelFormat.version", version),
         ] {
             if given.is_some() {
-                (self.0).warn(
+                self.0.warn(
                     at.join(field),
                     "proa's own server runs the model",
                     "remove it, or use `containers` for another server",
@@ -522,7 +513,7 @@ impl Checker {
         if spec.sink.item_type.is_some_and(|item| {
             item == ResultType::Array || spec.sink.result_type != Some(ResultType::Array)
         }) {
-            (self.0).error(
+            self.0.error(
                 at.join("sink.itemType"),
                 "only an `Array` has items, which are not arrays",
                 "remove it",

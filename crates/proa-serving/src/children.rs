@@ -14,7 +14,7 @@ use proa_control::{Created, child_meta, create_child, error_text, is_refusal, is
 use serde_json::{Value, json};
 
 use crate::digest;
-use crate::facts::{Facts, Pod, Trouble};
+use crate::facts::{Facts, Pod, Trouble, written};
 
 const MOST_LOG_LINES: i64 = 12;
 const MOST_LOG_CHARACTERS: usize = 2000;
@@ -208,11 +208,8 @@ impl<'a> Children<'a> {
         &self,
         request: Result<axum::http::Request<Vec<u8>>, kube::core::request::Error>,
     ) -> Result<(), Setback> {
-        match (self
-            .client
-            .request_text(request.map_err(kube::Error::BuildRequest)?))
-        .await
-        {
+        let request = request.map_err(kube::Error::BuildRequest)?;
+        match self.client.request_text(request).await {
             Err(error) if !is_status(&error, 404) => Err(error.into()),
             _ => Ok(()),
         }
@@ -248,11 +245,6 @@ impl<'a> Children<'a> {
 
 fn name_of(child: &DynamicObject) -> &str {
     child.metadata.name.as_deref().unwrap_or_default()
-}
-
-pub fn written(child: &DynamicObject) -> &str {
-    let annotations = child.metadata.annotations.as_ref();
-    (annotations.and_then(|all| all.get(keys::TEMPLATE))).map_or("", String::as_str)
 }
 
 /// A Deployment's spec, without its count. It never has fewer ready Pods while it changes.

@@ -132,6 +132,11 @@ fn annotation<'a>(metadata: &'a ObjectMeta, key: &str) -> &'a str {
     found.map_or("", String::as_str)
 }
 
+/// The digest that a child was given when it was drafted.
+pub fn written(child: &DynamicObject) -> &str {
+    annotation(&child.metadata, keys::TEMPLATE)
+}
+
 fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
@@ -148,7 +153,7 @@ impl Deployment {
     pub fn of(object: &DynamicObject) -> Self {
         let failure = condition(&object.data["status"], "ReplicaFailure", "True");
         Self {
-            written: annotation(&object.metadata, keys::TEMPLATE).into(),
+            written: written(object).into(),
             replicas: count(&object.data["spec"]["replicas"]),
             policy: serde_json::from_str(annotation(&object.metadata, keys::POOL)).ok(),
             complaint: failure.map(|found| text(&found["message"]).into()),
@@ -161,7 +166,7 @@ impl Service {
         let metadata =
             json!({"name": object.metadata.name, "namespace": object.metadata.namespace});
         Self {
-            written: annotation(&object.metadata, keys::TEMPLATE).into(),
+            written: written(object).into(),
             object: json!({"metadata": metadata, "spec": object.data["spec"]}),
         }
     }

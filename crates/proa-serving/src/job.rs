@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::children::{Child, Children, Setback};
 use crate::facts::Facts;
 use crate::index::View;
-use crate::site::{Program, Site};
+use crate::site::{Program, Site, push};
 use crate::status::{Explainer, part, rest};
 use crate::{Context, model};
 
@@ -110,14 +110,12 @@ async fn advance(
     let started = has_parts || facts.pods_of(&name).any(|pod| pod.is_running);
     let Some(known) = found(stage) else {
         start(cx, job, children, stage).await?;
-        return Ok((
-            if started {
-                JobPhase::Running
-            } else {
-                JobPhase::Pending
-            },
-            String::new(),
-        ));
+        let phase = if started {
+            JobPhase::Running
+        } else {
+            JobPhase::Pending
+        };
+        return Ok((phase, String::new()));
     };
     if known.is_complete {
         return Ok((JobPhase::Succeeded, String::new()));
@@ -237,6 +235,6 @@ pub fn pod(
     let plan =
         json!({"source": source, "sink": sink, "shards": job.shards.unwrap_or(1), "id": uid});
     let argument = format!("--plan={}", literal(&plan.to_string()));
-    crate::push(&mut pod["spec"]["containers"][0]["args"], argument.into());
+    push(&mut pod["spec"]["containers"][0]["args"], argument.into());
     Ok(pod)
 }

@@ -2,13 +2,13 @@
 
 use proa_api::json::text_of;
 use proa_api::metadata::is_dns_name;
-use proa_api::serving::{Model, literal};
+use proa_api::serving::{Component, Model, literal};
 use serde_json::{Value, json};
 
 use crate::site::{MODELS_FOLDER, Program, Site, add_volume, push};
 
 /// What proa's own server runs, and whether that needs Python.
-pub const FORMATS: [(&str, bool); 6] = [
+const FORMATS: [(&str, bool); 6] = [
     ("xgboost", false),
     ("lightgbm", false),
     ("onnx", false),
@@ -17,6 +17,26 @@ pub const FORMATS: [(&str, bool); 6] = [
     ("mlflow", true),
 ];
 pub const CONTAINER: &str = "kserve-container";
+
+pub fn format_names() -> [&'static str; FORMATS.len()] {
+    FORMATS.map(|(name, _)| name)
+}
+
+/// None if proa's server does not run the format.
+pub fn needs_python(format: &str) -> Option<bool> {
+    let known = FORMATS.iter().find(|(name, _)| *name == format);
+    known.map(|(_, needs_python)| *needs_python)
+}
+
+/// KServe's fields that stand for a `model` of the format that they name.
+pub fn shorthands(component: &Component) -> [(&'static str, &Option<Model>); 4] {
+    [
+        ("sklearn", &component.sklearn),
+        ("xgboost", &component.xgboost),
+        ("lightgbm", &component.lightgbm),
+        ("onnx", &component.onnx),
+    ]
+}
 
 pub fn format_of(model: &Model) -> Option<String> {
     (model.model_format.as_ref()).map(|format| format.name.to_ascii_lowercase())
@@ -89,9 +109,7 @@ pub fn run(
     pod["spec"]["containers"] = json!([container]);
 
     let format = format_of(model);
-    let needs_python = FORMATS
-        .iter()
-        .any(|(name, needs)| *needs && format.as_deref() == Some(name));
+    let needs_python = format.as_deref().and_then(needs_python) == Some(true);
     let uri = model.storage_uri.as_deref().unwrap_or_default();
     let path = match on_claim(uri)? {
         Some((claim, path)) => mount_claim(pod, claim, path, false),

@@ -1,8 +1,8 @@
 //! The InferenceService controller.
 
 mod plan;
-mod report;
 mod revision;
+mod standing;
 mod template;
 
 use std::collections::HashMap;
@@ -15,14 +15,15 @@ use proa_control::{Created, retrying, set_status};
 use serde_json::{Value, json};
 
 use crate::Context;
-use crate::children::{Child, Children, Setback, deployment_spec, written};
+use crate::children::{Child, Children, Setback, deployment_spec};
 use crate::endpoint::Open;
-use crate::facts::Facts;
+use crate::facts::{Facts, Trouble, written};
 use crate::gateway::{self, Door, Gateway};
 use crate::index::View;
 use crate::status::{Explainer, holds, part, rest};
 use plan::Plan;
 pub use revision::{Policy, Revision, Role, annotations, revisions};
+use standing::Standing;
 pub use template::pod;
 
 struct Worker<'a> {
@@ -78,29 +79,28 @@ impl Worker<'_> {
             Ok(None) => return Ok(()),
             Ok(Some(doors)) => doors,
             Err(Setback::Refused(message)) => {
-                self.write(&service, report::refused(&service, &self.status, &message))
-                    .await;
+                self.write(
+                    &service,
+                    standing::refused(&service, &self.status, &message),
+                )
+                .await;
                 return Err(Setback::Refused(message));
             }
             Err(outage) => return Err(outage),
         };
 
         let plan = plan::plan(&wanted, &self.status, &facts);
-        for revision in wanted
-            .iter()
-            .filter(|_| refusal.is_none())
-            .collect::<Vec<_>>()
-        {
-            match self
-                .keep(&service, revision, &children, &facts, &plan, &doors)
-                .await
-            {
-                Err(Setback::Refused(message)) => refusal = Some(message),
-                other => other?,
+        if refusal.is_none() {
+            for revision in &wanted {
+                let kept = self.keep(&service, revision, &children, &facts, &plan, &doors);
+                match kept.await {
+                    Err(Setback::Refused(message)) => refusal = Some(message),
+                    other => other?,
+                }
             }
         }
         let table = self.table(&plan, &facts);
-        let standing = report::Standing {
+        let standing = Standing {
             service: &service,
             wanted: &wanted,
             plan: &plan,
@@ -113,14 +113,14 @@ impl Worker<'_> {
         };
         let mut status = standing.status(&self.status);
         if let Some(message) = &refusal {
-            report::refuse(&mut status, &self.status, message);
+            standing::refuse(&mut status, &self.status, message);
         }
         // First, so that a new controller never takes traffic back to a revision that has gone.
         self.write(&service, status).await;
         (self.view.family.table)
             .send_if_modified(|old| old.replace(table.clone()).as_ref() != Some(&table));
         self.publish(
-            holds(&self.status.conditions, report::INGRESS_READY).then(|| Open {
+            holds(&self.status.conditions, standing::INGRESS_READY).then(|| Open {
                 uid: self.uid.clone(),
                 address: doors[0].address,
                 gateways: gateway.replicas,
@@ -187,18 +187,35 @@ impl Worker<'_> {
             .keep_service(facts, children.draft(Child::Service, name, &metadata, spec))
             .await?;
 
-        let autoscaler = (revision.autoscaler())
-            .map(|spec| children.draft(Child::Autoscaler, name, &metadata, spec));
-        let digest = autoscaler.as_ref().map_or("", written).to_owned();
-        if site.has_autoscalers() && self.autoscalers.get(name) != Some(&digest) {
-            match &autoscaler {
-                None => children.delete(Child::Autoscaler, name).await?,
-                Some(child) if children.create(Child::Autoscaler, child).await? == Created::New => {
-                }
-                Some(child) => children.rewrite(Child::Autoscaler, child, "/spec").await?,
-            }
-            self.autoscalers.insert(name.clone(), digest);
+        if site.has_autoscalers() {
+            self.keep_autoscaler(revision, children, &metadata).await?;
         }
+        Ok(())
+    }
+
+    /// Autoscalers are not watched, so what was last written is remembered here.
+    async fn keep_autoscaler(
+        &mut self,
+        revision: &Revision,
+        children: &Children<'_>,
+        metadata: &Value,
+    ) -> Result<(), Setback> {
+        let name = &revision.name;
+        let draft = |spec| children.draft(Child::Autoscaler, name, metadata, spec);
+        let autoscaler = revision.autoscaler().map(draft);
+        let digest = autoscaler.as_ref().map_or("", written).to_owned();
+        if self.autoscalers.get(name) == Some(&digest) {
+            return Ok(());
+        }
+        match &autoscaler {
+            None => children.delete(Child::Autoscaler, name).await?,
+            Some(child) => {
+                if children.create(Child::Autoscaler, child).await? != Created::New {
+                    children.rewrite(Child::Autoscaler, child, "/spec").await?;
+                }
+            }
+        }
+        self.autoscalers.insert(name.clone(), digest);
         Ok(())
     }
 
@@ -237,7 +254,7 @@ impl Worker<'_> {
         facts: &Facts,
         wanted: &[Revision],
         gateway: &str,
-    ) -> Option<(String, crate::facts::Trouble)> {
+    ) -> Option<(String, Trouble)> {
         let names = wanted
             .iter()
             .map(|revision| revision.name.as_str())

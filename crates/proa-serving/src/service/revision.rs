@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::digest;
+use crate::model::shorthands;
 
 pub use proa_api::serving::annotations;
 
@@ -113,7 +114,7 @@ pub fn pod_metadata(service: &InferenceService, component: &Component) -> Value 
 }
 
 /// The server has the same default, and must be told only of a longer one.
-fn longer_timeout(component: &Component) -> Option<u32> {
+pub fn longer_timeout(component: &Component) -> Option<u32> {
     component
         .timeout
         .filter(|seconds| *seconds > TIMEOUT_SECONDS)
@@ -138,6 +139,16 @@ fn name(service: &InferenceService, role: Role, component: &Component) -> String
     format!("{}-{}-{}", service.name_any(), role.name(), &hash[..7])
 }
 
+/// A component's own annotation comes before its InferenceService's.
+fn annotation<'a>(
+    service: &'a InferenceService,
+    component: &'a Component,
+    key: &str,
+) -> Option<&'a str> {
+    let own = component.annotations.get(key);
+    own.or(service.annotations().get(key)).map(String::as_str)
+}
+
 fn policy(
     service: &InferenceService,
     role: Role,
@@ -145,13 +156,7 @@ fn policy(
     name: &str,
     has_autoscalers: bool,
 ) -> Policy {
-    let annotation = |key| {
-        (component
-            .annotations
-            .get(key)
-            .or(service.annotations().get(key)))
-        .map(String::as_str)
-    };
+    let annotation = |key| annotation(service, component, key);
     let min = component.min_replicas.unwrap_or(1);
     let max = component.max_replicas.unwrap_or_default().max(min).max(1);
     let is_standard =
@@ -217,13 +222,7 @@ impl Revision {
     /// The model that proa's server runs, with the format that a shorthand implies.
     pub fn model(&self) -> Option<Model> {
         let component = &self.component;
-        let shorthands = [
-            ("sklearn", &component.sklearn),
-            ("xgboost", &component.xgboost),
-            ("lightgbm", &component.lightgbm),
-            ("onnx", &component.onnx),
-        ];
-        let short = shorthands.into_iter().find_map(|(name, model)| {
+        let short = shorthands(component).into_iter().find_map(|(name, model)| {
             Some(Model {
                 model_format: Some(ModelFormat {
                     name: name.into(),
@@ -233,10 +232,6 @@ impl Revision {
             })
         });
         short.or_else(|| component.model.clone())
-    }
-
-    pub fn worker_timeout(&self) -> Option<u32> {
-        longer_timeout(&self.component)
     }
 
     /// The spec of its HPA.
@@ -253,15 +248,8 @@ impl Revision {
 
     /// The annotation's percentage of a replica's requests for CPU and memory.
     pub fn gateway_share(&self, service: &InferenceService) -> (i64, i64) {
-        let key = annotations::GATEWAY_SHARE;
-        let percent = self
-            .component
-            .annotations
-            .get(key)
-            .or(service.annotations().get(key));
-        let percent = percent
-            .and_then(|text| annotations::positive(text))
-            .unwrap_or_default();
+        let percent = annotation(service, &self.component, annotations::GATEWAY_SHARE);
+        let percent = percent.and_then(annotations::positive).unwrap_or_default();
         let of_container = self
             .component
             .containers

@@ -8,7 +8,7 @@ use proa_api::keys;
 use proa_api::serving::{InferenceService, literal};
 use serde_json::{Value, json};
 
-use super::revision::{Revision, Role, pod_metadata};
+use super::revision::{Revision, Role, longer_timeout, pod_metadata};
 use crate::model;
 use crate::site::{MODELS_FOLDER, Site, push};
 
@@ -100,7 +100,7 @@ fn serve_arguments(
         ),
         (
             "timeout",
-            revision.worker_timeout().map(|seconds| seconds.to_string()),
+            longer_timeout(&revision.component).map(|seconds| seconds.to_string()),
         ),
         (
             "max-batch-size",
