@@ -27,6 +27,13 @@ const GREETING: Duration = Duration::from_secs(10);
 #[derive(Clone, Copy)]
 pub struct Peer(pub IpAddr);
 
+/// What a caller is told who speaks for a Pod from another address.
+pub fn not_its_address(peer: IpAddr) -> String {
+    format!(
+        "{peer} is not known as this Pod's address; Pods must reach proa without a proxy or NAT"
+    )
+}
+
 /// Routes that can be added to while they are served.
 #[derive(Clone)]
 pub struct Routes(Arc<Mutex<Router>>);

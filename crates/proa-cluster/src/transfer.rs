@@ -1,5 +1,5 @@
-//! Passes files between the store and the launchers of steps and models. A Pod gives no token, and is known by
-//! its address.
+//! Passes files between the store and the launchers of steps and models. A Pod gives no token, and
+//! is known by its address.
 //!
 //! Invariant: an unfinished Pod reads only its plan's inputs and writes only its plan's outputs,
 //! and those only where its namespace may, since whoever can create a Pod can forge its plan.
@@ -26,7 +26,7 @@ use proa_pipelines::Denied;
 use proa_shim::files::{Input, Plan};
 use serde::Deserialize;
 
-use crate::listen::Peer;
+use crate::listen::{Peer, not_its_address};
 use crate::storage::Storage;
 
 const MOST_PLAN_BYTES: usize = 16 << 20;
@@ -153,12 +153,7 @@ impl Desk {
     }
 
     async fn pod(&self, (namespace, name, peer): &Caller) -> Answer<Pod> {
-        let stranger = || {
-            let message = format!(
-                "{peer} is not known as this Pod's address; Pods must reach proa without a proxy or NAT"
-            );
-            (StatusCode::UNAUTHORIZED, message)
-        };
+        let stranger = || (StatusCode::UNAUTHORIZED, not_its_address(*peer));
         if !is_dns_label(namespace) || !is_dns_name(name) {
             return Err(stranger());
         }
@@ -187,14 +182,8 @@ impl Desk {
         if let Some(key) = named(keys::MODEL).filter(|key| self.storage.is_open_to(namespace, key))
         {
             // The launcher would pass over an input that is absent.
-            if self
-                .storage
-                .store
-                .list(&key)
-                .await
-                .map_err(failure)?
-                .is_none()
-            {
+            let files = self.storage.store.list(&key).await.map_err(failure)?;
+            if files.is_none() {
                 return Err((
                     StatusCode::GONE,
                     format!("there is no model at {}", self.storage.store.uri(&key)),

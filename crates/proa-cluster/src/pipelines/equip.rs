@@ -7,9 +7,10 @@ use proa_api::json::items;
 use proa_shim::files::{Plan, URL_VARIABLE};
 use serde_json::{Value, json};
 
+use crate::launcher::{
+    FOLDER, IN_POD, Launcher, NON_ROOT_USER, VOLUME, non_root_user, own_user, prepend,
+};
 use crate::transfer;
-use crate::webhook::launcher::{FOLDER, IN_POD, Launcher, NON_ROOT_USER, VOLUME, own_user};
-use crate::webhook::prepend;
 
 /// Folders that hold nothing but a step's files.
 const RESERVED: [&str; 3] = ["/tmp/inputs", "/tmp/outputs", "/argo/staging"];
@@ -30,10 +31,8 @@ pub fn add_launcher(
     let mut main = spec["containers"][index].clone();
     let has_command = items(&main["command"]).next().is_some();
 
-    for (number, folder) in scratch_folders(plan, &main, in_store, has_command)?
-        .into_iter()
-        .enumerate()
-    {
+    let folders = scratch_folders(plan, &main, in_store, has_command)?;
+    for (number, folder) in folders.into_iter().enumerate() {
         let name = format!("proa-files-{number}");
         prepend(
             &mut spec["volumes"],
@@ -44,34 +43,42 @@ pub fn add_launcher(
             [json!({"name": name, "mountPath": folder})],
         );
     }
-    let user = own_user(&main, spec);
     if has_command {
-        let mount = json!({"name": VOLUME, "mountPath": FOLDER});
-        prepend(
-            &mut main["command"],
-            [IN_POD, "step", "--"].map(Value::from),
-        );
-        prepend(&mut main["volumeMounts"], [mount.clone()]);
-        main["env"] = items(&main["env"]).cloned().chain([variable]).collect();
-        spec["containers"][index] = main;
-        let user = user.filter(|user| *user != 0).unwrap_or(NON_ROOT_USER);
-        prepend(
-            &mut spec["initContainers"],
-            [launcher.container(&["install", FOLDER], user, vec![mount])],
-        );
-        prepend(
-            &mut spec["volumes"],
-            [json!({"name": VOLUME, "emptyDir": {}})],
-        );
-        return Ok(());
+        wrap(spec, index, main, launcher, variable);
+    } else {
+        flank(spec, index, main, launcher, variable);
     }
+    Ok(())
+}
 
-    // The image's entrypoint cannot be wrapped, so it runs between two containers of the
-    // launcher. They must be able to read what it wrote, and it is root unless told otherwise.
+/// Has the launcher run the command of `main`, which is the container at `index`.
+fn wrap(spec: &mut Value, index: usize, mut main: Value, launcher: &Launcher, variable: Value) {
+    let user = non_root_user(&main, spec);
+    let mount = json!({"name": VOLUME, "mountPath": FOLDER});
+    prepend(
+        &mut main["command"],
+        [IN_POD, "step", "--"].map(Value::from),
+    );
+    prepend(&mut main["volumeMounts"], [mount.clone()]);
+    main["env"] = items(&main["env"]).cloned().chain([variable]).collect();
+    spec["containers"][index] = main;
+    prepend(
+        &mut spec["initContainers"],
+        [launcher.container(&["install", FOLDER], user, vec![mount])],
+    );
+    prepend(
+        &mut spec["volumes"],
+        [json!({"name": VOLUME, "emptyDir": {}})],
+    );
+}
+
+/// The image's entrypoint cannot be wrapped, so it runs between two containers of the launcher.
+fn flank(spec: &mut Value, index: usize, main: Value, launcher: &Launcher, variable: Value) {
+    // They must be able to read what it wrote, and it is root unless told otherwise.
     let is_confined = [&main, &*spec]
         .iter()
         .any(|holder| holder["securityContext"]["runAsNonRoot"] == true);
-    let user = user.unwrap_or(if is_confined { NON_ROOT_USER } else { 0 });
+    let user = own_user(&main, spec).unwrap_or(if is_confined { NON_ROOT_USER } else { 0 });
     let half = |verb: &str| {
         let mut half = launcher.container(
             &[verb],
@@ -96,7 +103,6 @@ pub fn add_launcher(
         .chain([fetch, main])
         .collect();
     spec["containers"][index] = send;
-    Ok(())
 }
 
 /// Where the files need a volume: to be writable by any user, or to pass between containers.

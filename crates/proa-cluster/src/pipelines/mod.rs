@@ -24,8 +24,8 @@ use proa_shim::files::Plan;
 use serde_json::Value;
 
 use crate::access;
+use crate::launcher::Launcher;
 use crate::storage::Storage;
-use crate::webhook::Launcher;
 
 /// What Kubeflow calls the account of steps, and what kfp 1.8 writes into every file.
 const RUNNER: &str = "pipeline-runner";

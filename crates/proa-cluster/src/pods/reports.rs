@@ -26,7 +26,7 @@ use tonic::Status;
 
 use super::attempts::{self, Channel};
 use super::{Error, Family, Pods};
-use crate::listen::Peer;
+use crate::listen::{Peer, not_its_address};
 
 const BODY_PATIENCE: Duration = Duration::from_secs(10);
 /// A Pod runs before the kubelet has told its address.
@@ -76,10 +76,7 @@ impl Pods {
             return Err(gone());
         }
         if !pod.is_at(peer) || pod.plan.is_none() {
-            let why = format!(
-                "{peer} is not known as this Pod's address; Pods must reach proa without a proxy or NAT"
-            );
-            return Err((StatusCode::FORBIDDEN, why));
+            return Err((StatusCode::FORBIDDEN, not_its_address(peer)));
         }
         let attempt = attempts::name(&pod.uid, Channel::Launcher, batch.restarts);
         let has_failed = batch.end.as_ref().map(|end| end.failed);
@@ -115,15 +112,13 @@ impl Pods {
             .get_metadata_opt(&batch.pod)
             .await?
             .filter(|pod| pod.metadata.uid.as_ref() == Some(&batch.pod_uid));
-        Ok(
-            match pod
-                .as_ref()
-                .and_then(|pod| pod.labels().get(keys::TRIAL_LABEL))
-            {
-                Some(name) => self.unfinished.get(&batch.namespace, name).await.is_some(),
-                None => false,
-            },
-        )
+        let trial = pod
+            .as_ref()
+            .and_then(|pod| pod.labels().get(keys::TRIAL_LABEL));
+        Ok(match trial {
+            Some(name) => self.unfinished.get(&batch.namespace, name).await.is_some(),
+            None => false,
+        })
     }
 
     pub(super) async fn store(&self, family: &Family, report: Report) -> Result<(), Error> {

@@ -8,10 +8,9 @@ use proa_serving::{Entrance, MODELS_FOLDER, Program, Site, add_volume, push};
 use proa_shim::files::URL_VARIABLE;
 use serde_json::{Value, json};
 
+use crate::launcher::{FOLDER, Launcher, NON_ROOT_USER, VOLUME, non_root_user, prepend};
 use crate::storage::Storage;
 use crate::transfer;
-use crate::webhook::launcher::{FOLDER, Launcher, NON_ROOT_USER, VOLUME, own_user};
-use crate::webhook::prepend;
 
 const IN_IMAGE: &str = "/usr/local/bin/proa";
 /// Long enough for every Node to stop sending to a gateway that is going.
@@ -46,10 +45,8 @@ impl Cluster {
         mount: Value,
         variables: Value,
     ) {
-        let user = own_user(&pod["spec"]["containers"][0], &pod["spec"]).filter(|user| *user != 0);
-        let mut helper =
-            self.launcher
-                .container(arguments, user.unwrap_or(NON_ROOT_USER), vec![mount]);
+        let user = non_root_user(&pod["spec"]["containers"][0], &pod["spec"]);
+        let mut helper = self.launcher.container(arguments, user, vec![mount]);
         (helper["name"], helper["env"]) = (name.into(), variables);
         // A replica that wakes waits for this.
         helper["resources"] = json!({"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"cpu": "1", "memory": "128Mi"}});
@@ -165,12 +162,7 @@ impl Site for Cluster {
             .map_or((uri.into(), String::new()), |(stem, class)| {
                 (format!("{stem}.py"), format!(":{class}"))
             });
-        let key = self
-            .storage
-            .store
-            .key_of(&uri)
-            .filter(|key| self.storage.is_open_to(namespace, key));
-        let key = key.ok_or_else(|| {
+        let key = self.storage.locate(namespace, &uri).ok_or_else(|| {
             let own = self.storage.store.uri(&self.storage.root(namespace));
             format!("on a cluster a model is on a claim, as `pvc://CLAIM/PATH`, or under {own}; `{uri}` is neither")
         })?;

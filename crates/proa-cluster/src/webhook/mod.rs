@@ -4,7 +4,7 @@
 //! send a review in any user's name. Hence a stranger's review changes nothing, and its answer
 //! quotes no ConfigMap. It does show the verdict, and the kind of a stored template.
 
-pub mod launcher;
+mod delivery;
 mod pod;
 mod runs;
 pub mod scheduler;
@@ -19,11 +19,11 @@ use axum::routing::post;
 use axum::{Extension, Json, Router};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::authentication::v1::UserInfo;
+use k8s_openapi::api::authorization::v1::ResourceAttributes;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::api::ListParams;
 use kube::{Api, Client};
-use proa_api::json::items;
 use proa_api::schema::Schema;
 use proa_api::{Problem, Problems, Severity};
 use proa_tuning::Unfinished;
@@ -32,16 +32,17 @@ use serde_json::{Value, json};
 
 use crate::access::{may, right};
 use crate::kinds::Kinds;
+use crate::launcher::Launcher;
 use crate::listen::Peer;
 use crate::telemetry::Telemetry;
-pub use launcher::{Delivery, Launcher};
+pub use delivery::Delivery;
 pub use runs::RunWebhook;
 pub use serving::ServingWebhook;
 
 /// An object and its old self, at the API server's own limit.
 const MOST_BYTES: usize = 7 << 20;
 
-pub struct Webhooks {
+pub struct TuningWebhooks {
     pub client: Client,
     pub kinds: Arc<Kinds>,
     pub unfinished: Unfinished,
@@ -68,6 +69,18 @@ struct Request {
     dry_run: bool,
 }
 
+impl Request {
+    /// Whether its sender has the right.
+    async fn may(&self, client: &Client, right: ResourceAttributes) -> kube::Result<bool> {
+        may(client, &self.user_info, right).await
+    }
+
+    /// The object that it would replace.
+    fn old(&self) -> Option<&Value> {
+        Some(&self.old_object).filter(|old| !old.is_null())
+    }
+}
+
 enum Refusal {
     Invalid(Problems),
     Forbidden(String),
@@ -91,25 +104,17 @@ fn verdict(object: Value, problems: Problems) -> Verdict {
     }
 }
 
-impl Webhooks {
+impl TuningWebhooks {
     pub fn routes(self) -> Router {
         let work = |State(this): State<Arc<Self>>,
                     Extension(Peer(peer)),
                     Json(Review { request })| async move {
-            answer(
-                &this.telemetry,
-                "work",
-                &request,
-                this.admit_work(&request, peer).await,
-            )
+            let verdict = this.admit_work(&request, peer).await;
+            answer(&this.telemetry, "work", &request, verdict)
         };
         let pod = |State(this): State<Arc<Self>>, Json(Review { request })| async move {
-            answer(
-                &this.telemetry,
-                "pod",
-                &request,
-                this.admit_pod(&request).await,
-            )
+            let verdict = this.admit_pod(&request).await;
+            answer(&this.telemetry, "pod", &request, verdict)
         };
         Router::new()
             .route("/admit/work", post(work))
@@ -215,13 +220,8 @@ fn forbidden(request: &Request, what: String) -> Refusal {
 /// that one right covers all that a step or a model can do.
 async fn require_pods(client: &Client, request: &Request) -> Result<(), Refusal> {
     let namespace = &request.namespace;
-    if may(
-        client,
-        &request.user_info,
-        right("create", "", "pods", namespace, ""),
-    )
-    .await?
-    {
+    let needed = right("create", "", "pods", namespace, "");
+    if request.may(client, needed).await? {
         return Ok(());
     }
     let what = format!(
@@ -251,8 +251,4 @@ fn conform(schema: &Schema, object: &mut Value, request: &Request) -> Problems {
         .into_iter()
         .filter_map(judge)
         .collect()
-}
-
-pub fn prepend(list: &mut Value, first: impl IntoIterator<Item = Value>) {
-    *list = first.into_iter().chain(items(list).cloned()).collect();
 }

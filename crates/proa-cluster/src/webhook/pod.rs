@@ -15,12 +15,12 @@ use proa_tuning::{instrument, job_kind};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Refusal, Request, Verdict, Webhooks, remove_annotation, verdict};
+use super::{Refusal, Request, TuningWebhooks, Verdict, remove_annotation, verdict};
 
 /// The most objects read for one Pod.
 const MOST_ANCESTORS: usize = 8;
 
-impl Webhooks {
+impl TuningWebhooks {
     pub(super) async fn admit_pod(&self, request: &Request) -> Verdict {
         let mut pod = request.object.clone();
         if !request.old_object.is_null() {

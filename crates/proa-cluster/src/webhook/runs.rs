@@ -31,12 +31,8 @@ impl RunWebhook {
         let admit = |State(this): State<Arc<Self>>,
                      Extension(Peer(peer)),
                      Json(Review { request })| async move {
-            answer(
-                &this.telemetry,
-                "run",
-                &request,
-                this.admit(&request, peer).await,
-            )
+            let verdict = this.admit(&request, peer).await;
+            answer(&this.telemetry, "run", &request, verdict)
         };
         Router::new()
             .route("/admit/runs", post(admit))
@@ -61,7 +57,7 @@ impl RunWebhook {
         // A stranger must not fill the records. Its object stays whole, and the controller reads that.
         let stores = !request.dry_run && is_control_plane(&self.client, peer).await?;
         let written = object["spec"].clone();
-        let old = Some(&request.old_object).filter(|old| !old.is_null());
+        let old = request.old();
         let preflight = |pod: &Value| proa_node::preflight(pod, &FieldPath::root(), None);
         problems.extend_new(
             self.pipelines

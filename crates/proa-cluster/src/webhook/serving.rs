@@ -26,12 +26,8 @@ pub struct ServingWebhook {
 impl ServingWebhook {
     pub fn routes(self) -> Router {
         let admit = |State(this): State<Arc<Self>>, Json(Review { request })| async move {
-            answer(
-                &this.telemetry,
-                "serving",
-                &request,
-                this.admit(&request).await,
-            )
+            let verdict = this.admit(&request).await;
+            answer(&this.telemetry, "serving", &request, verdict)
         };
         Router::new()
             .route("/admit/serving", post(admit))
@@ -61,7 +57,7 @@ impl ServingWebhook {
             &object["metadata"],
             &FieldPath::of("metadata"),
         ));
-        let old = Some(&request.old_object).filter(|old| !old.is_null());
+        let old = request.old();
         if is_task {
             problems.extend_new(proa_api::serving::check_task(&object, old));
         } else {

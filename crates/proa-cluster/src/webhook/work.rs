@@ -19,15 +19,15 @@ use proa_tuning::{
 use serde_json::Value;
 
 use super::{
-    Refusal, Request, Verdict, Webhooks, conform, forbidden, is_control_plane, remove_annotation,
-    require_pods, verdict,
+    Refusal, Request, TuningWebhooks, Verdict, conform, forbidden, is_control_plane,
+    remove_annotation, require_pods, verdict,
 };
-use crate::access::{may, right};
+use crate::access::right;
 use crate::kinds::{pin, unpin};
 
 const OWN_KINDS: [&str; 3] = ["Experiment", "Trial", "Suggestion"];
 
-impl Webhooks {
+impl TuningWebhooks {
     pub(super) async fn admit_work(&self, request: &Request, peer: IpAddr) -> Verdict {
         let (mut object, mut problems) = (request.object.clone(), Problems::new());
         let kind = request.object["kind"].as_str().unwrap_or_default();
@@ -127,13 +127,8 @@ impl Webhooks {
         source: &ConfigMapSource,
     ) -> Result<(), Refusal> {
         let (namespace, name) = (&source.config_map_namespace, &source.config_map_name);
-        if may(
-            &self.client,
-            &request.user_info,
-            right("get", "", "configmaps", namespace, name),
-        )
-        .await?
-        {
+        let needed = right("get", "", "configmaps", namespace, name);
+        if request.may(&self.client, needed).await? {
             return Ok(());
         }
         Err(forbidden(
@@ -157,13 +152,8 @@ impl Webhooks {
         // Whatever an unknown kind turns out to be, it is in its group.
         let plural = resource.as_ref().map_or("*", |resource| &resource.plural);
         let namespace = &request.namespace;
-        if may(
-            &self.client,
-            &request.user_info,
-            right("create", &job.group, plural, namespace, ""),
-        )
-        .await?
-        {
+        let needed = right("create", &job.group, plural, namespace, "");
+        if request.may(&self.client, needed).await? {
             return Ok(resource.is_some());
         }
         let (kind, api_version) = (&job.kind, job.api_version());

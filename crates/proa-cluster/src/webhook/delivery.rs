@@ -7,21 +7,7 @@ use proa_api::{FieldPath, Problems, keys};
 use proa_shim::collect::{Plan, Source};
 use serde_json::{Value, json};
 
-use super::prepend;
-
-const IN_IMAGE: &str = "/usr/local/bin/proa-launcher";
-/// Where the Pod's containers see the launcher's volume.
-pub const FOLDER: &str = "/.proa";
-pub const VOLUME: &str = "proa-launcher";
-pub const IN_POD: &str = "/.proa/proa-launcher";
-pub const NON_ROOT_USER: i64 = 65532;
-
-#[derive(Clone)]
-pub struct Launcher {
-    pub image: String,
-    pub pull_policy: String,
-    pub report_url: String,
-}
+use crate::launcher::{FOLDER, IN_POD, Launcher, VOLUME, non_root_user, prepend};
 
 /// How a Pod's samples reach proa.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -62,13 +48,6 @@ fn is_in_empty_dir(source: &Source, container: &Value, spec: &Value) -> bool {
     })
 }
 
-/// The user that a container is told to run as.
-pub fn own_user(container: &Value, spec: &Value) -> Option<i64> {
-    [container, spec]
-        .into_iter()
-        .find_map(|holder| holder["securityContext"]["runAsUser"].as_i64())
-}
-
 impl Launcher {
     /// Leaves alone a Pod that has no plan.
     pub fn add_to(&self, pod: &mut Value) -> Problems {
@@ -85,15 +64,10 @@ impl Launcher {
         };
         let primary = spec["containers"][index].clone();
         let is_on_host_network = spec["hostNetwork"] == true;
-        let user = own_user(&primary, spec)
-            .filter(|user| *user != 0)
-            .unwrap_or(NON_ROOT_USER);
+        let user = non_root_user(&primary, spec);
         let mount = json!({"name": VOLUME, "mountPath": FOLDER});
-        let helper = match Delivery::of(
-            &plan.source,
-            items(&primary["command"]).next().is_some(),
-            is_on_host_network,
-        ) {
+        let has_command = items(&primary["command"]).next().is_some();
+        let helper = match Delivery::of(&plan.source, has_command, is_on_host_network) {
             Delivery::Log => return problems,
             _ if is_on_host_network => {
                 problems.error(
@@ -154,28 +128,6 @@ impl Launcher {
             [json!({"name": VOLUME, "emptyDir": {}})],
         );
         problems
-    }
-
-    /// It passes the restricted Pod Security level, and keeps a Guaranteed Pod so.
-    pub fn container(&self, arguments: &[&str], user: i64, mounts: Vec<Value>) -> Value {
-        let resources = json!({"cpu": "100m", "memory": "64Mi"});
-        json!({
-            "name": "proa-launcher",
-            "image": self.image,
-            "imagePullPolicy": self.pull_policy,
-            "command": [IN_IMAGE],
-            "args": arguments,
-            "volumeMounts": mounts,
-            "resources": {"requests": resources, "limits": resources},
-            "securityContext": {
-                "runAsNonRoot": true,
-                "runAsUser": user,
-                "allowPrivilegeEscalation": false,
-                "readOnlyRootFilesystem": true,
-                "capabilities": {"drop": ["ALL"]},
-                "seccompProfile": {"type": "RuntimeDefault"},
-            },
-        })
     }
 
     /// The plan comes by reference, as Kubernetes would expand a `$(…)` in a value.
