@@ -23,7 +23,7 @@ pub async fn require_files(cx: &Context, scope: &Scope, version: &Version) -> Re
         .join(MODEL)?;
     match runner(scope, version)? {
         Runner::Custom(program) => program.words("predictor").map(drop),
-        Runner::Server(_) if cx.site.store().list(&folder).await?.is_some() => Ok(()),
+        Runner::Server(_) if cx.store().list(&folder).await?.is_some() => Ok(()),
         Runner::Server(_) => Err(Failure::refused(format!(
             "version {} of `{}` has no files; log or register a model first",
             version.number, scope.model.name
@@ -34,7 +34,7 @@ pub async fn require_files(cx: &Context, scope: &Scope, version: &Version) -> Re
 impl Place<'_> {
     /// The URI of the version's model here, if it has files. A copy is kept under `id`.
     pub async fn supply(&self, version: &Version, id: &str) -> Result<Option<String>> {
-        let store = self.cx.site.store();
+        let store = self.cx.store();
         let folder = self
             .cx
             .folder(self.namespace(), &version.run_id)?

@@ -47,12 +47,12 @@ struct Task {
 struct TaskModel {
     r#type: String,
     uri: String,
-    result: Outcome,
+    result: TaskResult,
 }
 
 #[derive(Default, Deserialize, JsonSchema, Serialize)]
 #[serde(default)]
-struct Outcome {
+struct TaskResult {
     r#type: Option<ResultType>,
     item_type: Option<ResultType>,
 }
@@ -172,15 +172,8 @@ impl Config {
     }
 
     fn object(&self, name: &str, mut model: Value) -> Result<Value> {
-        let (
-            Task {
-                gcs_source: source,
-                gcs_sink: sink,
-                model: TaskModel { result, .. },
-                ..
-            },
-            asked,
-        ) = (&self.job_config, &self.resource_request);
+        let (task, asked) = (&self.job_config, &self.resource_request);
+        let (source, sink, result) = (&task.gcs_source, &task.gcs_sink, &task.model.result);
         let save_mode = SAVE_MODES
             .get(sink.save_mode as usize)
             .ok_or_else(|| Failure::refused("`save_mode` is from 0 to 4"))?;
@@ -274,13 +267,13 @@ pub async fn refresh(cx: &Context, scope: &Scope, job: &mut Entry<Job>) -> Resul
         Ok(environment) => {
             let place = Place::new(cx, scope, environment).await?;
             let found = place.get::<PredictionJob>(&name(scope, job)).await?;
-            let standing = found.as_ref().map_or(
-                (
+            let standing = match &found {
+                Some(object) => standing(object),
+                None => (
                     JobStatus::Terminated,
                     "its PredictionJob was deleted".into(),
                 ),
-                standing,
-            );
+            };
             if standing.0.is_final() {
                 clean_up(&place, job).await?;
             }
@@ -304,14 +297,10 @@ fn standing(object: &Value) -> (JobStatus, String) {
         Some(JobPhase::Running) => JobStatus::Running,
         Some(JobPhase::Pending) | None => JobStatus::Pending,
     };
-    (
-        status,
-        if status == JobStatus::Completed {
-            String::new()
-        } else {
-            seen.message
-        },
-    )
+    match status {
+        JobStatus::Completed => (status, String::new()),
+        _ => (status, seen.message),
+    }
 }
 
 pub async fn stop(cx: &Context, scope: &Scope, job: &mut Entry<Job>) -> Result<()> {

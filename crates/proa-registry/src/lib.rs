@@ -35,7 +35,7 @@ use axum::http::{HeaderMap, StatusCode};
 use futures::future::BoxFuture;
 use proa_artifacts::{Key, Store};
 use proa_control::{Locks, Watches, retrying};
-use proa_records::catalogue::Catalogue;
+use proa_records::catalogue::{Catalogue, Entry, Shelf};
 use serde_json::Value;
 use tokio::sync::{OnceCell, OwnedMutexGuard, mpsc, watch};
 use tokio::task::JoinSet;
@@ -180,12 +180,12 @@ impl Context {
             let catalogue = Catalogue::open(&self.path)?;
             let endpoints = catalogue.unfinished::<records::Endpoint>().await?;
             let traffic = catalogue.unfinished::<records::Traffic>().await?;
-            endpoints
-                .iter()
-                .for_each(|open| self.begin(Change::Endpoint(open.id)));
-            traffic
-                .iter()
-                .for_each(|open| self.begin(Change::Traffic(open.id)));
+            for open in endpoints {
+                self.begin(Change::Endpoint(open.id));
+            }
+            for open in traffic {
+                self.begin(Change::Traffic(open.id));
+            }
             Ok(catalogue)
         };
         self.catalogue.get_or_try_init(open).await
@@ -193,6 +193,10 @@ impl Context {
 
     fn policy(&self) -> Result<Policy> {
         self.site.policy().map_err(Failure::internal)
+    }
+
+    fn store(&self) -> &Store {
+        self.site.store()
     }
 
     fn begin(&self, change: Change) {
@@ -206,10 +210,7 @@ impl Context {
     }
 
     /// The record, once it is no longer pending.
-    async fn settled<T: proa_records::catalogue::Shelf>(
-        &self,
-        id: i64,
-    ) -> Result<proa_records::catalogue::Entry<T>> {
+    async fn settled<T: Shelf>(&self, id: i64) -> Result<Entry<T>> {
         let mut ends = self.under_way.subscribe();
         loop {
             let entry = self.find::<T>(id).await?;

@@ -7,9 +7,7 @@ use axum::http::{Request, Response, StatusCode, request};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
 use k8s_openapi::api::core::v1::{Namespace, Secret, Service};
-use kube::api::{
-    ApiResource, DeleteParams, DynamicObject, ObjectMeta, Patch, PatchParams, PostParams,
-};
+use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, PostParams};
 use kube::config::KubeConfigOptions;
 use kube::{Api, Client, Config, Resource};
 use proa_api::keys;
@@ -122,43 +120,37 @@ impl<'a> Place<'a> {
             .unwrap_or_default()
             .to_owned();
         match self.any::<K>(&name).await? {
-            None => {
-                (object["apiVersion"], object["kind"]) =
-                    (K::api_version(&()).into(), K::kind(&()).into());
-                let object: DynamicObject =
-                    serde_json::from_value(object).expect("it has metadata");
-                match self
-                    .api::<K>()
-                    .create(&PostParams::default(), &object)
-                    .await
-                {
-                    Err(error) if is_status(&error, 404) => {
-                        return Err(Failure::refused(format!(
-                            "the environment `{}` does not serve {}s; install proa there, with its component `serving`",
-                            self.environment.name,
-                            K::kind(&())
-                        )));
-                    }
-                    created => created?,
-                };
-            }
+            None => self.create::<K>(object).await,
             Some(old) if self.is_own(&old) => {
                 for part in ["/spec", "/metadata/annotations"] {
                     if let Some((old, new)) = old.pointer(part).zip(object.pointer_mut(part)) {
                         *new = replacing(old, new.take());
                     }
                 }
-                self.patch::<K>(&name, object).await?;
+                self.patch::<K>(&name, object).await
             }
-            Some(_) => {
-                return Err(Failure::refused(format!(
-                    "a {} named `{name}` is in the namespace `{}` already, and is not this model's; delete it, or rename the model",
-                    K::kind(&()),
-                    self.namespace()
-                )));
-            }
+            Some(_) => Err(Failure::refused(format!(
+                "a {} named `{name}` is in the namespace `{}` already, and is not this model's; delete it, or rename the model",
+                K::kind(&()),
+                self.namespace()
+            ))),
         }
-        Ok(())
+    }
+
+    async fn create<K: Kind>(&self, mut object: Value) -> Result<()> {
+        object["apiVersion"] = K::api_version(&()).into();
+        object["kind"] = K::kind(&()).into();
+        let object: DynamicObject = serde_json::from_value(object).expect("it has metadata");
+        let api = self.api::<K>();
+        match api.create(&PostParams::default(), &object).await {
+            Ok(_) => Ok(()),
+            Err(error) if is_status(&error, 404) => Err(Failure::refused(format!(
+                "the environment `{}` does not serve {}s; install proa there, with its component `serving`",
+                self.environment.name,
+                K::kind(&())
+            ))),
+            Err(error) => Err(error.into()),
+        }
     }
 
     pub async fn patch<K: Kind>(&self, name: &str, patch: Value) -> Result<()> {
@@ -184,13 +176,11 @@ impl<'a> Place<'a> {
 
     /// Makes a Secret of `data`, unless that is empty.
     pub async fn put_secret(&self, name: &str, data: BTreeMap<String, String>) -> Result<()> {
-        match data.is_empty() {
-            true => Ok(()),
-            false => {
-                self.put::<Secret>(&json!({"metadata": {"name": name}, "stringData": data}))
-                    .await
-            }
+        if data.is_empty() {
+            return Ok(());
         }
+        let secret = json!({"metadata": {"name": name}, "stringData": data});
+        self.put::<Secret>(&secret).await
     }
 
     /// The object, to run in the folder and environment of a command of this machine.
@@ -209,20 +199,9 @@ impl<'a> Place<'a> {
             match api.get_opt(name).await {
                 Ok(Some(found)) => Ok(found.metadata.deletion_timestamp.is_none()),
                 Ok(None) => {
-                    let metadata = ObjectMeta {
-                        name: Some(name.into()),
-                        ..ObjectMeta::default()
-                    };
-                    match api
-                        .create(
-                            &PostParams::default(),
-                            &Namespace {
-                                metadata,
-                                ..Namespace::default()
-                            },
-                        )
-                        .await
-                    {
+                    let mut namespace = Namespace::default();
+                    namespace.metadata.name = Some(name.into());
+                    match api.create(&PostParams::default(), &namespace).await {
                         Err(error) if !is_status(&error, 409) => Err(error),
                         _ => Ok(true),
                     }
@@ -246,11 +225,8 @@ impl<'a> Place<'a> {
     }
 
     fn deadline(&self, wait: Wait) -> Instant {
-        Instant::now()
-            + self
-                .environment
-                .timeout(wait)
-                .expect("the file was checked")
+        let timeout = self.environment.timeout(wait);
+        Instant::now() + timeout.expect("the file was checked")
     }
 
     fn late(&self, wait: Wait, why: &str) -> Failure {

@@ -62,7 +62,8 @@ pub async fn propose(
     cx: &Context,
     scope: &Scope,
     version: &Version,
-    (policy, environment): (&Policy, &Environment),
+    policy: &Policy,
+    environment: &Environment,
     wish: Wish,
     caller: Option<String>,
 ) -> Result<Entry<Endpoint>> {
@@ -72,9 +73,9 @@ pub async fn propose(
         .partition(|one| one.name == name);
     others.retain(|other| other.is_active());
     let before = own.pop();
-    before
-        .iter()
-        .try_for_each(|before| refuse_if_pending(scope, before))?;
+    if let Some(before) = &before {
+        refuse_if_pending(scope, before)?;
+    }
 
     // What only ever failed is no base for the next try.
     let worked = before
@@ -89,14 +90,9 @@ pub async fn propose(
     cx.secret_data(&scope.project, settings.secret_uses().collect())
         .await?;
 
-    let is_running = before
-        .as_ref()
-        .is_some_and(|before| before.running.is_some());
-    if is_running
-        && before
-            .as_ref()
-            .is_some_and(|before| before.settings.deployment_mode != settings.deployment_mode)
-    {
+    let running = before.as_ref().filter(|before| before.running.is_some());
+    let is_running = running.is_some();
+    if running.is_some_and(|before| before.settings.deployment_mode != settings.deployment_mode) {
         return Err(Failure::refused(
             "the `deployment_mode` of a running endpoint cannot change; undeploy it first",
         ));

@@ -1,12 +1,12 @@
-//! Adds models and versions to the records.
+//! Adds models and versions to the records, and removes versions that nothing uses.
 
 use std::collections::BTreeMap;
 
 use proa_records::catalogue::Entry;
 
-use crate::Context;
-use crate::failure::Result;
-use crate::records::{Model, Project, Run, Scope, Version, now};
+use crate::failure::{Failure, Result};
+use crate::records::{Endpoint, Job, Model, Project, Run, Scope, Version, now};
+use crate::{Context, jobs};
 
 /// Gives the one that has the name, which may be older.
 pub async fn add_model(
@@ -46,4 +46,57 @@ pub async fn add_run(cx: &Context, version: &Entry<Version>) -> Result<()> {
         metrics: BTreeMap::new(),
     };
     cx.add(version.id, &version.run_id, run).await.map(drop)
+}
+
+/// Refuses while an endpoint or a job uses one of the versions.
+pub async fn require_unused(
+    cx: &Context,
+    scope: &Scope,
+    is_meant: impl Fn(u32) -> bool,
+) -> Result<(Vec<Entry<Endpoint>>, Vec<Entry<Job>>)> {
+    let (id, name) = (scope.model.id, &scope.model.name);
+    let (mut endpoints, mut all_jobs) = (
+        cx.children::<Endpoint>(id).await?,
+        cx.children::<Job>(id).await?,
+    );
+    endpoints.retain(|one| is_meant(one.version));
+    all_jobs.retain(|one| is_meant(one.version));
+    if let Some(active) = endpoints.iter().find(|one| one.is_active()) {
+        return Err(Failure::refused(format!(
+            "`{name}:{}` is deployed in `{}`; undeploy it first",
+            active.version, active.environment
+        )));
+    }
+    for job in &mut all_jobs {
+        jobs::refresh(cx, scope, job).await?;
+        if !job.status.is_final() {
+            return Err(Failure::refused(format!(
+                "`{name}:{}` is used by the job `{}`; wait for it, or stop it",
+                job.version,
+                jobs::name(scope, job)
+            )));
+        }
+    }
+    Ok((endpoints, all_jobs))
+}
+
+/// Removes versions with their files, endpoints and jobs. The model's lock is held.
+pub async fn remove(cx: &Context, scope: &Scope, versions: Vec<Entry<Version>>) -> Result<()> {
+    let (endpoints, ended) = require_unused(cx, scope, |number| {
+        versions.iter().any(|one| one.number == number)
+    })
+    .await?;
+    for job in &ended {
+        jobs::forget(cx, scope, job).await?;
+    }
+    for endpoint in endpoints {
+        cx.remove(endpoint.id).await?;
+    }
+    for version in versions {
+        cx.store()
+            .remove(&cx.folder(&scope.project.name, &version.run_id)?)
+            .await?;
+        cx.remove(version.id).await?;
+    }
+    Ok(())
 }

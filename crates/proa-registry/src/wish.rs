@@ -227,24 +227,23 @@ fn check(settings: &Settings, environment: &Environment, server: &Server) -> Res
         target_value,
     } = settings.autoscaling_policy;
     let Logger { model, transformer } = settings.logger;
-    Err(Failure::refused(
-        if metrics_type.is_utilization() && !(0.01..=100.0).contains(&target_value) {
-            format!("the target {target_value} is not a percentage; use one above 0, up to 100")
-        } else if target_value < 0.01 {
-            format!("the target {target_value} is too low; use 0.01 or more")
-        } else if settings.deployment_mode == Mode::RawDeployment
-            && metrics_type != Metric::CpuUtilization
-        {
-            "`raw_deployment` scales only by `cpu_utilization`; use the mode `serverless`".into()
-        } else if (model.enabled || transformer.enabled) && server.logger_url.is_none() {
-            "payloads have nowhere to go; an administrator must set `logger_url` under `[serving]`"
-                .into()
-        } else if transformer.enabled && settings.transformer.is_none() {
-            "`logger.transformer` is enabled, and there is no transformer".into()
-        } else {
-            return Ok(());
-        },
-    ))
+    let fault = if metrics_type.is_utilization() && !(0.01..=100.0).contains(&target_value) {
+        format!("the target {target_value} is not a percentage; use one above 0, up to 100")
+    } else if target_value < 0.01 {
+        format!("the target {target_value} is too low; use 0.01 or more")
+    } else if settings.deployment_mode == Mode::RawDeployment
+        && metrics_type != Metric::CpuUtilization
+    {
+        "`raw_deployment` scales only by `cpu_utilization`; use the mode `serverless`".into()
+    } else if (model.enabled || transformer.enabled) && server.logger_url.is_none() {
+        "payloads have nowhere to go; an administrator must set `logger_url` under `[serving]`"
+            .into()
+    } else if transformer.enabled && settings.transformer.is_none() {
+        "`logger.transformer` is enabled, and there is no transformer".into()
+    } else {
+        return Ok(());
+    };
+    Err(Failure::refused(fault))
 }
 
 pub fn check_variables(variables: &[Variable], secrets: &[SecretUse]) -> Result<()> {

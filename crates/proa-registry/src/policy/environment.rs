@@ -33,7 +33,7 @@ pub struct Environment {
     pub default_prediction_job_config: JobDefaults,
     pub gpus: Vec<Gpu>,
     pub topology_spread_constraints: Vec<TopologySpreadConstraint>,
-    pub pod_disruption_budget: Budget,
+    pub pod_disruption_budget: DisruptionBudget,
     /// Without it, the environment is where proa runs. Only `access` looks inside.
     pub k8s_config: Option<Value>,
 }
@@ -97,13 +97,13 @@ pub struct Gpu {
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Budget {
+pub struct DisruptionBudget {
     pub enabled: bool,
     pub min_available_percentage: Option<u32>,
     pub max_unavailable_percentage: Option<u32>,
 }
 
-impl Budget {
+impl DisruptionBudget {
     /// The field of a PodDisruptionBudget and its percentage, unless that would allow no eviction.
     pub fn for_replicas(&self, least: u32) -> Option<(&'static str, u32)> {
         let available = (self.min_available_percentage)
@@ -248,7 +248,7 @@ mod tests {
             (None, Some(10), 0, true),
             (None, Some(0), 5, false),
         ] {
-            let budget = Budget {
+            let budget = DisruptionBudget {
                 enabled: true,
                 min_available_percentage: available,
                 max_unavailable_percentage: unavailable,

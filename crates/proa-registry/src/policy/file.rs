@@ -8,12 +8,16 @@ use proa_api::{FieldPath, Problem, Problems};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Budget, Environment, Gpu, Replicas, Wait, access};
+use super::{DisruptionBudget, Environment, Gpu, Replicas, Wait, access};
 use crate::settings::Resources;
 
 /// No manifest is a list.
 pub fn is_environments(documents: &[Document]) -> bool {
-    matches!(documents, [only] if only.to_value().as_array().is_some_and(|entries| entries.iter().all(|entry| entry.get("kind").is_none())))
+    let [only] = documents else { return false };
+    let Value::Array(entries) = only.to_value() else {
+        return false;
+    };
+    entries.iter().all(|entry| entry.get("kind").is_none())
 }
 
 /// The names of the environments.
@@ -261,7 +265,7 @@ fn check_gpu(gpu: &Gpu, earlier: &[Gpu], at: &FieldPath, problems: &mut Problems
     }
 }
 
-fn check_budget(budget: &Budget, at: FieldPath, problems: &mut Problems) {
+fn check_budget(budget: &DisruptionBudget, at: FieldPath, problems: &mut Problems) {
     const ONE: &str =
         "set exactly one of `min_available_percentage` and `max_unavailable_percentage`";
     match (

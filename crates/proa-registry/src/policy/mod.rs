@@ -15,7 +15,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-pub use environment::{Budget, Environment, Gpu, Replicas, Wait};
+pub use environment::{DisruptionBudget, Environment, Gpu, Replicas, Wait};
 pub use file::{is_environments, read_environments};
 
 use crate::failure::{Failure, Result};

@@ -49,7 +49,7 @@ pub fn routes() -> Routes {
 }
 
 #[derive(Deserialize)]
-struct Trial {
+struct DryRun {
     /// Check the request and show its cost, and change nothing.
     #[serde(default)]
     dry_run: bool,
@@ -101,11 +101,18 @@ async fn begin(
     dry_run: bool,
 ) -> Result<Entry<Endpoint>> {
     let (version, policy) = (call.cx.version(scope, number).await?, call.cx.policy()?);
-    let (place, caller) = (
-        (&policy, policy.environment(Some(environment))?),
-        call.header(CALLER_HEADER).map(str::to_owned),
-    );
-    let endpoint = rollout::propose(&call.cx, scope, &version, place, wish, caller).await?;
+    let environment = policy.environment(Some(environment))?;
+    let caller = call.header(CALLER_HEADER).map(str::to_owned);
+    let endpoint = rollout::propose(
+        &call.cx,
+        scope,
+        &version,
+        &policy,
+        environment,
+        wish,
+        caller,
+    )
+    .await?;
     rollout::require_room(&call.cx, scope, &endpoint, &policy).await?;
     if dry_run {
         Ok(endpoint)
@@ -117,7 +124,7 @@ async fn begin(
 async fn deploy(
     call: Call,
     Path((model, number)): Path<(i64, u32)>,
-    Query(Trial { dry_run }): Query<Trial>,
+    Query(DryRun { dry_run }): Query<DryRun>,
     body: Bytes,
 ) -> Created {
     let (scope, _lock) = call.locked(model).await?;
@@ -152,7 +159,7 @@ async fn deploy(
 async fn redeploy(
     call: Call,
     Path((model, number, id)): One,
-    Query(Trial { dry_run }): Query<Trial>,
+    Query(DryRun { dry_run }): Query<DryRun>,
     body: Bytes,
 ) -> Answer {
     let (scope, lock) = call.locked(model).await?;
@@ -277,7 +284,8 @@ async fn predict(mut call: Call, Path((model, number, id)): One, body: Bytes) ->
         &call.cx,
         &scope,
         &endpoint.environment,
-        (&endpoint.service, &path),
+        &endpoint.service,
+        &path,
         body,
     )
     .await
@@ -288,7 +296,8 @@ pub async fn forward(
     cx: &Context,
     scope: &Scope,
     environment: &str,
-    (service, path): (&str, &str),
+    service: &str,
+    path: &str,
     body: Bytes,
 ) -> Result<Response> {
     let policy = cx.policy()?;

@@ -16,10 +16,10 @@ use proa_artifacts::Key;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::models::require_unused;
 use super::{ARTIFACTS, Answer, COPIES, Call, MOST_FILE_BYTES, Routes};
 use crate::Right;
 use crate::failure::{Failure, Result};
+use crate::versions::require_unused;
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -48,8 +48,8 @@ async fn store(call: &Call, key: &Key, body: Body) -> Result<()> {
     let bytes = Limited::new(body, MOST_FILE_BYTES)
         .into_data_stream()
         .map_err(io::Error::other);
-    call.cx.site.store().write(key, bytes.boxed()).await?;
-    call.cx.site.store().seal(key).await?;
+    call.cx.store().write(key, bytes.boxed()).await?;
+    call.cx.store().seal(key).await?;
     Ok(())
 }
 
@@ -67,12 +67,8 @@ async fn upload(call: Call, Path((run, file)): Path<(String, String)>, body: Bod
 
 async fn download(call: Call, Path((run, file)): Path<(String, String)>) -> Result<Response> {
     let (scope, ..) = call.run(&run).await?;
-    let bytes = call
-        .cx
-        .site
-        .store()
-        .open(&call.cx.folder(&scope.project.name, &run)?.join(&file)?)
-        .await?;
+    let key = call.cx.folder(&scope.project.name, &run)?.join(&file)?;
+    let bytes = call.cx.store().open(&key).await?;
     let bytes = bytes.ok_or_else(|| Failure::missing(format!("the run has no file `{file}`")))?;
     Ok((
         [(header::CONTENT_TYPE, "application/octet-stream")],
@@ -91,12 +87,8 @@ async fn list(call: Call, Query(Folder { path }): Query<Folder>) -> Answer {
     let path = path.trim_matches('/');
     let (run, folder) = path.split_once('/').unwrap_or((path, ""));
     let (scope, ..) = call.run(run).await?;
-    let entries = call
-        .cx
-        .site
-        .store()
-        .list(&call.cx.folder(&scope.project.name, run)?.join(folder)?)
-        .await?;
+    let key = call.cx.folder(&scope.project.name, run)?.join(folder)?;
+    let entries = call.cx.store().list(&key).await?;
     let shown = entries
         .iter()
         .flatten()
@@ -130,14 +122,11 @@ async fn take_copy(
 ) -> Answer {
     let folder = copy(&call, &namespace, &id).await?;
     store(&call, &folder.join(&file)?, body).await?;
-    Ok(Json(json!({"uri": call.cx.site.store().uri(&folder)})))
+    Ok(Json(json!({"uri": call.cx.store().uri(&folder)})))
 }
 
 async fn drop_copy(call: Call, Path((namespace, id)): Path<(String, String)>) -> Answer {
-    call.cx
-        .site
-        .store()
-        .remove(&copy(&call, &namespace, &id).await?)
-        .await?;
+    let folder = copy(&call, &namespace, &id).await?;
+    call.cx.store().remove(&folder).await?;
     Ok(Json(json!({})))
 }

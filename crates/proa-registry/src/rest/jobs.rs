@@ -109,11 +109,7 @@ async fn of_version(call: Call, Path((model, version)): Path<(i64, u32)>) -> Res
 
 async fn of_project(call: Call, Path(project): Path<i64>) -> Result<Vec<Value>> {
     let mut shown = Vec::new();
-    for model in call
-        .cx
-        .children::<Model>(call.project(project).await?.id)
-        .await?
-    {
+    for model in call.in_project::<Model>(project).await? {
         shown.extend(of_model(&call, model.id, None).await?);
     }
     shown.sort_by_key(|job| std::cmp::Reverse(job["id"].as_i64()));

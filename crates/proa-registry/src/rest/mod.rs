@@ -21,7 +21,7 @@ use axum::routing::any;
 use axum::{Json, Router};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use proa_api::schema::Schema;
-use proa_records::catalogue::Entry;
+use proa_records::catalogue::{Entry, Shelf};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -54,12 +54,12 @@ pub fn routes(cx: Arc<Context>) -> Router {
         .merge(traffic::routes())
         .merge(jobs::routes())
         .merge(tracking::routes());
-    (changing
+    changing
         .route_layer(from_fn(to_the_end))
-        .merge(files::routes()))
-    .route("/v1/{*rest}", any(lacking))
-    .route("/api/2.0/mlflow/{*rest}", any(lacking))
-    .with_state(cx)
+        .merge(files::routes())
+        .route("/v1/{*rest}", any(lacking))
+        .route("/api/2.0/mlflow/{*rest}", any(lacking))
+        .with_state(cx)
 }
 
 /// A caller that hangs up must not leave a change half made.
@@ -187,6 +187,12 @@ impl Call {
         let project = self.found(self.cx.find::<Project>(id).await).await?;
         self.require(&project.name, self.right).await?;
         Ok(project)
+    }
+
+    /// A project's models, or its secrets.
+    async fn in_project<T: Shelf>(&self, id: i64) -> Result<Vec<Entry<T>>> {
+        let project = self.project(id).await?;
+        self.cx.children(project.id).await
     }
 
     async fn model(&self, id: i64) -> Result<Scope> {

@@ -8,9 +8,9 @@ use axum::extract::{Path, Query};
 use axum::http::{HeaderMap, StatusCode};
 use axum::routing::get;
 use proa_api::metadata::{is_label_key, is_label_value};
+use proa_api::serving::{MODEL_FORMATS, check_model_name};
 use proa_api::{choices, labels};
 use proa_artifacts::Key;
-use proa_records::catalogue::Entry;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -19,12 +19,11 @@ use super::projects::Named;
 use super::views::Views;
 use super::{Answer, Call, Created, Routes, VERSION, json_of, read};
 use crate::failure::{Failure, Result};
-use crate::records::{Endpoint, Job, Model, Scope, Version, new_id};
+use crate::records::{Model, Scope, Version, new_id};
 use crate::settings::Program;
-use crate::versions;
-use crate::{Context, jobs};
-use proa_api::serving::{MODEL_FORMATS, check_model_name};
+use crate::{Context, versions};
 
+/// The types that a model may have in Merlin's API.
 const KINDS: [&str; 7] = [
     "xgboost",
     "lightgbm",
@@ -64,10 +63,7 @@ async fn models(
     Path(project): Path<i64>,
     Query(Named { name }): Query<Named>,
 ) -> Answer {
-    let mut models = call
-        .cx
-        .children::<Model>(call.project(project).await?.id)
-        .await?;
+    let mut models = call.in_project::<Model>(project).await?;
     models.retain(|model| model.name.starts_with(&name));
     models.sort_by(|one, other| one.name.cmp(&other.name));
     let (policy, mut shown) = (call.cx.policy()?, Vec::new());
@@ -129,62 +125,9 @@ async fn model(call: Call, Path((project, id)): Path<(i64, i64)>) -> Answer {
 async fn delete_model(call: Call, Path((project, id)): Path<(i64, i64)>) -> Answer {
     let (scope, _lock) = call.locked(id).await?;
     require_in(project, &scope)?;
-    remove_versions(&call.cx, &scope, call.cx.children(id).await?).await?;
+    versions::remove(&call.cx, &scope, call.cx.children(id).await?).await?;
     call.cx.remove(id).await?;
     Ok(Json(id.into()))
-}
-
-/// Refuses while an endpoint or a job uses one of the versions.
-pub async fn require_unused(
-    cx: &Context,
-    scope: &Scope,
-    is_meant: impl Fn(u32) -> bool,
-) -> Result<(Vec<Entry<Endpoint>>, Vec<Entry<Job>>)> {
-    let (id, name) = (scope.model.id, &scope.model.name);
-    let (mut endpoints, mut all_jobs) = (
-        cx.children::<Endpoint>(id).await?,
-        cx.children::<Job>(id).await?,
-    );
-    endpoints.retain(|one| is_meant(one.version));
-    all_jobs.retain(|one| is_meant(one.version));
-    if let Some(active) = endpoints.iter().find(|one| one.is_active()) {
-        return Err(Failure::refused(format!(
-            "`{name}:{}` is deployed in `{}`; undeploy it first",
-            active.version, active.environment
-        )));
-    }
-    for job in &mut all_jobs {
-        jobs::refresh(cx, scope, job).await?;
-        if !job.status.is_final() {
-            return Err(Failure::refused(format!(
-                "`{name}:{}` is used by the job `{}`; wait for it, or stop it",
-                job.version,
-                jobs::name(scope, job)
-            )));
-        }
-    }
-    Ok((endpoints, all_jobs))
-}
-
-async fn remove_versions(cx: &Context, scope: &Scope, versions: Vec<Entry<Version>>) -> Result<()> {
-    let (endpoints, ended) = require_unused(cx, scope, |number| {
-        versions.iter().any(|one| one.number == number)
-    })
-    .await?;
-    for job in &ended {
-        jobs::forget(cx, scope, job).await?;
-    }
-    for endpoint in endpoints {
-        cx.remove(endpoint.id).await?;
-    }
-    for version in versions {
-        cx.site
-            .store()
-            .remove(&cx.folder(&scope.project.name, &version.run_id)?)
-            .await?;
-        cx.remove(version.id).await?;
-    }
-    Ok(())
 }
 
 #[derive(Default, Deserialize)]
@@ -227,15 +170,8 @@ async fn versions(
                 .iter()
                 .all(|(key, test)| test.passes(one.labels.get(key).map(String::as_str)))
     });
-    let page: Vec<_> = found
-        .by_ref()
-        .take(
-            listing
-                .limit
-                .filter(|limit| *limit > 0)
-                .unwrap_or(usize::MAX),
-        )
-        .collect();
+    let limit = listing.limit.filter(|limit| *limit > 0);
+    let page: Vec<_> = found.by_ref().take(limit.unwrap_or(usize::MAX)).collect();
     let mut headers = HeaderMap::new();
     if let Some(last) = found.next().and(page.last()) {
         headers.insert("next-cursor", last.number.into());
@@ -302,11 +238,12 @@ impl VersionWish {
                 choices(format, MODEL_FORMATS)
             )));
         }
-        wish.file.as_deref().map(Key::new).transpose()?;
-        wish.custom_predictor
-            .as_ref()
-            .map(|program| program.words("predictor"))
-            .transpose()?;
+        if let Some(file) = &wish.file {
+            Key::new(file)?;
+        }
+        if let Some(program) = &wish.custom_predictor {
+            program.words("predictor")?;
+        }
         Ok(wish)
     }
 
@@ -359,6 +296,6 @@ async fn change_version(call: Call, Path((id, number)): Path<(i64, u32)>, body: 
 async fn delete_version(call: Call, Path((id, number)): Path<(i64, u32)>) -> Answer {
     let (scope, _lock) = call.locked(id).await?;
     let version = call.cx.version(&scope, number).await?;
-    remove_versions(&call.cx, &scope, vec![version]).await?;
+    versions::remove(&call.cx, &scope, vec![version]).await?;
     Ok(Json(number.into()))
 }

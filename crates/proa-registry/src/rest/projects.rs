@@ -115,10 +115,7 @@ fn secret_view(secret: &Entry<Secret>) -> Value {
 }
 
 async fn secrets(call: Call, Path(project): Path<i64>) -> Answer {
-    let secrets = call
-        .cx
-        .children::<Secret>(call.project(project).await?.id)
-        .await?;
+    let secrets = call.in_project::<Secret>(project).await?;
     Ok(Json(secrets.iter().map(secret_view).collect()))
 }
 
@@ -147,10 +144,7 @@ async fn add_secret(call: Call, Path(project): Path<i64>, body: Bytes) -> Create
 }
 
 async fn secret(call: &Call, (project, id): (i64, i64)) -> Result<Entry<Secret>> {
-    let secrets = call
-        .cx
-        .children::<Secret>(call.project(project).await?.id)
-        .await?;
+    let secrets = call.in_project::<Secret>(project).await?;
     (secrets.into_iter().find(|secret| secret.id == id))
         .ok_or_else(|| Failure::missing(format!("the project has no secret {id}")))
 }

@@ -98,11 +98,7 @@ async fn of_project(
     Query(Region { region }): Query<Region>,
 ) -> Answer {
     let mut shown = Vec::new();
-    for model in call
-        .cx
-        .children::<Model>(call.project(project).await?.id)
-        .await?
-    {
+    for model in call.in_project::<Model>(project).await? {
         shown.extend(of_model(&call.cx, &call.cx.scope(model.id).await?, region.as_deref()).await?);
     }
     Ok(Json(shown.into()))
@@ -231,7 +227,8 @@ async fn predict(
         &call.cx,
         &scope,
         &traffic.name,
-        (&format!("{}-router", traffic.object_name), "/v1/predict"),
+        &format!("{}-router", traffic.object_name),
+        "/v1/predict",
         body,
     )
     .await

@@ -19,7 +19,7 @@ pub(super) async fn run(work: &mut Work, wish: &Deploy) -> Result<String> {
     let (scope, version) = work.version().await?;
     let policy = work.cx.policy()?;
     let environment = policy.environment(wish.environment.as_deref())?;
-    let mut endpoint = begin(work, wish, &scope, &version, (&policy, environment)).await?;
+    let mut endpoint = begin(work, wish, &scope, &version, &policy, environment).await?;
     while endpoint.pending.is_some() {
         if work.is_cancelled() {
             rollout::cancel(&work.cx, &endpoint);
@@ -52,9 +52,10 @@ async fn begin(
     wish: &Deploy,
     scope: &Scope,
     version: &Version,
-    place: (&Policy, &Environment),
+    policy: &Policy,
+    environment: &Environment,
 ) -> Result<Entry<Endpoint>> {
-    let (cx, (policy, environment)) = (work.cx.clone(), place);
+    let cx = work.cx.clone();
     loop {
         let lock = cx.lock(scope.model.id).await;
         let mut endpoints = cx.children::<Endpoint>(scope.model.id).await?;
@@ -76,15 +77,9 @@ async fn begin(
         let resources = json!({"cpu_request": wish.cpu, "memory_request": wish.memory, "min_replica": wish.min_replicas, "max_replica": wish.max_replicas});
         let wish = serde_json::from_value(json!({"resource_request": resources}))
             .expect("these are a wish's fields");
-        let mut endpoint = rollout::propose(
-            &cx,
-            scope,
-            version,
-            place,
-            wish,
-            work.caller().map(Into::into),
-        )
-        .await?;
+        let caller = work.caller().map(Into::into);
+        let mut endpoint =
+            rollout::propose(&cx, scope, version, policy, environment, wish, caller).await?;
         if surplus(&cx, scope, &endpoint, policy).await?.is_none() {
             rollout::require_room(&cx, scope, &endpoint, policy).await?;
         }

@@ -34,7 +34,7 @@ pub(super) async fn run(work: &mut Work, wish: &Register) -> Result<String> {
             let folder = cx.folder(&work.namespace, &id)?;
             let copied = copy(work, wish, &folder.join(MODEL)?).await;
             if copied.is_err() {
-                cx.site.store().remove(&folder).await?;
+                cx.store().remove(&folder).await?;
             }
             let (format, file) = copied?;
             let kind = if format == "python" { "pyfunc" } else { format };
@@ -63,7 +63,7 @@ async fn copy(
     wish: &Register,
     folder: &Key,
 ) -> Result<(&'static str, Option<String>)> {
-    let (store, uri) = (work.cx.site.store(), &wish.storage_uri);
+    let (store, uri) = (work.cx.store(), &wish.storage_uri);
     let source = work.cx.site.locate(&work.namespace, uri).ok_or_else(|| {
         Failure::refused(format!("`{uri}` lies outside proa's store; have a step write the model to an output, and register that"))
     })?;
