@@ -12,10 +12,10 @@ mod views;
 
 use std::sync::Arc;
 
-use axum::extract::{FromRequestParts, Request};
+use axum::extract::{DefaultBodyLimit, FromRequestParts, Request};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, Method, StatusCode, header};
-use axum::middleware::{Next, from_fn};
+use axum::middleware::{Next, from_fn, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::routing::any;
 use axum::{Json, Router};
@@ -35,6 +35,7 @@ use crate::{Context, Right};
 pub const CALLER_HEADER: &str = "proa-caller";
 pub const MOST_FILE_BYTES: usize = 2 << 30;
 pub const MOST_PREDICTION_BYTES: usize = 64 << 20;
+const MOST_JSON_BYTES: usize = 2 << 20;
 pub const COPIES: &str = "/proa/v1/copies";
 const ARTIFACTS: &str = "/api/2.0/mlflow-artifacts/artifacts";
 const VERSION: &str = "/v1/models/{model}/versions/{version}";
@@ -55,6 +56,8 @@ pub fn routes(cx: Arc<Context>) -> Router {
         .merge(jobs::routes())
         .merge(tracking::routes());
     changing
+        .route_layer(DefaultBodyLimit::max(MOST_JSON_BYTES))
+        .route_layer(map_response(too_large_as_json))
         .route_layer(from_fn(to_the_end))
         .merge(files::routes())
         .route("/v1/{*rest}", any(lacking))
@@ -66,6 +69,21 @@ pub fn routes(cx: Arc<Context>) -> Router {
 async fn to_the_end(request: Request, next: Next) -> Response {
     let answer = tokio::spawn(next.run(request)).await;
     answer.unwrap_or_else(|error| Failure::internal(error.to_string()).into_response())
+}
+
+/// axum refuses a body that is over its limit in plain text, which no client of this API reads.
+async fn too_large_as_json(response: Response) -> Response {
+    let kind = response.headers().get(header::CONTENT_TYPE);
+    let is_json = kind.is_some_and(|kind| kind == "application/json");
+    if response.status() != StatusCode::PAYLOAD_TOO_LARGE || is_json {
+        return response;
+    }
+    let message = format!(
+        "the body is too large; it may have {} MiB, or {} MiB for a prediction",
+        MOST_JSON_BYTES >> 20,
+        MOST_PREDICTION_BYTES >> 20
+    );
+    Failure::new(StatusCode::PAYLOAD_TOO_LARGE, message).into_response()
 }
 
 async fn lacking(request: Request) -> Failure {
@@ -205,5 +223,23 @@ impl Call {
         self.model(id).await?;
         let lock = self.cx.lock(id).await;
         Ok((self.cx.scope(id).await?, lock))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::body::{Bytes, to_bytes};
+    use axum::extract::FromRequest;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_body_over_the_limit_is_refused_in_json() {
+        let request = Request::new(vec![b' '; MOST_JSON_BYTES + 1].into());
+        let refusal = Bytes::from_request(request, &()).await.unwrap_err();
+        let answer = too_large_as_json(refusal.into_response()).await;
+        assert_eq!(answer.status(), StatusCode::PAYLOAD_TOO_LARGE);
+        let said = json_of(&to_bytes(answer.into_body(), 1000).await.unwrap()).unwrap();
+        assert!(said["error"].as_str().unwrap().contains("2 MiB"), "{said}");
     }
 }
