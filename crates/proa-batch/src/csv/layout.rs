@@ -28,33 +28,7 @@ pub struct Layout {
 
 impl Layout {
     pub fn of(path: &Path) -> Result<Self, Error> {
-        let mut best: Option<(_, u8, Vec<StringRecord>)> = None;
-        for separator in SEPARATORS {
-            let (mut records, mut sample) = (Records::open(path, separator)?, Vec::new());
-            while sample.len() < SAMPLE_ROWS && records.reader.position().byte() < ROW_BYTES {
-                match records.advance() {
-                    Ok(true) => sample.push(records.record.clone()),
-                    Err(error) if best.is_none() && sample.is_empty() => return Err(error),
-                    _ => break,
-                }
-            }
-            let mut widths = BTreeMap::<usize, usize>::new();
-            sample
-                .iter()
-                .for_each(|record| *widths.entry(record.len()).or_default() += 1);
-            let (width, count) = widths
-                .into_iter()
-                .max_by_key(|(_, count)| *count)
-                .unwrap_or_default();
-            let score = (width > 1, count, width);
-            if best
-                .as_ref()
-                .is_none_or(|(other, ..)| score.0 && score > *other)
-            {
-                best = Some((score, separator, sample));
-            }
-        }
-        let ((.., width), separator, sample) = best.unwrap_or_default();
+        let (separator, width, sample) = find_separator(path)?;
         let titles = sample
             .iter()
             .take_while(|record| is_title(record, width))
@@ -91,6 +65,38 @@ impl Layout {
         }
         Ok(records)
     }
+}
+
+/// The separator that parts most of the first rows alike, with their usual width and those rows.
+fn find_separator(path: &Path) -> Result<(u8, usize, Vec<StringRecord>), Error> {
+    let mut best: Option<(_, u8, Vec<StringRecord>)> = None;
+    for separator in SEPARATORS {
+        let (mut records, mut sample) = (Records::open(path, separator)?, Vec::new());
+        while sample.len() < SAMPLE_ROWS && records.reader.position().byte() < ROW_BYTES {
+            match records.advance() {
+                Ok(true) => sample.push(records.record.clone()),
+                Err(error) if best.is_none() && sample.is_empty() => return Err(error),
+                _ => break,
+            }
+        }
+        let mut widths = BTreeMap::<usize, usize>::new();
+        for record in &sample {
+            *widths.entry(record.len()).or_default() += 1;
+        }
+        let (width, count) = widths
+            .into_iter()
+            .max_by_key(|(_, count)| *count)
+            .unwrap_or_default();
+        let score = (width > 1, count, width);
+        if best
+            .as_ref()
+            .is_none_or(|(other, ..)| score.0 && score > *other)
+        {
+            best = Some((score, separator, sample));
+        }
+    }
+    let ((.., width), separator, sample) = best.unwrap_or_default();
+    Ok((separator, width, sample))
 }
 
 /// A title is much narrower than the table, or a first cell that a spreadsheet has padded.

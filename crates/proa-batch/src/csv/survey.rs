@@ -49,17 +49,16 @@ impl Seen {
     fn note(&mut self, cell: &str) {
         let digits = cell.strip_prefix(['-', '+']).unwrap_or(cell);
         if self.text || is_missing(cell) {
-        } else if digits.bytes().all(|byte| byte.is_ascii_digit()) {
+            return;
+        }
+        if digits.bytes().all(|byte| byte.is_ascii_digit()) {
             // A postcode would lose its first zero, a telephone number its plus, and a long id
             // its last digits.
             let is_code = digits.len() > 1 && digits.starts_with('0')
                 || digits.len() > 6 && cell.starts_with('+')
                 || cell.parse::<i64>().is_err();
-            *(if is_code {
-                &mut self.text
-            } else {
-                &mut self.whole
-            }) = true;
+            self.text = is_code;
+            self.whole |= !is_code;
         } else if cell.parse::<f64>().is_ok() {
             match digits.split_once('.') {
                 Some(halves) => self.point.note(cell, halves),
