@@ -12,7 +12,7 @@ const MISSING: [&str; 8] = ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "non
 pub struct Survey {
     layout: Layout,
     kinds: Vec<Kind>,
-    /// For each column that cannot be read as numbers without a guess, a cell that shows why.
+    /// For each column that cannot be read as numbers without a guess, a cell and its fault.
     doubts: Vec<Option<String>>,
     pub has_decimal_commas: bool,
     pub count: usize,
@@ -28,6 +28,8 @@ struct Seen {
     unmarked: bool,
     point: Mark,
     comma: Mark,
+    /// The first cell such as `1.234,5`. Its column stays text.
+    grouped: Option<String>,
 }
 
 #[derive(Clone, Default)]
@@ -73,6 +75,8 @@ impl Seen {
             && cell.replace(',', ".").parse::<f64>().is_ok()
         {
             self.comma.note(cell, halves);
+        } else if is_grouped(digits) {
+            self.grouped.get_or_insert_with(|| cell.into());
         } else {
             self.text = true;
         }
@@ -81,24 +85,46 @@ impl Seen {
     /// A cell whose mark may be for thousands, given which marks are decimal in this file.
     fn doubt(&self, has_commas: bool, has_points: bool) -> Option<String> {
         let (comma, point) = (&self.comma, &self.point);
+        if let Some(cell) = &self.grouped {
+            // Given the column as text, a model would blame its first decimal comma.
+            let is_at_fault = comma.example.is_some() && !self.text;
+            return is_at_fault.then(|| format!("`{cell}`, which has a mark for thousands"));
+        }
         let is_comma_clear =
             point.example.is_none() && (comma.is_decimal || (has_commas && !has_points));
         let is_point_clear = point.is_decimal || has_points || !has_commas;
         let doubted = (comma.example.as_ref().filter(|_| !is_comma_clear))
             .or(point.example.as_ref().filter(|_| !is_point_clear));
-        doubted.filter(|_| !self.text).cloned()
+        let cell = doubted.filter(|_| !self.text)?;
+        Some(format!(
+            "`{cell}`, whose mark may be decimal or for thousands"
+        ))
+    }
+
+    fn is_text(&self) -> bool {
+        self.text || self.grouped.is_some()
     }
 
     fn kind(&self) -> Kind {
         let has_fractions =
             self.unmarked || self.point.example.is_some() || self.comma.example.is_some();
         match self {
-            _ if self.text || (self.truth && (self.whole || has_fractions)) => Kind::Text,
+            _ if self.is_text() || (self.truth && (self.whole || has_fractions)) => Kind::Text,
             Self { truth: true, .. } => Kind::Bool,
             Self { whole: true, .. } if !has_fractions => Kind::Long,
             _ => Kind::Double,
         }
     }
+}
+
+/// Whether points part its thousands, before a decimal comma if it has one.
+fn is_grouped(digits: &str) -> bool {
+    let (whole, fraction) = digits.split_once(',').unwrap_or((digits, ""));
+    let is_digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
+    let is_group = |group: &str| group.len() == 3 && is_digits(group);
+    whole.split_once('.').is_some_and(|(first, rest)| {
+        is_digits(first) && rest.split('.').all(is_group) && is_digits(fraction)
+    })
 }
 
 pub fn is_missing(cell: &str) -> bool {
@@ -135,7 +161,7 @@ impl Survey {
                 records.empty_rows
             );
         }
-        let numbers = || seen.iter().filter(|one| !one.text);
+        let numbers = || seen.iter().filter(|one| !one.is_text());
         let has_points = numbers().any(|one| one.point.is_decimal);
         // Where cells are parted by semicolons, that is usually because of the commas.
         let has_commas = numbers().any(|one| {
@@ -167,11 +193,8 @@ impl Survey {
 
     /// Refuses a column that holds numbers which could be read in two ways.
     pub fn check_clear(&self, place: usize) -> Result<(), Error> {
-        self.doubts[place].as_ref().map_or(Ok(()), |cell| {
-            let message = format!(
-                "column `{}` has `{cell}`, whose mark may be decimal or for thousands",
-                self.layout.names[place]
-            );
+        self.doubts[place].as_ref().map_or(Ok(()), |doubt| {
+            let message = format!("column `{}` has {doubt}", self.layout.names[place]);
             Err(Error::input(message)
                 .with_help("save the numbers with one decimal mark, and none for thousands"))
         })
@@ -227,5 +250,27 @@ fn spelt(cell: &str, kind: Kind) -> Option<String> {
         _ if is_missing(trimmed) => None,
         Kind::Bool => Some(trimmed.to_ascii_lowercase()),
         _ => Some(trimmed.replace(',', ".")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mark_for_thousands_is_blamed_among_decimal_commas() {
+        let blamed = Some("`1.234,5`, which has a mark for thousands");
+        for (cells, kind, doubt) in [
+            (["0,25", "1.234,5", "3"], Kind::Text, blamed),
+            (["1.234,5", "0,25", "3"], Kind::Text, blamed),
+            (["0,25", "1234,5", "3"], Kind::Double, None),
+            (["0,25", "1.234,5", "n.d."], Kind::Text, None),
+            (["1.234,5", "2.345,6", "3"], Kind::Text, None),
+        ] {
+            let mut seen = Seen::default();
+            cells.into_iter().for_each(|cell| seen.note(cell));
+            assert_eq!(seen.kind(), kind, "{cells:?}");
+            assert_eq!(seen.doubt(true, false).as_deref(), doubt, "{cells:?}");
+        }
     }
 }
