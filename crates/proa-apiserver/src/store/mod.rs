@@ -52,7 +52,10 @@ const MIGRATIONS: &[&str] = &["
     CREATE TABLE sweeps (uid TEXT PRIMARY KEY, after TEXT NOT NULL) STRICT, WITHOUT ROWID;
 ", "
     CREATE TABLE awake (key TEXT PRIMARY KEY, family TEXT, is_over INTEGER NOT NULL) STRICT, WITHOUT ROWID;
-    INSERT INTO awake SELECT key, NULL, 0 FROM objects
+    INSERT INTO awake SELECT key, iif(key GLOB 'trials/*', key,
+            'trials/' || (CAST(json AS TEXT) ->> '$.metadata.namespace') || '/'
+                || (CAST(json AS TEXT) ->> '$.metadata.labels.\"katib.kubeflow.org/trial\"')
+        ), 0 FROM objects
         WHERE key GLOB 'trials/*' OR key GLOB 'jobs/*' OR key GLOB 'pods/*';
 "];
 
@@ -199,17 +202,25 @@ impl Store {
             .read_blocking(|connection| Record::find(connection, key))?)
     }
 
-    pub async fn absent(&self, uids: Vec<String>) -> std::result::Result<Vec<String>, Error> {
-        let look = move |connection: &Connection| {
-            let mut absent = Vec::new();
-            for uid in uids {
-                if links::identity(connection, &uid)?.is_none() {
-                    absent.push(uid);
+    pub async fn absent(&self, mut uids: Vec<String>) -> std::result::Result<Vec<String>, Error> {
+        /// Requests get their turn to read between the batches.
+        const BATCH: usize = 200;
+        // In the index's order, neighbours share its pages.
+        uids.sort_unstable();
+        let mut absent = Vec::new();
+        for batch in uids.chunks(BATCH).map(<[String]>::to_vec) {
+            let look = move |connection: &Connection| {
+                let mut absent = Vec::new();
+                for uid in batch {
+                    if links::identity(connection, &uid)?.is_none() {
+                        absent.push(uid);
+                    }
                 }
-            }
-            Ok(absent)
-        };
-        self.database.read(look).await
+                Ok(absent)
+            };
+            absent.extend(self.database.read(look).await?);
+        }
+        Ok(absent)
     }
 
     /// Runs `change` atomically. A dry run goes through the same checks and stores nothing.

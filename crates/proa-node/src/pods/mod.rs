@@ -33,9 +33,9 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 use k8s_openapi::api::core::v1::Pod;
-use kube::ResourceExt;
+use kube::{Api, ResourceExt};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use proa_control::{Census, Change, Workers};
+use proa_control::{Census, Change, Workers, retrying};
 use proa_shim::{Journal, Spawner, State};
 use tokio::sync::mpsc;
 
@@ -211,14 +211,12 @@ impl Controller {
     /// The ledger gets all that outlived the last engine before any listed Pod gets a worker.
     async fn synced(&mut self) {
         let Listing { uids, unfinished } = self.listing.take().unwrap_or_default();
-        let gone = self.gone(&uids).await;
-        let runtime = &self.shared.clone().pods;
-        let (tended, deserted): (Vec<_>, Vec<_>) =
-            gone.into_iter().partition(|uid| self.workers.contains(uid));
-        for uid in &tended {
-            runtime.ledger.mark_leaving(uid);
-            self.workers.update(uid, |latest| latest.gone = true);
+        let deserted = self.deserted(&uids).await;
+        let unlisted = self.workers.keys().filter(|uid| !uids.contains(*uid));
+        for uid in unlisted.cloned().collect::<Vec<_>>() {
+            self.look_up(uid).await;
         }
+        let runtime = &self.shared.clone().pods;
         for (uid, pod) in &unfinished {
             if !self.workers.contains(uid)
                 && let Some(state) = unended(&runtime.folder_of(pod))
@@ -235,13 +233,35 @@ impl Controller {
         self.shared.claims.pods_are_known();
     }
 
-    /// The UIDs that have a folder or a worker, and no Pod. A list leaves out those that sleep.
-    async fn gone(&self, listed: &HashSet<String>) -> Vec<String> {
+    /// The UIDs that have a folder, and neither a Pod nor a worker.
+    async fn deserted(&self, listed: &HashSet<String>) -> Vec<String> {
         let top = self.shared.pods.folder.clone();
         let mut unlisted: Vec<String> = blocking(move || names_in(&top).collect()).await;
-        unlisted.extend(self.workers.keys().cloned());
-        unlisted.retain(|uid| !listed.contains(uid));
+        unlisted.retain(|uid| !listed.contains(uid) && !self.workers.contains(uid));
         self.census.gone(unlisted).await
+    }
+
+    /// Tells a worker of its Pod, which a list left out because it has gone, or ended and sleeps.
+    async fn look_up(&mut self, uid: String) {
+        let mut known = None;
+        self.workers
+            .update(&uid, |latest| known = Some(latest.clone()));
+        let Some(Latest { pod, .. }) = known.filter(|latest| !latest.gone) else {
+            return;
+        };
+        let client = self.shared.config.client.clone();
+        let pods = Api::<Pod>::namespaced(client, &pod.namespace().unwrap_or_default());
+        let name = pod.name_any();
+        let found = retrying("read a Pod", || pods.get_opt(&name)).await;
+        let found = found.filter(|now| now.metadata.uid == pod.metadata.uid);
+        let gone = found.is_none();
+        self.observe(
+            uid,
+            Latest {
+                pod: found.map_or(pod, Arc::new),
+                gone,
+            },
+        );
     }
 
     /// Removes a folder whose Pod was deleted while no engine was watching, once nothing runs there.

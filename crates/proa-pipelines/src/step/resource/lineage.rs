@@ -137,6 +137,7 @@ impl Tracer<'_> {
             .map(|step| &*step.summary.path)
             .or(last)
             .map(|path| pipeline.upstream(path));
+        let arguments = scope.cx.library.arguments(&run.spec).await?;
         let defaults = pipeline
             .parameters()
             .iter()
@@ -145,7 +146,7 @@ impl Tracer<'_> {
             name: run.name_any(),
             uid: run.uid().unwrap_or_default(),
             pipeline: shortened(pipeline.name(), MOST_VALUE_BYTES),
-            parameters: texts(defaults.chain(&run.spec.parameters)),
+            parameters: texts(defaults.chain(&arguments)),
             step: maker.iter().map(|step| step.summary.path.clone()).collect(),
             is_chosen: maker.iter().any(|step| step.summary.started.is_some()),
             step_parameters: texts(

@@ -13,7 +13,6 @@ mod waiting;
 use std::time::Duration;
 
 use kube::api::Patch;
-use proa_api::json::text_of;
 use proa_api::pipelines::{TaskPhase, Values};
 use proa_dag::{Fault, MergeStrategy, ResourceStep, Verb};
 use serde_json::Value;
@@ -92,7 +91,10 @@ impl Work<'_> {
             .map_err(failure)?;
         self.progress.step.summary.started = self.started(&last);
         if target.kind == "ModelTask" {
-            self.progress.remark = text_of(&last["status"]["message"]);
+            self.progress.remark = last["status"]["message"]
+                .as_str()
+                .unwrap_or_default()
+                .into();
         }
         match step.is_ready_made && target.kind == "Experiment" {
             true => tuning::pass_on(self, last).await.map_err(failure),
