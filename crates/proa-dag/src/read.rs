@@ -16,6 +16,16 @@ use crate::value::{self, Kind, shorten};
 const MOST_ADVISED: usize = 100;
 const MOST_COPIED: usize = 256 << 20;
 
+/// What a value's maps take beyond its weight: a whole node of a tree, even for one field.
+fn map_bytes(value: &Value) -> usize {
+    const NODE: usize = 640;
+    match value {
+        Value::Array(items) => items.iter().map(map_bytes).sum(),
+        Value::Object(fields) => NODE + fields.values().map(map_bytes).sum::<usize>(),
+        _ => 0,
+    }
+}
+
 pub(crate) struct Source<'a> {
     pub index: usize,
     /// How many tuning steps this is the trial of.
@@ -89,7 +99,7 @@ impl<'a> Node<'a> {
     pub fn copy(&self) -> Option<()> {
         let copied = &self.source.copied;
         if copied.get() <= MOST_COPIED {
-            copied.set(copied.get() + value::weight(self.value));
+            copied.set(copied.get() + value::weight(self.value) + map_bytes(self.value));
             if copied.get() > MOST_COPIED {
                 let most = MOST_COPIED >> 20;
                 let message =
