@@ -110,7 +110,8 @@ impl Served {
             if body.size_hint().lower().saturating_add(whole.len() as u64) > MOST_BODY as u64 {
                 return Err(too_large());
             }
-            let stalled = |_| Refusal(StatusCode::REQUEST_TIMEOUT, "the body has stalled".into());
+            let message = "the body has stalled for 60 seconds";
+            let stalled = |_| Refusal(StatusCode::REQUEST_TIMEOUT, message.into());
             let Some(frame) = tokio::time::timeout(PAUSE, body.frame())
                 .await
                 .map_err(stalled)?

@@ -149,7 +149,7 @@ fn outputs(outputs: &Node<'_>, variables: &Variables<'_>) -> Vec<(String, Origin
             return None;
         }
         let field = from.get("jsonPath");
-        let help = "write fields, indexes, `[*]` and `[?(@.a==\"b\")]`, as in `{.metadata.name}`";
+        let help = "write up to 64 expressions of fields, indexes, `[*]` and `[?(@.a==\"b\")]`, as in `{.metadata.name}`";
         let path = JsonPath::parse(&field.required(help)?);
         if path.is_none() {
             field.unsupported("this JSONPath", help);

@@ -182,7 +182,7 @@ impl EventFolder {
                     size
                 }
                 Frame::Damaged(size) => {
-                    self.note_trouble(path, "has a damaged record");
+                    self.note_trouble(path, "has a damaged record, or one of over 100,000 values");
                     size
                 }
                 Frame::Lost => {
