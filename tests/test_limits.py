@@ -1,16 +1,39 @@
 """Each stated limit takes what just fits and refuses what does not, in bounded memory and time."""
 
+import contextlib
+import functools
 import json
 import resource
 
 import pytest
+import yaml
 from harness import add_parameter, between, choices, experiment, job, named, pod_of
-from pipeline_harness import shell, workflow
-from survival_harness import CONFIG_MAPS, config_map, request, resident_mib, stump_service
+from pipeline_harness import dag, shell, workflow
+from serving_harness import call
+from survival_harness import (
+    CONFIG_MAPS,
+    SocketConnection,
+    config_map,
+    request,
+    resident_mib,
+    stump,
+    stump_service,
+)
 
 MIB = 1 << 20
 MOST_MEMORY = 3 << 30
 MOST_SECONDS = 120
+
+
+@pytest.fixture
+def proa(proa):
+    """Every command is capped, and so is the engine that it starts."""
+
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (MOST_MEMORY, MOST_MEMORY))
+
+    proa.spawn = functools.partial(proa.spawn, preexec_fn=cap)
+    return proa
 
 
 def with_parameters(count):
@@ -25,6 +48,32 @@ def with_metrics(count):
     manifest = experiment("true")
     manifest["spec"]["objective"]["additionalMetricNames"] = [f"m{n}" for n in range(count - 1)]
     return manifest
+
+
+def with_initial_points(count):
+    points = [{"x": str(n)} for n in range(count)]
+    return experiment("true", between(0, 9999, "int"), initialPoints=points)
+
+
+def with_objectives(count):
+    manifest = experiment("true", algorithm="random", maxTrialCount=1)
+    others = [{"type": "minimize", "objectiveMetricName": f"m{n}"} for n in range(count - 1)]
+    manifest["spec"]["objective"]["additionalObjectives"] = others
+    return manifest
+
+
+def with_condition(text):
+    manifest = experiment("true")
+    manifest["spec"]["trialTemplate"]["successCondition"] = text
+    return manifest
+
+
+def with_condition_bytes(count):
+    return with_condition('status.conditions.#(type=="'.ljust(count - 3, ",") + '")#')
+
+
+def with_condition_commas(count):
+    return with_condition("[" + ",".join(["status.succeeded"] * (count + 1)) + "]")
 
 
 def with_filters(count):
@@ -56,6 +105,29 @@ def with_steps(count):
     return workflow({"name": "main", "steps": [stage]}, shell("step", "true"))
 
 
+def with_brackets(count):
+    main = dag("main", step=[])
+    main["dag"]["tasks"][0]["when"] = "(" * count + "1 == 1" + ")" * count
+    return workflow(main, shell("step", "true"))
+
+
+def with_output_name(length):
+    outputs = {"artifacts": [{"name": "n" * length, "path": "/tmp/out"}]}
+    return workflow(shell("step", ":>/tmp/out", outputs=outputs))
+
+
+def with_expressions(count):
+    made = {"action": "create", "manifest": json.dumps(config_map("c"))}
+    output = {"name": "out", "valueFrom": {"jsonPath": "{.metadata.name}" * count}}
+    return workflow({"name": "step", "resource": made, "outputs": {"parameters": [output]}})
+
+
+def with_groups(count):
+    """Each is within the one before."""
+    groups = [dag(f"g{n}", **{f"g{n + 1}": []}) for n in range(count)]
+    return workflow(*groups, shell(f"g{count}", "true"))
+
+
 def with_workers(count):
     template = job("echo ${trialParameters.x}")["spec"]["template"]
     template["spec"]["containers"][0]["name"] = "pytorch"
@@ -78,10 +150,7 @@ def with_destinations(count):
 
 
 def check(proa, file, code):
-    def cap():
-        resource.setrlimit(resource.RLIMIT_DATA, (MOST_MEMORY, MOST_MEMORY))
-
-    return proa("check", file, code=code, timeout=MOST_SECONDS, preexec_fn=cap).stderr
+    return proa("check", file, code=code, timeout=MOST_SECONDS).stderr
 
 
 def assert_limit(proa, make, most, words, name="file.yaml"):
@@ -96,6 +165,13 @@ def assert_limit(proa, make, most, words, name="file.yaml"):
     [
         (with_parameters, 1000),
         (with_metrics, 1000),
+        (with_initial_points, 1000),
+        (with_objectives, 16),
+        (with_condition_bytes, 1000),
+        (with_condition_commas, 6),
+        (with_brackets, 32),
+        (with_output_name, 240),
+        (with_expressions, 64),
         (with_filters, 32),
         (with_parallel_trials, 10_000),
         (with_tasks, 20_000),
@@ -123,6 +199,47 @@ def test_the_size_of_a_file(proa):
     assert_limit(proa, lambda size: "#" * size, MIB, "1 MiB", name="proa.toml")
 
 
+def lists(depth):
+    return json.loads("[" * depth + "]" * depth)
+
+
+def test_the_depth_of_a_file(proa):
+    flow = workflow(shell("step", "true"))
+    assert_limit(proa, lambda n: json.dumps(flow | {"status": lists(n - 1)}), 64, "64 deep")
+
+
+def test_the_size_of_a_file_with_its_aliases_expanded(proa):
+    def repeating(count):
+        status = f"status: [&a {'x' * (MIB - 100)}{', *a' * (count - 1)}]"
+        return yaml.safe_dump(workflow(shell("step", "true"))) + status
+
+    assert_limit(proa, repeating, 16, "16 MiB")
+
+
+def test_the_size_of_a_pipeline_with_its_parameters(proa):
+    def holding(size):
+        arguments = {"parameters": [{"name": "a", "value": "x" * size}]}
+        flow = workflow(shell("step", "true"), arguments=arguments)
+        (proa.work / "file.yaml").write_text(json.dumps(flow))
+        return "file.yaml"
+
+    proa("run", holding(3_000_000))
+    assert "3 MB" in proa("run", holding(3_100_000), code=2).stderr
+
+
+def test_the_longest_name_of_an_output_is_stored(proa):
+    proa.run(with_output_name(240))
+
+
+def test_the_levels_of_a_drawing(proa):
+    def drawn(count):
+        graph = proa("graph", proa.write(with_groups(count)), "-o", "json").stdout
+        return len(json.loads(graph)["nodes"])
+
+    # The workflow around its entrypoint is a level too.
+    assert [drawn(count) for count in (30, 31, 32)] == [30, 31, 31]
+
+
 def test_the_length_of_an_argument(proa):
     proa("run", proa.write(with_argument((128 << 10) - 1)))
     assert "128 KiB" in proa("run", proa.write(with_argument(128 << 10)), code=None).stderr
@@ -130,6 +247,16 @@ def test_the_length_of_an_argument(proa):
 
 def labelled(count):
     return {"metadata": {"labels": {f"k{n}": "" for n in range(count)}}}
+
+
+def owned(count):
+    owner = {"apiVersion": "example.com/v1", "kind": "Other"}
+    owners = [owner | {"name": f"o{n}", "uid": f"u{n}"} for n in range(count)]
+    return {"metadata": {"ownerReferences": owners}}
+
+
+def nested(depth):
+    return {"extra": lists(depth - 1)}
 
 
 def annotated(size):
@@ -140,10 +267,12 @@ def annotated(size):
     ("change", "within", "beyond"),
     [
         (labelled, 1000, 1001),
+        (owned, 100, 101),
+        (nested, 100, 101),
         (annotated, 256 << 10, (256 << 10) + 1),
         (lambda size: {"data": {"v": "x" * size}}, 3 * MIB - 1000, 3 * MIB),
     ],
-    ids=["labels", "annotations", "object"],
+    ids=["labels", "owners", "depth", "annotations", "object"],
 )
 def test_the_size_of_an_object(proa, change, within, beyond):
     proa("url")
@@ -152,8 +281,91 @@ def test_the_size_of_an_object(proa, change, within, beyond):
     kept = proa.get("configmap", "c")
 
     status, refusal = request(proa.home, "PATCH", f"{CONFIG_MAPS}/c", change(beyond))
-    assert status in (413, 422), refusal
+    assert status in (400, 413, 422), refusal
     assert proa.get("configmap", "c") == kept
+
+
+def test_the_size_of_a_json_patch(proa):
+    def patch(operations):
+        with contextlib.closing(SocketConnection(proa.home)) as connection:
+            headers = {"Content-Type": "application/json-patch+json"}
+            connection.request("PATCH", f"{CONFIG_MAPS}/c", json.dumps(operations), headers)
+            response = connection.getresponse()
+            return response.status, json.load(response).get("message")
+
+    proa("url")
+    request(proa.home, "POST", CONFIG_MAPS, config_map("c", "x" * (MIB - 2)))
+    add = {"op": "add", "path": "/data/w", "value": ""}
+    copy = {"op": "copy", "from": "/data/v", "path": "/data/w"}
+    for operation, most, words in (add, 1000, "1000"), (copy, 3, "3 MiB"):
+        assert patch([operation] * most) == (200, None)
+        assert words in patch([operation] * (most + 1))[1]
+
+
+def test_the_length_of_a_selector(proa):
+    def select(length):
+        selector = ("a," * length)[: length - 2] + "bb"
+        return request(proa.home, "GET", f"{CONFIG_MAPS}?labelSelector={selector}")
+
+    proa("url")
+    assert select(16 << 10)[0] == 200
+    assert "16384" in select((16 << 10) + 1)[1]["message"]
+
+
+def test_the_size_of_a_page_and_of_the_answer_to_a_deletion(proa):
+    def count(method, query=""):
+        return len(request(proa.home, method, CONFIG_MAPS + query)[1]["items"])
+
+    proa("url")
+    for n in range(6):
+        request(proa.home, "POST", CONFIG_MAPS, config_map(f"c{n}", "x" * (MIB - 1000)))
+    assert count("GET", "?limit=6") in (2, 3)
+    assert count("GET") == 6
+    assert count("DELETE") == 4
+    assert count("GET") == 0
+
+
+def test_the_history_for_watches(proa):
+    def first_event(version):
+        with contextlib.closing(SocketConnection(proa.home)) as connection:
+            connection.request("GET", f"{CONFIG_MAPS}?watch=1&resourceVersion={version}")
+            return json.loads(connection.getresponse().readline())
+
+    proa("url")
+    _, made = request(proa.home, "POST", CONFIG_MAPS, config_map("c", "x" * (MIB - 2000)))
+    version = made["metadata"]["resourceVersion"]
+    for turn in range(4):
+        request(proa.home, "PATCH", f"{CONFIG_MAPS}/c", {"data": {"turn": str(turn)}})
+    assert first_event(version)["type"] == "MODIFIED"
+    request(proa.home, "PATCH", f"{CONFIG_MAPS}/c", {"data": {"turn": "last"}})
+    assert first_event(version)["object"]["code"] == 410
+
+
+def test_the_size_of_a_models_file(proa):
+    with stump(proa.work, 1).open("a") as file:
+        file.truncate((2 << 30) + 1)
+    assert "2 GiB" in proa("model", "register", file.name, "--name", "model", code=2).stderr
+
+
+def tracker(proa):
+    """Logs to the MLflow run of a new version."""
+    proa("model", "register", stump(proa.work, 1), "--name", "model")
+    url = proa("url").stdout.strip()
+    (project,) = json.loads(call(f"{url}/v1/projects?name=default")[1])
+    (model,) = json.loads(call(f"{url}/v1/projects/{project['id']}/models")[1])
+    (version,) = json.loads(call(f"{url}/v1/models/{model['id']}/versions")[1])
+    run = {"run_id": version["mlflow_run_id"]}
+    return lambda **batch: call(f"{url}/api/2.0/mlflow/runs/log-batch", run | batch)
+
+
+def test_what_a_run_of_the_registry_holds(proa):
+    log = tracker(proa)
+    assert log(tags=[{"key": "a", "value": "x" * 8000}])[0] == 200
+    assert "8,000" in log(tags=[{"key": "a", "value": "x" * 8001}])[1]
+    assert log(params=[{"key": f"k{n}"} for n in range(10_000)])[0] == 200
+    assert "10000" in log(params=[{"key": "more"}])[1]
+    assert log(padding="x" * (2 * MIB - 100))[0] == 200
+    assert "2 MiB" in log(padding="x" * 2 * MIB)[1]
 
 
 def test_the_size_of_an_output_parameter(proa):
