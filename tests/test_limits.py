@@ -362,6 +362,8 @@ def test_what_a_run_of_the_registry_holds(proa):
     log = tracker(proa)
     assert log(tags=[{"key": "a", "value": "x" * 8000}])[0] == 200
     assert "8,000" in log(tags=[{"key": "a", "value": "x" * 8001}])[1]
+    many = [[{"key": f"{n}-{at}", "value": "x" * 8000} for at in range(200)] for n in range(3)]
+    assert [log(tags=tags)[0] for tags in many] == [200, 200, 400]
     assert log(params=[{"key": f"k{n}"} for n in range(10_000)])[0] == 200
     assert "10000" in log(params=[{"key": "more"}])[1]
     assert log(padding="x" * (2 * MIB - 100))[0] == 200

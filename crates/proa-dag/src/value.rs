@@ -70,7 +70,9 @@ impl Kind {
             Self::Integer | Self::Double => number(word)?,
             Self::Boolean if word == "1" || word.eq_ignore_ascii_case("true") => true.into(),
             Self::Boolean if word == "0" || word.eq_ignore_ascii_case("false") => false.into(),
-            _ => serde_json::from_str(word).ok()?,
+            _ => check_maps(word.as_bytes())
+                .ok()
+                .and_then(|()| serde_json::from_str(word).ok())?,
         };
         self.fits(&value).then(|| tidy(value))
     }
@@ -88,7 +90,10 @@ impl Kind {
     }
 
     pub(crate) fn misfit(self, value: &Value) -> String {
-        format!("{} is not of type `{self}`", brief(value))
+        let excess = value
+            .as_str()
+            .and_then(|text| check_maps(text.as_bytes()).err());
+        excess.unwrap_or_else(|| format!("{} is not of type `{self}`", brief(value)))
     }
 
     pub(crate) fn help(self) -> &'static str {
@@ -277,5 +282,23 @@ impl From<Bag> for Values {
                 .collect(),
             artifacts: artifacts.map(|(name, it)| (name, it.to_vec())).collect(),
         }
+    }
+}
+
+/// Once it is read, a small map takes a hundred times the room of its JSON.
+pub(crate) fn check_maps(json: &[u8]) -> Result<(), String> {
+    const MOST_MAPS: usize = 250_000;
+    let (mut maps, mut is_quoted, mut bytes) = (0, false, json.iter());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => is_quoted = !is_quoted,
+            b'{' if !is_quoted => maps += 1,
+            _ => {}
+        }
+    }
+    match maps > MOST_MAPS {
+        true => Err("it holds over 250,000 maps; pass that much as an artifact".into()),
+        false => Ok(()),
     }
 }

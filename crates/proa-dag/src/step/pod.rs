@@ -205,7 +205,10 @@ fn update(offered: &Artifact, returned: &Value) -> Artifact {
 
 /// As upstream, a file that cannot be read gives no metrics and does not fail the step.
 fn read_metrics(bytes: &[u8]) -> Map<String, Value> {
-    let file: Value = serde_json::from_slice(bytes).unwrap_or_default();
+    let file = value::check_maps(bytes)
+        .ok()
+        .and_then(|()| serde_json::from_slice(bytes).ok());
+    let file: Value = file.unwrap_or_default();
     (items(&file["metrics"]).iter())
         .filter_map(|metric| {
             let number = metric.get("numberValue").or(metric.get("number_value"))?;

@@ -2,6 +2,8 @@
 
 use serde_json::{Map, Value};
 
+use crate::value::check_maps;
+
 const NOT_FINITE: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
 
 /// In an artifact's metadata such a number becomes its word, as text. In a parameter it is refused.
@@ -9,6 +11,7 @@ pub fn read(bytes: &[u8]) -> Result<Value, String> {
     if bytes.trim_ascii().is_empty() {
         return Ok(Value::Null);
     }
+    check_maps(bytes).map_err(|why| format!("its executor output cannot be read: {why}"))?;
     if let Ok(report) = serde_json::from_slice(bytes) {
         return Ok(report);
     }

@@ -301,6 +301,8 @@ fn arguments_take_their_declared_types() {
         "",
     ));
     let one = load(KFP1);
+    let maps = format!(r#"{{"a": [{}1]}}"#, "{},".repeat(250_000));
+    let braces = json!({"a": "\"{".repeat(250_000)});
     for (pipeline, name, text, expected) in [
         (&two, "n", "20", Ok(json!(20))),
         (&two, "n", "2.5", Err("not of type `int`")),
@@ -312,6 +314,8 @@ fn arguments_take_their_declared_types() {
             r#"{"depth": [5.0, 50]}"#,
             Ok(json!({"depth": [5, 50]})),
         ),
+        (&two, "grid", &maps, Err("over 250,000 maps")),
+        (&two, "grid", &braces.to_string(), Ok(braces.clone())),
         (&two, "mode", "007", Ok(json!("007"))),
         (&two, "mode", "b", Err("not a permitted value")),
         (&two, "rat", "1", Err("did you mean `rate`?")),
@@ -327,7 +331,9 @@ fn arguments_take_their_declared_types() {
     let check = |given: Value| two.check_arguments(&serde_json::from_value(given).unwrap());
     assert!(check(json!({"n": 2.0, "grid": null})).is_empty());
     assert_has(check(json!({})), "`n` (int) has no default");
-    assert_has(check(json!({"n": "2"})), "not of type `int`");
+    // A trial's values arrive as text.
+    assert!(check(json!({"n": "2"})).is_empty());
+    assert_has(check(json!({"n": "two"})), "not of type `int`");
 }
 
 #[test]

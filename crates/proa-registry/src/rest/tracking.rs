@@ -23,6 +23,8 @@ use crate::records::{Measure, Run, Scope, Version};
 const MOST_AT_ONCE: usize = 1000;
 /// Of a run's parameters, of its tags, and of its metrics.
 const MOST_NAMES: usize = 10_000;
+/// Of all its parameters and tags, since each change rewrites them.
+const MOST_TEXT_MIB: usize = 4;
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -217,6 +219,16 @@ fn apply(run: &mut Run, action: &str, body: &Value) -> Result<Vec<Measure>> {
             .map(pair)
             .collect::<Result<Vec<_>>>()?,
     );
+    let texts = run.params.iter().chain(&run.tags);
+    if texts
+        .map(|(key, value)| key.len() + value.len())
+        .sum::<usize>()
+        > MOST_TEXT_MIB << 20
+    {
+        return Err(Failure::refused(format!(
+            "a run's parameters and tags may total {MOST_TEXT_MIB} MiB; log more as an artifact"
+        )));
+    }
     let measures = items(&batch["metrics"])
         .map(measure)
         .collect::<Result<Vec<_>>>()?;
