@@ -113,7 +113,7 @@ pub async fn copy(
         .map(|trial| &trial.spec.primary_container_name));
     let api = Api::<Pod>::namespaced(engine.kube.clone(), object.namespace());
     let selector = pod_selector(object).unwrap_or_default();
-    let (mut shown, mut has_printed) = (HashSet::new(), false);
+    let (mut shown, mut has_printed, mut bytes) = (HashSet::new(), false, 0);
     loop {
         let has_ended = object
             .read_again(engine)
@@ -144,7 +144,7 @@ pub async fn copy(
                     writeln!(out, "==> {}/{name} <==", pod.name_any())?;
                 }
                 match copy_pod(&api, &pod.name_any(), reading.params(name), out).await? {
-                    Ok(()) => has_printed = true,
+                    Ok(written) => (has_printed, bytes) = (true, bytes + written),
                     Err(error) if reading.container.is_some() && is_status(&error, 400) => {
                         return Err(error.into());
                     }
@@ -162,6 +162,11 @@ pub async fn copy(
     let was_retained = |trial: &Trial| trial.spec.retain_run && trial.observation().is_some();
     if shown.is_empty() && trial.as_ref().is_some_and(was_retained) {
         note!("the trial's Pods were retained with their logs, and have since been deleted");
+    }
+    // The Pods may have gone, with their logs, between the list and the reading.
+    if has_printed && bytes == 0 && trial.is_some() {
+        let left = again_if_cut(|| pods(engine, &api, trial.as_ref(), &selector)).await?;
+        has_printed = !left.is_empty();
     }
     match trial.filter(|_| !has_printed) {
         Some(trial) => copy_kept(engine, &trial, reading, out).await,
@@ -183,13 +188,13 @@ async fn pods(
     Ok(pods)
 }
 
-/// If the engine restarts, goes on from the same byte; or, after `--tail`, from the end.
+/// Gives the log's length. If the engine restarts, goes on from the same byte; or, after `--tail`, from the end.
 pub async fn copy_pod(
     api: &Api<Pod>,
     name: &str,
     mut params: LogParams,
     out: &mut impl Write,
-) -> io::Result<kube::Result<()>> {
+) -> io::Result<kube::Result<usize>> {
     let mut written = 0;
     loop {
         let mut to_skip = if params.tail_lines.is_some() {
@@ -204,7 +209,7 @@ pub async fn copy_pod(
         };
         let cause = loop {
             let chunk = match stream.fill_buf().await {
-                Ok([]) => return Ok(Ok(())),
+                Ok([]) => return Ok(Ok(written)),
                 Ok(chunk) => chunk,
                 Err(cause) => break cause,
             };

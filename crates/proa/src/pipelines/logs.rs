@@ -118,7 +118,7 @@ impl Printer<'_> {
         let params = self.reading.params(container);
         let mut out = self.headed(&step, &key);
         match copy_pod(&self.pods, pod, params, &mut out).await? {
-            Ok(()) => drop(self.shown.insert(key)),
+            Ok(_) => drop(self.shown.insert(key)),
             // It has just ended.
             Err(error) if is_status(&error, 404) => {
                 self.kept(reader, &reader.step(path).await?.step).await?
