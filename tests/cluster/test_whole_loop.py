@@ -26,7 +26,7 @@ def test_the_guide_serves_the_quickstarts_prediction(cluster, kubectl, remote):
     assert found["runs"][0]["stepParameters"]["depth"] == found["trials"][0]["parameters"]["depth"]
     assert [one["uri"] for one in found["data"]] == ["pvc://quickstart-data"]
     remote("clean", "--older-than", "0s", "--cache", "--yes", timeout=300)
-    assert not kubectl.get("runs,experiments,trials,modeltasks")
+    until(lambda: not kubectl.get("runs,experiments,trials,modeltasks"))
 
 
 def test_the_best_trials_files_are_served_and_score_a_claim(cluster, compiled, kubectl, remote):
