@@ -54,7 +54,7 @@ fn work(task: &Task, output: &str) -> Result<Values, String> {
         Action::Pod(step) => step,
         Action::Resource(step) => {
             step.verdict(&step.object);
-            return step.outputs(&step.object);
+            return Ok(step.outputs(&step.object));
         }
         _ => return Ok(Values::default()),
     };
