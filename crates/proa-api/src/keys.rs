@@ -86,3 +86,8 @@ pub const REVISION_LABEL: &str = "proa.dev/revision";
 pub const MODEL_LABEL: &str = "proa.dev/model";
 /// Label on a Pod: the PodGroup that it is a member of.
 pub const POD_GROUP_LABEL: &str = "scheduling.x-k8s.io/pod-group";
+
+/// The annotation that asks a provisioner for a volume that a node can reach.
+pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+/// The annotation that the volume controller gives a claim once it is bound.
+pub const BIND_COMPLETED: &str = "pv.kubernetes.io/bind-completed";

@@ -93,11 +93,11 @@ pub use crate::decide::{
 };
 pub use crate::labels::Labels;
 pub use crate::metrics::PluginMetrics;
-pub use crate::node::{Effect, NodeInfo, Taint};
+pub use crate::node::{NodeInfo, Taint, TaintEffect};
 pub use crate::objects::ObjectKind;
 pub use crate::plugin::{
-    Arrival, Attempt, AttemptState, Event, ExtensionPoint, MAX_SCORE, Plugin, PostFiltered,
-    PreFiltered, QueueKey, Room, StatusFuture, Verdict,
+    Arrival, Attempt, AttemptState, ClusterEvent, ExtensionPoint, MAX_SCORE, PermitVerdict, Plugin,
+    PostFiltered, PreFiltered, QueueKey, Room, StatusFuture,
 };
 pub use crate::pod::PodInfo;
 pub use crate::profile::{Profile, ProfileBuilder, ProfileError};

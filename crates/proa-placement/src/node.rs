@@ -11,7 +11,7 @@ use crate::{Labels, PodInfo, Resources};
 
 /// What a taint does to Pods that do not tolerate it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Effect {
+pub enum TaintEffect {
     /// They are not placed on the node.
     NoSchedule,
     /// They are placed elsewhere if possible.
@@ -20,7 +20,7 @@ pub enum Effect {
     NoExecute,
 }
 
-impl Effect {
+impl TaintEffect {
     pub(crate) fn parse(text: &str) -> Option<Self> {
         match text {
             "NoSchedule" => Some(Self::NoSchedule),
@@ -39,7 +39,7 @@ pub struct Taint {
     /// Empty if it has none.
     pub value: String,
     /// What it does.
-    pub effect: Effect,
+    pub effect: TaintEffect,
 }
 
 /// What comes from the Node object. A heartbeat changes none of it.
@@ -71,7 +71,7 @@ impl Offer {
                 Some(Taint {
                     key,
                     value,
-                    effect: Effect::parse(&taint.effect)?,
+                    effect: TaintEffect::parse(&taint.effect)?,
                 })
             });
         Self {

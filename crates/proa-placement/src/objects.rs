@@ -32,31 +32,6 @@ pub enum ObjectKind {
 }
 
 impl ObjectKind {
-    /// Each with its API version and its plural.
-    pub const ALL: &[(Self, &str, &str)] = &[
-        (Self::Namespace, "v1", "namespaces"),
-        (Self::PodGroup, "scheduling.x-k8s.io/v1alpha1", "podgroups"),
-        (
-            Self::PodDisruptionBudget,
-            "policy/v1",
-            "poddisruptionbudgets",
-        ),
-        (Self::Service, "v1", "services"),
-        (Self::ReplicationController, "v1", "replicationcontrollers"),
-        (Self::ReplicaSet, "apps/v1", "replicasets"),
-        (Self::StatefulSet, "apps/v1", "statefulsets"),
-        (Self::PersistentVolumeClaim, "v1", "persistentvolumeclaims"),
-        (Self::PersistentVolume, "v1", "persistentvolumes"),
-        (Self::StorageClass, "storage.k8s.io/v1", "storageclasses"),
-        (Self::CSINode, "storage.k8s.io/v1", "csinodes"),
-        (Self::CSIDriver, "storage.k8s.io/v1", "csidrivers"),
-        (
-            Self::CSIStorageCapacity,
-            "storage.k8s.io/v1",
-            "csistoragecapacities",
-        ),
-    ];
-
     /// Whether the volume plugins read it.
     pub fn is_storage(self) -> bool {
         matches!(

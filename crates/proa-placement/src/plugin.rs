@@ -112,7 +112,7 @@ pub trait Plugin: Send + Sync + 'static {
     ///
     /// Room on a node needs no answer here: a Pod is tried whenever a node that changed, or that a
     /// Pod left, is not [ruled out](Self::rules_out). Every Pod is also tried after five minutes.
-    fn is_helped_by(&self, pod: &PodInfo, event: &Event<'_>, cluster: &Cluster) -> bool {
+    fn is_helped_by(&self, pod: &PodInfo, event: &ClusterEvent<'_>, cluster: &Cluster) -> bool {
         false
     }
 
@@ -171,8 +171,8 @@ pub trait Plugin: Send + Sync + 'static {
     fn unreserve(&self, attempt: &Attempt, waiters: &mut Waiters) {}
 
     /// Allows, rejects or holds the Pod. Through `waiters` it can settle the Pods that it held earlier.
-    fn permit(&self, attempt: &Attempt, waiters: &mut Waiters) -> Verdict {
-        Verdict::Allow
+    fn permit(&self, attempt: &Attempt, waiters: &mut Waiters) -> PermitVerdict {
+        PermitVerdict::Allow
     }
 
     /// Anything but success fails the attempt.
@@ -236,8 +236,9 @@ pub struct Arrival {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct QueueKey(pub [i64; 3]);
 
-/// The answer at PreFilter.
+/// The answer at PreFilter. Make one from a [`Status`].
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct PreFiltered {
     /// How the step went.
     pub status: Status,
@@ -257,7 +258,7 @@ impl From<Status> for PreFiltered {
 /// A change in the cluster.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub enum Event<'a> {
+pub enum ClusterEvent<'a> {
     /// A Pod was given a node.
     Placed(&'a PodInfo),
     /// A Pod has left its node, or has begun to.
@@ -316,7 +317,7 @@ impl Room {
 
 /// The answer at Permit.
 #[derive(Clone, Debug)]
-pub enum Verdict {
+pub enum PermitVerdict {
     /// This plugin lets the Pod be bound.
     Allow,
     /// Hold the Pod, with its resources, until [`Waiters::allow`]. It is rejected
@@ -326,7 +327,7 @@ pub enum Verdict {
     Fail(Status),
 }
 
-impl Verdict {
+impl PermitVerdict {
     pub(crate) fn code(&self) -> Code {
         match self {
             Self::Allow => Code::Success,

@@ -9,7 +9,7 @@ use proa_api::resources::{self, Amounts};
 use crate::affinity::Affinity;
 use crate::attachments::{ClaimUse, Disk, HostPort};
 use crate::neighbours::{PodAffinity, Spread};
-use crate::{Effect, Labels, NodeInfo, Resources, Taint};
+use crate::{Labels, NodeInfo, Resources, Taint, TaintEffect};
 
 /// What scoring assumes of a container that asks for nothing, so that such Pods still spread.
 const ASSUMED_REQUESTS: [(&str, i64); 2] = [("cpu", 100), ("memory", 200 << 20)];
@@ -232,7 +232,7 @@ fn filled(text: &Option<String>) -> Option<Box<str>> {
 struct Toleration {
     key: Option<Box<str>>,
     value: Option<Box<str>>,
-    effect: Option<Effect>,
+    effect: Option<TaintEffect>,
 }
 
 impl Toleration {
@@ -246,7 +246,7 @@ impl Toleration {
                 _ => return None,
             },
             effect: match filled(&toleration.effect) {
-                Some(effect) => Some(Effect::parse(&effect)?),
+                Some(effect) => Some(TaintEffect::parse(&effect)?),
                 None => None,
             },
         })

@@ -11,8 +11,8 @@ use crate::ExtensionPoint::{
 };
 use crate::metrics::Timer;
 use crate::{
-    Arrival, Attempt, Cluster, Code, Event, NodeInfo, Plugin, PluginMetrics, PodInfo, QueueKey,
-    Status, Verdict, Waiters,
+    Arrival, Attempt, Cluster, ClusterEvent, Code, NodeInfo, PermitVerdict, Plugin, PluginMetrics,
+    PodInfo, QueueKey, Status, Waiters,
 };
 
 const POINTS: usize = PostBind as usize + 1;
@@ -204,7 +204,7 @@ impl Profile {
         &self,
         pod: &PodInfo,
         plugins: &[&str],
-        event: &Event<'_>,
+        event: &ClusterEvent<'_>,
         cluster: &Cluster,
     ) -> bool {
         let mut enabled = self.at(PreFilter).iter().chain(self.at(Filter));
@@ -259,12 +259,14 @@ impl Profile {
         }
         let (mut holds, started) = (Vec::new(), self.timer(Permit).start(true));
         for enabled in self.at(Permit) {
-            match enabled.timer.time(attempt.is_sampled, Verdict::code, || {
-                enabled.plugin.permit(&attempt, waiters)
-            }) {
-                Verdict::Allow => {}
-                Verdict::Wait(timeout) => holds.push((enabled.name, timeout)),
-                Verdict::Fail(status) => {
+            match enabled
+                .timer
+                .time(attempt.is_sampled, PermitVerdict::code, || {
+                    enabled.plugin.permit(&attempt, waiters)
+                }) {
+                PermitVerdict::Allow => {}
+                PermitVerdict::Wait(timeout) => holds.push((enabled.name, timeout)),
+                PermitVerdict::Fail(status) => {
                     let status = if status.code().is_rejection() {
                         status
                     } else {

@@ -14,7 +14,8 @@ pub enum Code {
     Unschedulable = 2,
     /// The Pod does not fit, and evicting others cannot help.
     UnschedulableAndUnresolvable = 3,
-    /// The Pod waits at Permit. Plugins ask for this with [`Verdict::Wait`](crate::Verdict::Wait).
+    /// The Pod waits at Permit. Plugins ask for this with
+    /// [`PermitVerdict::Wait`](crate::PermitVerdict::Wait).
     Wait = 4,
     /// The plugin has nothing to do for this Pod. Valid at PreFilter, PreScore and Bind.
     Skip = 5,

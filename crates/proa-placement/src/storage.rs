@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use proa_api::json::{items, text_of};
+use proa_api::keys::{BIND_COMPLETED, SELECTED_NODE};
 use proa_api::quantity;
 use serde::Deserialize;
 use serde_json::Value;
@@ -11,11 +12,6 @@ use crate::affinity::Terms;
 use crate::objects::{labels_at, selector_at, text};
 use crate::selector::Selector;
 use crate::{Labels, NodeInfo};
-
-/// The annotation that asks a provisioner for a volume that a node can reach.
-pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
-/// The annotation that the volume controller gives a claim once it is bound.
-pub const BIND_COMPLETED: &str = "pv.kubernetes.io/bind-completed";
 
 fn bytes(amount: &Value) -> i64 {
     quantity::units(&text_of(amount)).unwrap_or_default()

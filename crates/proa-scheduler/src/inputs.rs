@@ -18,6 +18,47 @@ const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
 /// How often to look for PodGroups on a cluster that does not have their CRD.
 const LOOK_AGAIN: Duration = Duration::from_secs(10);
 
+/// The kinds that placement reads, each with its API version and its plural.
+const KINDS: &[(ObjectKind, &str, &str)] = &[
+    (ObjectKind::Namespace, "v1", "namespaces"),
+    (
+        ObjectKind::PodGroup,
+        "scheduling.x-k8s.io/v1alpha1",
+        "podgroups",
+    ),
+    (
+        ObjectKind::PodDisruptionBudget,
+        "policy/v1",
+        "poddisruptionbudgets",
+    ),
+    (ObjectKind::Service, "v1", "services"),
+    (
+        ObjectKind::ReplicationController,
+        "v1",
+        "replicationcontrollers",
+    ),
+    (ObjectKind::ReplicaSet, "apps/v1", "replicasets"),
+    (ObjectKind::StatefulSet, "apps/v1", "statefulsets"),
+    (
+        ObjectKind::PersistentVolumeClaim,
+        "v1",
+        "persistentvolumeclaims",
+    ),
+    (ObjectKind::PersistentVolume, "v1", "persistentvolumes"),
+    (
+        ObjectKind::StorageClass,
+        "storage.k8s.io/v1",
+        "storageclasses",
+    ),
+    (ObjectKind::CSINode, "storage.k8s.io/v1", "csinodes"),
+    (ObjectKind::CSIDriver, "storage.k8s.io/v1", "csidrivers"),
+    (
+        ObjectKind::CSIStorageCapacity,
+        "storage.k8s.io/v1",
+        "csistoragecapacities",
+    ),
+];
+
 pub(crate) enum Input {
     Pod(Change<Pod>),
     Node(Change<Node>),
@@ -29,7 +70,7 @@ pub(crate) type Inputs = BoxStream<'static, Input>;
 /// The kinds besides Pods and Nodes.
 pub(crate) fn kinds(site: Site) -> impl Iterator<Item = (ObjectKind, ApiResource)> {
     use ObjectKind::{Namespace, PodDisruptionBudget, PodGroup};
-    let watched = ObjectKind::ALL.iter().filter(move |(kind, ..)| {
+    let watched = KINDS.iter().filter(move |(kind, ..)| {
         site == Site::Cluster || matches!(kind, Namespace | PodGroup | PodDisruptionBudget)
     });
     watched.map(|&(kind, api_version, plural)| {

@@ -3,8 +3,8 @@
 use super::{PrioritySort, unresolvable};
 use crate::ExtensionPoint::{self, PreFilter, QueueSort};
 use crate::{
-    Arrival, AttemptState, Cluster, Event, ObjectKind, Plugin, PodInfo, PreFiltered, QueueKey,
-    Status,
+    Arrival, AttemptState, Cluster, ClusterEvent, ObjectKind, Plugin, PodInfo, PreFiltered,
+    QueueKey, Status,
 };
 
 /// Has the members of a `scheduling.x-k8s.io` PodGroup placed together or not at all.
@@ -42,7 +42,7 @@ impl Plugin for Coscheduling {
             .map_or(0, |(least, placed)| least.saturating_sub(placed))
     }
 
-    fn is_helped_by(&self, _: &PodInfo, event: &Event<'_>, _: &Cluster) -> bool {
-        matches!(event, Event::Changed(ObjectKind::PodGroup))
+    fn is_helped_by(&self, _: &PodInfo, event: &ClusterEvent<'_>, _: &Cluster) -> bool {
+        matches!(event, ClusterEvent::Changed(ObjectKind::PodGroup))
     }
 }

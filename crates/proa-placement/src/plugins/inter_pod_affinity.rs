@@ -8,8 +8,8 @@ use super::skip_unless;
 use crate::ExtensionPoint::{self, Filter, PreFilter, PreScore, Score};
 use crate::neighbours::{PodAffinity, PodTerm};
 use crate::{
-    AttemptState, Cluster, Code, Event, Labels, MAX_SCORE, NodeInfo, ObjectKind, Plugin, PodInfo,
-    PreFiltered, Reasons, Status,
+    AttemptState, Cluster, ClusterEvent, Code, Labels, MAX_SCORE, NodeInfo, ObjectKind, Plugin,
+    PodInfo, PreFiltered, Reasons, Status,
 };
 
 /// Applies Pod affinity and anti-affinity: the Pod's own, and that of the Pods that are placed.
@@ -265,18 +265,18 @@ impl Plugin for InterPodAffinity {
         })
     }
 
-    fn is_helped_by(&self, pod: &PodInfo, event: &Event<'_>, cluster: &Cluster) -> bool {
+    fn is_helped_by(&self, pod: &PodInfo, event: &ClusterEvent<'_>, cluster: &Cluster) -> bool {
         let selects =
             |terms: &[PodTerm], other| terms.iter().any(|term| term.selects(other, cluster));
         match event {
-            Event::Placed(other) => selects(&terms(pod).near, other),
-            Event::Left(other) => {
+            ClusterEvent::Placed(other) => selects(&terms(pod).near, other),
+            ClusterEvent::Left(other) => {
                 selects(&terms(pod).apart, other)
                     || selects(&terms(pod).near, other)
                     || selects(&terms(other).apart, pod)
             }
-            Event::NodeChanged => true,
-            Event::Changed(kind) => *kind == ObjectKind::Namespace,
+            ClusterEvent::NodeChanged => true,
+            ClusterEvent::Changed(kind) => *kind == ObjectKind::Namespace,
         }
     }
 

@@ -36,8 +36,6 @@ pub use taints::{NodeUnschedulable, TaintToleration};
 pub use topology_spread::PodTopologySpread;
 pub use volumes::{NodeVolumeLimits, VolumeBinding, VolumeChoice, VolumeRestrictions, VolumeZone};
 
-pub use crate::storage::{BIND_COMPLETED, SELECTED_NODE};
-
 use serde::Deserialize;
 
 use crate::{MAX_SCORE, PreFiltered, Status};

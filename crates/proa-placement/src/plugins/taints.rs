@@ -5,13 +5,13 @@ use std::borrow::Cow;
 use super::scale_to_highest;
 use crate::ExtensionPoint::{self, Filter, PreScore, Score};
 use crate::{
-    AttemptState, Cluster, Code, Effect, MAX_SCORE, NodeInfo, Plugin, PodInfo, Reasons, Taint,
+    AttemptState, Cluster, Code, MAX_SCORE, NodeInfo, Plugin, PodInfo, Reasons, Taint, TaintEffect,
 };
 
 static CORDON: Taint = Taint {
     key: Cow::Borrowed("node.kubernetes.io/unschedulable"),
     value: String::new(),
-    effect: Effect::NoSchedule,
+    effect: TaintEffect::NoSchedule,
 };
 
 /// Rejects a cordoned node, unless the Pod tolerates `node.kubernetes.io/unschedulable`.
@@ -58,7 +58,7 @@ impl Plugin for NodeUnschedulable {
 pub(super) fn keeps_out<'a>(node: &'a NodeInfo, pod: &PodInfo) -> Option<&'a Taint> {
     node.taints()
         .iter()
-        .find(|taint| taint.effect != Effect::PreferNoSchedule && !pod.tolerates(taint))
+        .find(|taint| taint.effect != TaintEffect::PreferNoSchedule && !pod.tolerates(taint))
 }
 
 /// Rejects nodes with a taint that the Pod does not tolerate, and avoids those whose taint is only a preference.
@@ -111,7 +111,7 @@ impl Plugin for TaintToleration {
         _: &Cluster,
     ) -> Result<i64, String> {
         let counts =
-            |taint: &&Taint| taint.effect == Effect::PreferNoSchedule && !pod.tolerates(taint);
+            |taint: &&Taint| taint.effect == TaintEffect::PreferNoSchedule && !pod.tolerates(taint);
         Ok(node.taints().iter().filter(counts).count() as i64)
     }
 

@@ -11,8 +11,8 @@ use super::taints::keeps_out;
 use crate::ExtensionPoint::{self, Filter, PreFilter, PreScore, Score};
 use crate::neighbours::Spread;
 use crate::{
-    AttemptState, Cluster, Code, Event, Labels, MAX_SCORE, NodeInfo, Plugin, PodInfo, PreFiltered,
-    Reasons, Status,
+    AttemptState, Cluster, ClusterEvent, Code, Labels, MAX_SCORE, NodeInfo, Plugin, PodInfo,
+    PreFiltered, Reasons, Status,
 };
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
@@ -316,9 +316,9 @@ impl Plugin for PodTopologySpread {
         })
     }
 
-    fn is_helped_by(&self, pod: &PodInfo, event: &Event<'_>, _: &Cluster) -> bool {
+    fn is_helped_by(&self, pod: &PodInfo, event: &ClusterEvent<'_>, _: &Cluster) -> bool {
         match event {
-            Event::Placed(other) | Event::Left(other) => {
+            ClusterEvent::Placed(other) | ClusterEvent::Left(other) => {
                 other.namespace == pod.namespace
                     && (pod.spread.is_empty()
                         || pod
@@ -326,8 +326,8 @@ impl Plugin for PodTopologySpread {
                             .iter()
                             .any(|one| one.selector.matches(&other.labels)))
             }
-            Event::NodeChanged => true,
-            Event::Changed(_) => false,
+            ClusterEvent::NodeChanged => true,
+            ClusterEvent::Changed(_) => false,
         }
     }
 

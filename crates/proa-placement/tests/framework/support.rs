@@ -226,10 +226,9 @@ impl Plugin for Probe {
         let only_nodes = self
             .only_nodes
             .map(|names| names.iter().map(|name| name.to_string()).collect());
-        PreFiltered {
-            status: self.answer(PreFilter),
-            only_nodes,
-        }
+        let mut answer = PreFiltered::from(self.answer(PreFilter));
+        answer.only_nodes = only_nodes;
+        answer
     }
 
     fn filter(&self, _: &AttemptState, _: &PodInfo, _: &NodeInfo, reasons: &mut Reasons) -> Code {
@@ -287,11 +286,11 @@ impl Plugin for Probe {
         self.note("Unreserve");
     }
 
-    fn permit(&self, _: &Attempt, _: &mut Waiters) -> Verdict {
+    fn permit(&self, _: &Attempt, _: &mut Waiters) -> PermitVerdict {
         match self.answer(Permit) {
-            status if status.is_success() => Verdict::Allow,
-            status if status.code() == Code::Wait => Verdict::Wait(Duration::MAX),
-            status => Verdict::Fail(status),
+            status if status.is_success() => PermitVerdict::Allow,
+            status if status.code() == Code::Wait => PermitVerdict::Wait(Duration::MAX),
+            status => PermitVerdict::Fail(status),
         }
     }
 

@@ -18,8 +18,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use proa_placement::{
-    Arrival, Cluster, Decider, Event, ObjectKind, PluginMetrics, PodInfo, Profile, ProfileBuilder,
-    Waiters,
+    Arrival, Cluster, ClusterEvent, Decider, ObjectKind, PluginMetrics, PodInfo, Profile,
+    ProfileBuilder, Waiters,
 };
 use prometheus_client::registry::Registry;
 
@@ -208,7 +208,7 @@ impl State {
         self.set_rejecters(&info.uid, Vec::new());
         self.set_notice(&info.uid, None);
         self.renew_share(&info.tenant);
-        self.wake(Event::Placed(info));
+        self.wake(ClusterEvent::Placed(info));
     }
 
     /// Takes a Pod out of the queue, or off its node, which others may then use.
@@ -227,7 +227,7 @@ impl State {
                 self.cluster.remove_pod(&node, uid);
                 self.renew_share(&info.tenant);
                 self.open(&node);
-                self.wake(Event::Left(&info));
+                self.wake(ClusterEvent::Left(&info));
                 self.waiters
                     .reject(uid, "the Pod has gone, or was bound by another scheduler");
             }

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use proa_control::Change;
-use proa_placement::{Arrival, Event, ObjectKind, PodInfo};
+use proa_placement::{Arrival, ClusterEvent, ObjectKind, PodInfo};
 
 use super::{Reporting, Stage, State, Tracked};
 use crate::Site;
@@ -100,7 +100,7 @@ impl State {
                 self.activate(&pod.uid, "NodeUpdate");
             }
         }
-        self.wake(Event::NodeChanged);
+        self.wake(ClusterEvent::NodeChanged);
     }
 
     fn remove_node(&mut self, name: &str) {
@@ -111,7 +111,7 @@ impl State {
             .flatten()
             .for_each(|pod| self.activate(&pod.uid, "NodeDelete"));
         self.renew_shares();
-        self.wake(Event::NodeChanged);
+        self.wake(ClusterEvent::NodeChanged);
     }
 
     fn object_changed(&mut self, kind: ObjectKind, change: Change<DynamicObject>) {
@@ -147,7 +147,7 @@ impl State {
             .cluster
             .set_object(kind, &key.0, &key.1, object.as_ref())
         {
-            self.wake(Event::Changed(kind));
+            self.wake(ClusterEvent::Changed(kind));
             if kind == ObjectKind::PodGroup {
                 self.activate_gang(key.0, key.1);
             }
@@ -219,7 +219,7 @@ impl State {
                     .reject(&uid, "the Pod was bound by another scheduler");
                 self.cluster.add_pod(node, Arc::clone(&info));
                 if info.is_terminating && !before.is_terminating {
-                    self.wake(Event::Left(&info));
+                    self.wake(ClusterEvent::Left(&info));
                 }
             }
             _ => {

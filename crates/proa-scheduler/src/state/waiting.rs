@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use proa_placement::{Event, PodInfo};
+use proa_placement::{ClusterEvent, PodInfo};
 
 use super::{Stage, State};
 use crate::queue::{Lane, Place};
@@ -132,7 +132,7 @@ impl State {
     }
 
     /// Requeues the Pods for which a plugin that rejected them finds `event` relevant.
-    pub(super) fn wake(&mut self, event: Event<'_>) {
+    pub(super) fn wake(&mut self, event: ClusterEvent<'_>) {
         let is_helped = |uid: &&Arc<str>| {
             let pod = &self.pods[*uid];
             self.profiles[pod.profile].is_helped_by(
@@ -151,9 +151,9 @@ impl State {
         {
             // Pods and Nodes change all the time, and must not keep the scheduler busy with a few Pods.
             match event {
-                Event::Placed(_) => self.back_off(&uid, true, "AssignedPodAdd"),
-                Event::Left(_) => self.back_off(&uid, true, "AssignedPodDelete"),
-                Event::NodeChanged => self.back_off(&uid, true, "NodeUpdate"),
+                ClusterEvent::Placed(_) => self.back_off(&uid, true, "AssignedPodAdd"),
+                ClusterEvent::Left(_) => self.back_off(&uid, true, "AssignedPodDelete"),
+                ClusterEvent::NodeChanged => self.back_off(&uid, true, "NodeUpdate"),
                 _ => self.activate(&uid, "ObjectUpdate"),
             }
         }

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use kube::api::{DeleteParams, Patch};
 use proa_api::keys::GPU;
-use proa_placement::{Attempt, Catalog, ExtensionPoint, NoArgs, Plugin, Verdict, Waiters};
+use proa_placement::{Attempt, Catalog, ExtensionPoint, NoArgs, PermitVerdict, Plugin, Waiters};
 use serde_json::json;
 
 use crate::support::*;
@@ -198,12 +198,12 @@ impl Plugin for Pairs {
         &[ExtensionPoint::Permit]
     }
 
-    fn permit(&self, _: &Attempt, waiters: &mut Waiters) -> Verdict {
+    fn permit(&self, _: &Attempt, waiters: &mut Waiters) -> PermitVerdict {
         let Some(partner) = waiters.iter().next().map(|attempt| attempt.pod.uid.clone()) else {
-            return Verdict::Wait(self.0);
+            return PermitVerdict::Wait(self.0);
         };
         waiters.allow(&partner, self.name());
-        Verdict::Allow
+        PermitVerdict::Allow
     }
 }
 

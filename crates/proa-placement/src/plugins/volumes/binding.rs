@@ -9,8 +9,8 @@ use crate::ExtensionPoint::{self, Filter, PreBind, PreFilter, PreScore, Reserve,
 use crate::plugins::{Binder, unresolvable};
 use crate::storage::{Capacity, Claim, StorageClass, Volume};
 use crate::{
-    Attempt, AttemptState, Cluster, Code, Event, NodeInfo, Plugin, PodInfo, PreFiltered, Reasons,
-    Status, StatusFuture, Waiters,
+    Attempt, AttemptState, Cluster, ClusterEvent, Code, NodeInfo, Plugin, PodInfo, PreFiltered,
+    Reasons, Status, StatusFuture, Waiters,
 };
 
 const NO_VOLUME: &str = "node(s) didn't find available persistent volumes to bind";
@@ -305,7 +305,7 @@ impl Plugin for VolumeBinding {
         })
     }
 
-    fn is_helped_by(&self, _: &PodInfo, event: &Event<'_>, _: &Cluster) -> bool {
+    fn is_helped_by(&self, _: &PodInfo, event: &ClusterEvent<'_>, _: &Cluster) -> bool {
         is_about_storage(event) || frees_claims(event)
     }
 

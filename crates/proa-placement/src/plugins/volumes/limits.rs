@@ -7,7 +7,8 @@ use super::{claim, is_about_storage, uses};
 use crate::ExtensionPoint::{self, Filter, PreFilter};
 use crate::storage::AttachLimits;
 use crate::{
-    AttemptState, Cluster, Code, Event, NodeInfo, Plugin, PodInfo, PreFiltered, Reasons, Status,
+    AttemptState, Cluster, ClusterEvent, Code, NodeInfo, Plugin, PodInfo, PreFiltered, Reasons,
+    Status,
 };
 
 /// Rejects a node that would have more volumes of one CSI driver than its CSINode allows.
@@ -132,7 +133,7 @@ impl Plugin for NodeVolumeLimits {
         Some("use fewer volumes, or end a Pod there that has some".into())
     }
 
-    fn is_helped_by(&self, _: &PodInfo, event: &Event<'_>, _: &Cluster) -> bool {
+    fn is_helped_by(&self, _: &PodInfo, event: &ClusterEvent<'_>, _: &Cluster) -> bool {
         is_about_storage(event)
     }
 }

@@ -14,7 +14,7 @@ pub use zone::VolumeZone;
 
 use crate::attachments::ClaimUse;
 use crate::storage::Claim;
-use crate::{Cluster, Event, PodInfo};
+use crate::{Cluster, ClusterEvent, PodInfo};
 
 fn uses<'a>(pod: &'a PodInfo, cluster: &Cluster) -> &'a [ClaimUse] {
     if cluster.objects.has_storage {
@@ -37,11 +37,11 @@ fn claim<'a>(
     })
 }
 
-fn is_about_storage(event: &Event<'_>) -> bool {
-    matches!(event, Event::Changed(kind) if kind.is_storage())
+fn is_about_storage(event: &ClusterEvent<'_>) -> bool {
+    matches!(event, ClusterEvent::Changed(kind) if kind.is_storage())
 }
 
 /// A Pod that gives up its node gives up its claims, and the volumes that were chosen for it.
-fn frees_claims(event: &Event<'_>) -> bool {
-    matches!(event, Event::Left(other) if !other.claims.is_empty())
+fn frees_claims(event: &ClusterEvent<'_>) -> bool {
+    matches!(event, ClusterEvent::Left(other) if !other.claims.is_empty())
 }

@@ -3,7 +3,9 @@
 use super::{claim, frees_claims, is_about_storage, uses};
 use crate::ExtensionPoint::{self, Filter, PreFilter};
 use crate::plugins::{skip_unless, unresolvable};
-use crate::{AttemptState, Cluster, Code, Event, NodeInfo, Plugin, PodInfo, PreFiltered, Reasons};
+use crate::{
+    AttemptState, Cluster, ClusterEvent, Code, NodeInfo, Plugin, PodInfo, PreFiltered, Reasons,
+};
 
 /// Keeps a Pod from a `ReadWriteOncePod` claim that another has, and from a node on which another
 /// writes one of its disks.
@@ -96,7 +98,7 @@ impl Plugin for VolumeRestrictions {
         Some("end the Pod that has its volume".into())
     }
 
-    fn is_helped_by(&self, _: &PodInfo, event: &Event<'_>, _: &Cluster) -> bool {
+    fn is_helped_by(&self, _: &PodInfo, event: &ClusterEvent<'_>, _: &Cluster) -> bool {
         is_about_storage(event) || frees_claims(event)
     }
 }

@@ -3,7 +3,9 @@
 use super::{claim, is_about_storage, uses};
 use crate::ExtensionPoint::{self, Filter, PreFilter};
 use crate::plugins::skip_unless;
-use crate::{AttemptState, Cluster, Code, Event, NodeInfo, Plugin, PodInfo, PreFiltered, Reasons};
+use crate::{
+    AttemptState, Cluster, ClusterEvent, Code, NodeInfo, Plugin, PodInfo, PreFiltered, Reasons,
+};
 
 /// Each key with its present spelling.
 const KEYS: [(&str, &str); 4] = [
@@ -87,7 +89,7 @@ impl Plugin for VolumeZone {
         ))
     }
 
-    fn is_helped_by(&self, _: &PodInfo, event: &Event<'_>, _: &Cluster) -> bool {
+    fn is_helped_by(&self, _: &PodInfo, event: &ClusterEvent<'_>, _: &Cluster) -> bool {
         is_about_storage(event)
     }
 }
