@@ -10,6 +10,7 @@ import contextlib
 import json
 import lzma
 import os
+import shutil
 import sqlite3
 import tarfile
 import urllib.request
@@ -171,7 +172,12 @@ def test_every_kind_of_record_is_stored_and_opens(proa, serving, pipelines, tmp_
     kept.mkdir(parents=True)
     (kept / "state.tar.xz").write_bytes(lzma.compress((proa.work / "state.tar").read_bytes()))
     (kept / "printed.json.xz").write_bytes(lzma.compress(json.dumps(printed).encode()))
-    require_whole(kept, tmp_path / "later")
+    # A model outlives the folder that it was deployed from.
+    shutil.rmtree(proa.work)
+    try:
+        require_whole(kept, tmp_path / "later")
+    finally:
+        proa.work.mkdir()
 
 
 @pytest.mark.parametrize("kept", sorted(PROJECT.glob("tests/stored/*")), ids=lambda it: it.name)

@@ -1,6 +1,8 @@
 //! A model's namespace in one environment. Only objects with the model's label are ever changed.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use axum::http::{Request, Response, StatusCode, request};
@@ -13,6 +15,7 @@ use kube::{Api, Client, Config, Resource};
 use proa_api::keys;
 use proa_control::{Installation, is_status, replacing};
 use serde_json::{Value, json};
+use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::Context;
@@ -20,6 +23,10 @@ use crate::failure::{Failure, Result};
 use crate::policy::{Environment, Wait};
 use crate::records::Scope;
 use crate::rest::MOST_PREDICTION_BYTES;
+
+/// How long a prediction waits for a gateway that is starting, as after a reboot or a restore.
+const GATEWAY_PATIENCE: Duration = Duration::from_secs(30);
+const GATEWAY_PAUSE: Duration = Duration::from_millis(50);
 
 /// A kind with no parameters of its own.
 pub trait Kind: Resource<DynamicType = ()> {}
@@ -288,15 +295,7 @@ impl<'a> Place<'a> {
                 ),
             ),
             None => {
-                let address = self
-                    .any::<Service>(service)
-                    .await?
-                    .and_then(|found| self.cx.site.address(&found));
-                let address = address.ok_or_else(|| {
-                    Failure::missing(format!(
-                        "the Service `{service}` is gone; deploy the model again"
-                    ))
-                })?;
+                let address = self.listener(service).await?;
                 let mut config = Config::new(
                     format!("http://{address}")
                         .parse()
@@ -312,6 +311,32 @@ impl<'a> Place<'a> {
             body,
         )
         .await
+    }
+
+    /// A Service's address, once it no longer refuses connections.
+    async fn listener(&self, service: &str) -> Result<SocketAddr> {
+        let deadline = Instant::now() + GATEWAY_PATIENCE;
+        loop {
+            let found = self.any::<Service>(service).await?;
+            let address = found.and_then(|found| self.cx.site.address(&found));
+            let address = address.ok_or_else(|| {
+                Failure::missing(format!(
+                    "the Service `{service}` is gone; deploy the model again"
+                ))
+            })?;
+            match timeout_at(deadline, TcpStream::connect(address)).await {
+                Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => {}
+                Err(_) => {}
+                Ok(_) => return Ok(address),
+            }
+            if Instant::now() >= deadline {
+                let message = format!(
+                    "the gateway of `{service}` does not answer at {address}; `proa get pods` shows its state"
+                );
+                return Err(Failure::new(StatusCode::BAD_GATEWAY, message));
+            }
+            sleep(GATEWAY_PAUSE).await;
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
@@ -16,9 +17,10 @@ use super::sources::Sources;
 use super::volumes::Volumes;
 use super::{files, metrics};
 use crate::callers::Origin;
+use crate::folders::create_private_folder;
 use crate::python::warm::Ticket;
 use crate::reasons::{self, Failure};
-use crate::{Caller, Error, Shared};
+use crate::{Caller, Error, Shared, lock};
 
 /// A file's objects are applied one by one, and the Pod's may come before its claim's.
 const CLAIM_PATIENCE: Duration = Duration::from_secs(2);
@@ -59,6 +61,20 @@ pub async fn workload(
         ),
         other => Failure::config(other.to_string()),
     })?;
+    let restart = match pod
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.restart_policy.as_deref())
+    {
+        Some("Never") => Restart::Never,
+        Some("OnFailure") => Restart::OnFailure,
+        _ => Restart::Always,
+    };
+    let serves = restart == Restart::Always && pod.labels().contains_key(keys::SERVING_UID_LABEL);
+    let origin = match serves && !origin.caller.folder.is_dir() {
+        true => rehoused(&origin, folder)?,
+        false => origin,
+    };
     let plan = metrics::plan(pod)?;
     if let Some(plan) = &plan {
         shared
@@ -117,15 +133,7 @@ pub async fn workload(
         id: pod.uid().unwrap_or_default(),
         folder: folder.into(),
         containers: prepared,
-        restart: match pod
-            .spec
-            .as_ref()
-            .and_then(|spec| spec.restart_policy.as_deref())
-        {
-            Some("Never") => Restart::Never,
-            Some("OnFailure") => Restart::OnFailure,
-            _ => Restart::Always,
-        },
+        restart,
         restart_limit: pod
             .annotations()
             .get(reasons::RESTART_LIMIT)
@@ -134,6 +142,20 @@ pub async fn workload(
         memo: builder.memo,
     };
     Ok((workload, ticket))
+}
+
+/// A model outlives the folder that it was deployed from. Its Pod then works in an empty one.
+fn rehoused(origin: &Origin, pod_folder: &Path) -> Result<Arc<Origin>, Failure> {
+    let folder = pod_folder.join("work");
+    create_private_folder(&folder)
+        .map_err(|error| Failure::config(format!("{}: {error}", folder.display())))?;
+    let env = origin.caller.env.clone();
+    Ok(Arc::new(Origin {
+        caller: Caller { folder, env },
+        images: origin.images.clone(),
+        id: origin.id,
+        environments: lock(&origin.environments).clone().into(),
+    }))
 }
 
 /// The folder of each claim that the Pod names.
