@@ -194,3 +194,10 @@ def test_mounts_work_for_a_user_who_is_not_root():
             assert observed(proa.run(manifest))["latest"] == str(nobody)
         finally:
             proa.close()
+
+
+def test_the_command_that_starts_the_engine_sees_the_node_as_it_is(proa):
+    for cpu in "357":
+        proa.configure(f"[node]\ncpu = {cpu}\n")
+        assert [node["status"]["allocatable"]["cpu"] for node in proa.get("nodes")] == [cpu]
+        proa("stop")

@@ -115,7 +115,7 @@ def test_an_interrupt_cancels_the_run_and_runs_its_exit_task(proa, pipelines, ge
 
 
 def test_cancelling_a_step_that_waits_for_room_still_cleans_up(proa, pipelines):
-    memory = eventually(lambda: proa.get("nodes"))[0]["status"]["allocatable"]["memory"]
+    memory = proa.get("nodes")[0]["status"]["allocatable"]["memory"]
     hog = named(job("touch held; sleep 600"), "hog")
     pod_of(hog)["containers"][0]["resources"] = {"requests": {"memory": memory}}
     proa("apply", proa.write(hog))

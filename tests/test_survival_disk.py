@@ -83,7 +83,9 @@ def test_a_full_disk_refuses_writes_and_loses_no_running_work(small):
         refusal = small("apply", large, code=1).stderr
         assert FULL.search(refusal) and "objects.db" in refusal
         another = small.write(experiment("true", name="another"), name="another.yaml")
-        assert FULL.search(small("run", another, code=None).stderr)
+        for work in another, small.write(named(flow, "next"), name="next.yaml"):
+            refusal = small("run", work, code=1).stderr
+            assert FULL.search(refusal) and "invalid" not in refusal
         assert [name_of(one) for one in small.get("experiments")] == ["e"]
         assert small.get("configmaps") == []
     release(small)

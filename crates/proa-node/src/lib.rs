@@ -90,6 +90,8 @@ pub struct Node(Arc<Shared>);
 struct Shared {
     config: Config,
     machine: watch::Sender<Arc<Machine>>,
+    /// Whether the Node object has been made true to the machine.
+    is_registered: watch::Sender<bool>,
     callers: Callers,
     claims: claims::Claims,
     digests: surroundings::Digests,
@@ -123,6 +125,7 @@ impl Node {
         let machine = Machine::detect(&Settings::of_home(&config.home)?.node, &config.home);
         let shared = Arc::new(Shared {
             machine: watch::Sender::new(Arc::new(machine)),
+            is_registered: watch::Sender::new(false),
             callers: Callers::open(&config.home)?,
             claims: claims::Claims::open(&config.home)?,
             digests: Default::default(),
@@ -152,6 +155,11 @@ impl Node {
                 () = object => {}
             }
         }))
+    }
+
+    /// Waits until the Node object first describes this machine.
+    pub async fn registered(&self) {
+        let _ = self.0.is_registered.subscribe().wait_for(|is| *is).await;
     }
 
     /// Holds a caller for ten minutes, under an id for the annotation

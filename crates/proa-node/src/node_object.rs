@@ -42,6 +42,9 @@ pub async fn run(shared: Arc<Shared>, mut changes: mpsc::Receiver<Change<Node>>)
             })
             .await;
         }
+        if synced {
+            shared.is_registered.send_replace(true);
+        }
     }
 }
 

@@ -179,7 +179,7 @@ impl Review<'_> {
         };
         match stored.await {
             Ok(large) => (spec.parameters, spec.large_parameters) = (arguments, large),
-            Err(error) => problems.error(at.clone(), error.to_string(), "try again"),
+            Err(error) => problems.fault(error),
         }
         spec.pipeline_digest = loaded.digest;
         problems

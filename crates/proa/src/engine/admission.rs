@@ -278,11 +278,16 @@ impl Reviewers {
     }
 
     async fn adopt_caller(&self, object: &mut Value, problems: &mut Problems) {
-        if !problems.has_errors()
-            && let Err(error) = self.node.adopt_caller(object).await
-        {
-            let help = "mend that, and submit the work again";
-            problems.error(FieldPath::root(), error.to_string(), help);
+        if problems.has_errors() {
+            return;
+        }
+        match self.node.adopt_caller(object).await {
+            Ok(()) => {}
+            Err(error @ proa_node::Error::File { .. }) => problems.fault(error),
+            Err(error) => {
+                let help = "mend that, and submit the work again";
+                problems.error(FieldPath::root(), error.to_string(), help);
+            }
         }
     }
 }

@@ -260,7 +260,7 @@ async fn start(
         .merge(parts.pipelines.routes())
         .merge(parts.pipelines.kubeflow_routes())
         .merge(parts.models.routes())
-        .fallback_service(api);
+        .fallback_service(routes::objects(parts.clone(), api));
     // Through the socket, a page that is being looked at counts as a client.
     let own = Engine::new(parts.home.clone(), false);
     let pages = crate::web::routes(own, Some(parts.node.clone()), "default", true);
