@@ -13,7 +13,8 @@ use crate::admission::refusal;
 
 pub const DEFAULT_ZONE: &str = "UTC";
 const MOST_CRON_BYTES: usize = 1000;
-const MOST_INTERVAL_SECONDS: u64 = 100 * 366 * 86400;
+/// As in the schema.
+const MOST_INTERVAL_SECONDS: u64 = i32::MAX as u64;
 const CRON_HELP: &str =
     "write second, minute, hour, day, month and perhaps weekday, as in `0 30 6 * * MON-FRI`";
 
@@ -45,7 +46,7 @@ impl Calendar {
                 return Err(refusal(
                     at("intervalSeconds"),
                     message,
-                    "use from one second to a century",
+                    "use from one second to 68 years",
                 ));
             }
             _ => {
@@ -248,6 +249,22 @@ mod tests {
             assert_eq!(calendar.first_after(first.unwrap()), second, "{cron}");
             assert_eq!(calendar.last_until(second.unwrap()), second, "{cron}");
             assert_eq!(calendar.last_until(calendar.start), None, "{cron}");
+        }
+    }
+
+    #[test]
+    fn an_interval_ends_where_the_schema_does() {
+        let every = |seconds| {
+            let spec = ScheduleSpec {
+                interval_seconds: Some(seconds),
+                ..ScheduleSpec::default()
+            };
+            Calendar::new(&spec, Timestamp::UNIX_EPOCH)
+        };
+        assert!(every(68 * 365 * 86400).is_ok());
+        for seconds in [0, 1 << 31] {
+            let message = every(seconds).err().unwrap().to_string();
+            assert!(message.contains("to 68 years"), "{message}");
         }
     }
 
