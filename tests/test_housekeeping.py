@@ -1,14 +1,19 @@
 """`proa clean`, `backup` and `restore`."""
 
+import fcntl
 import json
+import os
 import re
+import sys
 import tarfile
+import termios
 
 import pytest
 from harness import Proa, choices, curve_of, eventually, experiment, job, named
-from pipeline_harness import WAIT_FOR_GO, name_of, with_kfp
+from pipeline_harness import WAIT_FOR_GO, name_of, shell, with_kfp, workflow
 from pipelines.constant import write_model
 from serving_harness import Serving, ask
+from survival_harness import stump
 
 ROW = {"instances": [[0]]}
 
@@ -75,6 +80,44 @@ def test_clean_spares_what_a_service_or_a_live_run_reads(proa, serving, pipeline
         "Kept": {f"run/{name_of(first)}": f"run/{name_of(second)} uses its results"}
     }
     proa("cancel", name_of(second))
+
+
+def clean_after(proa, meanwhile, *flags):
+    """Holds `clean --yes` at a full pipe, between its plan and its deletions. Gives its stderr."""
+    reader, writer = os.pipe()
+    filled = os.write(writer, b"\n" * (fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 4096) - 16))
+    clean = proa.start("clean", "--older-than", "0s", "--yes", *flags, stdout=writer)
+    os.close(writer)
+
+    def waiting():
+        return int.from_bytes(fcntl.ioctl(reader, termios.FIONREAD, bytes(4)), sys.byteorder)
+
+    with open(reader) as printed:
+        eventually(lambda: waiting() > filled)
+        meanwhile()
+        printed.read()
+    said = clean.communicate(timeout=60)[1]
+    assert clean.returncode == 0, said
+    return said
+
+
+def test_clean_spares_a_run_that_was_retried_after_its_plan(proa):
+    proa.run(named(workflow(shell("step", "test -e go")), "retried"), code=1)
+    proa.run(named(job("true"), "old"))
+    (proa.work / "go").touch()
+    clean_after(proa, lambda: proa("retry", "retried"))
+    assert names(proa, "runs") == {"retried"} and not proa.get("jobs")
+
+
+def test_clean_keeps_the_last_sound_version_and_goes_on_after_a_refusal(proa, serving):
+    for answer in 1, 2, 3, 4:
+        proa("model", "register", stump(proa.work, answer), "--name", "stump")
+    (newest,) = proa.home.glob("artifacts/**/stump-4.txt")
+    newest.write_text("damaged")
+    proa("model", "deploy", "stump:4", code=1)
+    said = clean_after(proa, lambda: proa("model", "deploy", "stump:2"), "--versions")
+    assert "stump:2 was kept" in said
+    assert set(re.findall(r"stump:(\d)", proa("model", "list").stdout)) == {"2", "3", "4"}
 
 
 @pytest.fixture

@@ -107,6 +107,9 @@ def test_proa_lends_nobody_its_rights(cluster, kubectl, remote):
     add_runner(kubectl)
     remote.run(making)
     assert [name_of(found) for found in kubectl.get("pvc")] == ["data"]
+    # The chart's own account may create Pods, so steps must not get its token.
+    charts = kubectl.get("serviceaccount", "pipeline-runner", "--namespace", "default")
+    assert charts["automountServiceAccountToken"] is False
 
 
 def test_a_snapshot_takes_the_version_that_is_served(cluster, kubectl, remote):
