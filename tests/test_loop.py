@@ -1,7 +1,9 @@
 """Steps that tune, register, deploy and batch-predict, and the lineage that they leave."""
 
 import json
+import os
 import re
+import signal
 import subprocess
 import zipfile
 
@@ -10,6 +12,7 @@ from harness import PROJECT, between, eventually, experiment, is_alive
 from pipeline_harness import SLEEP, WITH_COMPONENTS, name_of, resource, sdk_python, shell, workflow
 from pipelines.constant import write_model
 from serving_harness import ask, environment
+from survival_harness import kill_all, stump
 
 ROW = {"instances": [[0]]}
 
@@ -104,6 +107,53 @@ def test_each_deployment_keeps_the_one_before_it(proa, serving, pipelines):
     ]
 
 
+def test_a_canary_takes_the_place_of_the_last_only_if_asked(proa, serving, pipelines):
+    def shares():
+        found = dict(re.findall(r"constant:(\d).* (\d+)%", proa("model", "list").stdout))
+        assert {name_of(one) for one in proa.get("isvc")} <= {
+            f"constant-{n}" for n in {"1", *found}
+        }
+        return found
+
+    for _ in range(2):
+        pipelines.run("loop/canary")
+    assert "`replace_canary=True`" in pipelines.run("loop/canary", code=1)["status"]["message"]
+    assert shares() == {"1": "90", "2": "10"}
+    pipelines.run("loop/canary", replace=True)
+    assert shares() == {"1": "90", "4": "10"}
+    pipelines.run("loop/canary", traffic=100)
+    assert shares() == {"5": "100"} and proa.get("isvc", "constant-1")
+
+
+def test_a_sink_that_exists_is_kept_and_the_argument_named(proa, serving, pipelines):
+    proa("model", "register", stump(proa.work, 1), "--name", "constant")
+    file = pipelines.edited("loop/score", "constant: overwrite", "constant: error")
+    text = (proa.work / file).read_text()
+    (proa.work / file).write_text(text.replace("chmod 777 .", "touch out.csv"))
+    assert 'save_mode="overwrite"' in pipelines.run(file, code=1)["status"]["message"]
+
+
+def test_a_model_outlives_its_folder(proa, serving):
+    folder = proa.root / "gone"
+    folder.mkdir()
+    proa("model", "register", stump(proa.work, 7), "--name", "stump")
+    proa("model", "deploy", "stump", cwd=folder)
+    proa("model", "traffic", "stump", "1=100", cwd=folder)
+    folder.rmdir()
+    (proa.work / "row.json").write_text('{"instances": [[1]]}')
+
+    def predict():
+        return json.loads(proa("model", "predict", "stump", "row.json").stdout)
+
+    (replica,) = serving.processes("serve")
+    os.kill(replica, signal.SIGKILL)
+    eventually(lambda: set(serving.processes("serve")) - {replica})
+    assert predict() == {"predictions": [7]}
+    # As after a reboot, where the stored status still says that all is ready.
+    kill_all(proa)
+    assert predict() == {"predictions": [7]}
+
+
 def test_a_refused_model_or_deployment_changes_nothing(proa, serving, pipelines):
     url = pipelines.run("loop/publish", script=write_model("1", "$0"))["status"]["outputs"][
         "Output"
@@ -190,6 +240,11 @@ def test_a_retried_search_keeps_its_trials_and_knows_its_file(proa, pipelines):
     assert files[0][0]["version"] != files[1][0]["version"]
 
 
+def test_a_search_says_how_many_trials_came_from_the_cache(proa, pipelines):
+    said = [proa("run", pipelines.file("loop/again")).stderr for _ in range(2)]
+    assert "from the cache" not in said[0] and "2 trials came from the cache" in said[1]
+
+
 def test_a_search_can_shun_the_cache(proa, pipelines):
     for name in "d.csv", "go":
         (proa.work / name).touch()
@@ -250,6 +305,9 @@ def test_mistakes_in_a_tuning_step_are_found_before_it_runs(proa, pipelines):
         ("x=0..3", "x=0...3", "a range is `MIN..MAX`"),
         ("x=0..3", "x=0.5..3", "is not of type `int`"),
         ("x=0..3", "z=0..3", "no parameter `z`"),
+        ("constant: grid", "constant: gird", "did you mean `grid`"),
+        ("constant: grid", "constant: 'tpe:gama=0.1'", "did you mean `gamma`"),
+        ("constant: 1.0", "constant: 0.0", "allows no trial"),
         ("proastub/deploy", "proastub/deplyo", "did you mean `deploy`"),
         ("constant: constant", "constant: My_Model", "cannot name a model"),
     ]:

@@ -123,6 +123,7 @@ def deploy(
     version: str,
     *,
     traffic: int | None = None,
+    replace_canary: bool | None = None,
     environment: str | None = None,
     cpu: str | None = None,
     memory: str | None = None,
@@ -134,6 +135,8 @@ def deploy(
     Args:
         version: `NAME:VERSION`, or `NAME` for the newest.
         traffic: Its percentage of the model's requests: 100 by default, and 0 to leave them be.
+        replace_canary: Only the version with the most traffic keeps the rest, so that each run's
+            canary takes the place of the last. Otherwise they all share it.
         environment: Where to deploy it, if not in the default one.
         cpu, memory: What each replica asks for, such as `"500m"` and `"1Gi"`.
         min_replicas, max_replicas: The bounds of its scaling.
@@ -141,6 +144,7 @@ def deploy(
     inputs = {
         "version": (str, version),
         "traffic": (int, traffic),
+        "replace_canary": (bool, replace_canary),
         "environment": (str, environment),
         "cpu": (str, cpu),
         "memory": (str, memory),

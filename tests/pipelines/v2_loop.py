@@ -109,6 +109,11 @@ def inner(y: str) -> float:
 
 
 @pipeline
+def again() -> None:
+    components.tune(run, {"x": ["5", "3"]}, minimize="loss", arguments={"script": "echo loss=$0"})
+
+
+@pipeline
 def nested() -> float:
     return components.tune(inner, {"y": ["a", "b"]}, maximize="Output").outputs["best_value"]
 
@@ -144,6 +149,12 @@ def write(script: str, model: Output[Model]) -> dsl.ContainerSpec:
 def publish(script: str, cpu: str = "10m") -> str:
     version = components.register(write(script=script).output, "constant")
     return components.deploy(version.output, cpu=cpu, memory="64Mi").output
+
+
+@pipeline
+def canary(traffic: int = 10, replace: bool = False) -> None:
+    version = components.register(write(script=write_model("1", "$0")).output, "constant").output
+    components.deploy(version, traffic=traffic, replace_canary=replace, cpu="10m", memory="64Mi")
 
 
 @dsl.component(base_image="python:3.11")

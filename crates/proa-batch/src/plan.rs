@@ -113,7 +113,7 @@ impl Plan {
             SaveMode::Overwrite | SaveMode::Append => Ok(true),
             SaveMode::Ignore => Ok(false),
             SaveMode::ErrorIfExists => Err(Error::input("it exists already")
-                .with_help("name another file, or set the save mode to overwrite, append or ignore")
+                .with_help("name another file, or replace it with `--save-mode overwrite`, a step's `save_mode=\"overwrite\"` or a manifest's `saveMode: Overwrite`")
                 .of(path)),
         }
     }

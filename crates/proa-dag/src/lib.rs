@@ -26,5 +26,5 @@ pub use step::retry::{Fault, Retry};
 pub use step::sample::Sample;
 pub use step::{Action, Attempt, Caching, Task, TaskId};
 pub use upstream::Upstream;
-pub use v2::path_of;
+pub use v2::{Search, path_of};
 pub use value::Kind;

@@ -33,7 +33,7 @@ pub use admission::check;
 use library::Library;
 pub use names::word as name_from;
 use pods::PodIndex;
-pub use preflight::{Preflight, check_pods};
+pub use preflight::{Preflight, check_pods, check_searches};
 pub use site::{Denied, Right, Site};
 
 #[derive(Clone)]

@@ -1,13 +1,42 @@
-//! Holds a pipeline's Pods to a site's rules, before any of them is made.
+//! Holds a pipeline's Pods and searches to others' rules, before any of them is made.
 
 use std::collections::HashSet;
 
-use proa_api::{Problem, Problems};
+use proa_api::{FieldPath, Problem, Problems};
 use proa_dag::{Finding, Pipeline};
 use serde_json::Value;
 
+use crate::admission::refusal;
+use crate::step::complete_budget;
+
 /// What a site finds wrong with a Pod.
 pub type Preflight<'a> = &'a (dyn Fn(&Value) -> Problems + Sync);
+
+/// The errors that `check` finds in the Experiment of each tuning step.
+pub fn check_searches(pipeline: &Pipeline, check: impl Fn(Value) -> Problems) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for search in pipeline.searches() {
+        let problems = match search.experiment {
+            Ok(mut experiment) => {
+                complete_budget(&mut experiment["spec"]);
+                check(experiment)
+            }
+            Err(message) => refusal(FieldPath::of("spec"), message, "correct the argument"),
+        };
+        findings.extend(problems.errors().map(|problem| Finding {
+            document: search.document,
+            problem: Problem {
+                field: search.field.clone(),
+                message: format!(
+                    "the step `{}`: {}: {}",
+                    search.step, problem.field, problem.message
+                ),
+                ..problem.clone()
+            },
+        }));
+    }
+    findings
+}
 
 /// What many steps share is told once, for the first of them.
 pub fn check_pods(pipeline: &Pipeline, preflight: impl Fn(&Value) -> Problems) -> Vec<Finding> {

@@ -39,6 +39,8 @@ record!(Deploy {
     environment: Option<String>,
     /// The version's percentage of the model's requests. The default is 100.
     traffic: Option<u32>,
+    /// Of the other versions, only the one with the most traffic keeps any.
+    replace_canary: bool,
     cpu: Option<String>,
     memory: Option<String>,
     min_replicas: Option<u32>,

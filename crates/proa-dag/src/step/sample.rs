@@ -63,10 +63,7 @@ impl Pipeline {
             task_uid: UNKNOWN.into(),
             folder: UNKNOWN.into(),
         };
-        let mut is_seen = vec![false; self.components.len()];
-        let groups = self.components.iter().filter_map(|it| it.group());
-        (groups.flat_map(|group| &group.calls))
-            .filter(|call| !std::mem::replace(&mut is_seen[call.component], true))
+        self.first_calls()
             .filter_map(|call| {
                 let leaf = self.components[call.component].leaf()?;
                 if !matches!(leaf.work, Work::V1(_) | Work::V2(_)) {
@@ -80,6 +77,14 @@ impl Pipeline {
                 Some((leaf, call.name.clone(), without_unknowns(step.pod)))
             })
             .collect()
+    }
+
+    /// The first task that uses each component.
+    pub(crate) fn first_calls(&self) -> impl Iterator<Item = &Call> {
+        let mut is_seen = vec![false; self.components.len()];
+        let groups = self.components.iter().filter_map(|it| it.group());
+        (groups.flat_map(|group| &group.calls))
+            .filter(move |call| !std::mem::replace(&mut is_seen[call.component], true))
     }
 
     fn unknown_inputs(&self, call: &Call, leaf: &Leaf) -> Bag {

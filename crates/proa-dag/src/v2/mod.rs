@@ -17,6 +17,7 @@ use serde_json::{Value, json};
 
 pub(crate) use container::Container;
 pub(crate) use ready::Ready;
+pub use ready::Search;
 pub(crate) use stubs::{Importer, create_claim};
 
 use crate::model::{self, Body, Component, Group};

@@ -3,14 +3,16 @@
 //!
 //! Compiled pipelines are kept for years, so the images, inputs and outputs here are a stored format.
 
+use std::collections::BTreeMap;
+
 use proa_api::katib::{self, NameValue, Parameter, shorthand};
 use proa_api::pipelines::API_VERSION;
 use proa_api::schema::Schema;
 use proa_api::serving::check_task;
-use proa_api::{Problem, choices};
+use proa_api::{FieldPath, Problem, choices};
 use serde_json::{Map, Value, json};
 
-use crate::model::{Leaf, Work};
+use crate::model::{Call, Leaf, Work};
 use crate::read::Node;
 use crate::step::query::JsonPath;
 use crate::step::resource::{HAS_EFFECTS, Origin, Resource};
@@ -38,6 +40,54 @@ pub(crate) enum ModelVerb {
     Register,
     Deploy,
     BatchPredict,
+}
+
+/// A tuning step, as far as its constant arguments decide it.
+pub struct Search {
+    pub document: usize,
+    pub field: FieldPath,
+    pub step: String,
+    /// A setting that is known only at run time has its default, and trials have no arguments.
+    pub experiment: Result<Value, String>,
+}
+
+impl Pipeline {
+    /// Each tuning step once.
+    pub fn searches(&self) -> Vec<Search> {
+        let search = |call: &Call| {
+            let leaf = self.components[call.component].leaf()?;
+            let Work::Ready(Ready::Tune { trial, parameters }) = &leaf.work else {
+                return None;
+            };
+            let mut inputs = BTreeMap::from([
+                ("search_direction".into(), "minimize".into()),
+                ("search_metric".into(), "unknown".into()),
+            ]);
+            for argument in call.arguments.iter().filter(|it| it.selector.is_empty()) {
+                if let Shape::Fixed(value) = &argument.shape
+                    && !value.is_null()
+                {
+                    inputs.insert(argument.name.clone(), whole(value));
+                }
+            }
+            let run = json!({"pipeline": trial});
+            Some(Search {
+                document: leaf.document,
+                field: leaf.field.clone(),
+                step: call.name.clone(),
+                experiment: experiment(&inputs, run, parameters),
+            })
+        };
+        self.first_calls().filter_map(search).collect()
+    }
+}
+
+/// kfp writes every number with a fraction.
+fn whole(value: &Value) -> Value {
+    match value.as_f64() {
+        Some(number) if number.fract() == 0.0 => (number as i64).into(),
+        _ => value.clone(),
+    }
 }
 
 pub(super) fn read(container: &Node<'_>, name: &str) -> Option<Leaf> {
@@ -137,7 +187,10 @@ impl Ready {
             .get("model")
             .and_then(|all| all.first());
         let (object, output) = match self {
-            Self::Tune { trial, parameters } => (experiment(task, trial, parameters)?, None),
+            Self::Tune { trial, parameters } => {
+                let run = trial_run(task, trial);
+                (experiment(&task.inputs.parameters, run, parameters)?, None)
+            }
             Self::Experiment => (renamed(input("manifest"))?, None),
             Self::Model(verb) => (
                 verb.task(input, model.map_or("", |model| &model.uri)),
@@ -162,11 +215,9 @@ impl Ready {
         let constant = |name: &str| {
             let value = &inputs.value["parameters"][name]["runtimeValue"]["constant"];
             let is_known = !value.is_null() && !value::mentions(value, "{{");
-            match (name, value.as_f64()) {
-                // kfp writes every number with a fraction.
-                (_, Some(number)) if number.fract() == 0.0 => (number as i64).into(),
-                _ if is_known => value.clone(),
-                ("name" | "version" | "source" | "sink", _) => "unknown".into(),
+            match name {
+                _ if is_known => whole(value),
+                "name" | "version" | "source" | "sink" => "unknown".into(),
                 _ => Value::Null,
             }
         };
@@ -198,6 +249,7 @@ impl ModelVerb {
                 let deploy = json!({
                     "environment": input("environment"),
                     "traffic": input("traffic"),
+                    "replaceCanary": input("replace_canary"),
                     "cpu": input("cpu"),
                     "memory": input("memory"),
                     "minReplicas": input("min_replicas"),
@@ -232,20 +284,8 @@ impl ModelVerb {
     }
 }
 
-fn experiment(task: &Task, trial: &str, parameters: &[Parameter]) -> Result<Value, String> {
-    let input = |name: &str| task.inputs.parameters.get(&format!("search_{name}"));
-    let rule = |name| {
-        input(name)
-            .map(|text| shorthand::algorithm(&value::text(text)))
-            .transpose()
-    };
-    let mut algorithm = rule("algorithm")?.unwrap_or(shorthand::algorithm("auto")?);
-    algorithm
-        .algorithm_settings
-        .extend(input("seed").map(|seed| NameValue {
-            name: "random_state".into(),
-            value: value::text(seed).into(),
-        }));
+/// The spec of each trial's Run, without the searched inputs.
+fn trial_run(task: &Task, trial: &str) -> Value {
     let artifacts = task
         .inputs
         .artifacts
@@ -259,7 +299,27 @@ fn experiment(task: &Task, trial: &str, parameters: &[Parameter]) -> Result<Valu
     let arguments: Map<String, Value> = (given.chain(artifacts))
         .filter_map(|(name, value)| Some((name.strip_prefix(ARGUMENT)?.into(), value)))
         .collect();
-    let run = json!({"pipeline": trial, "parameters": arguments, "serviceAccountName": task.run.facts.service_account});
+    json!({"pipeline": trial, "parameters": arguments, "serviceAccountName": task.run.facts.service_account})
+}
+
+fn experiment(
+    inputs: &BTreeMap<String, Value>,
+    run: Value,
+    parameters: &[Parameter],
+) -> Result<Value, String> {
+    let input = |name: &str| inputs.get(&format!("search_{name}"));
+    let rule = |name| {
+        input(name)
+            .map(|text| shorthand::algorithm(&value::text(text)))
+            .transpose()
+    };
+    let mut algorithm = rule("algorithm")?.unwrap_or(shorthand::algorithm("auto")?);
+    algorithm
+        .algorithm_settings
+        .extend(input("seed").map(|seed| NameValue {
+            name: "random_state".into(),
+            value: value::text(seed).into(),
+        }));
     let spec = json!({
         "objective": {"type": input("direction"), "objectiveMetricName": input("metric")},
         "algorithm": algorithm,

@@ -33,7 +33,7 @@ use crate::run::{Leftovers, Scope, Turn, delete_pod};
 use crate::shortened;
 pub use log::main_log;
 use progress::Progress;
-pub use resource::{cancel, ensure_claim};
+pub use resource::{cancel, complete_budget, ensure_claim};
 
 const MOST_MESSAGE_BYTES: usize = 2048;
 const MOST_SHOWN_INPUT_BYTES: usize = 1024;

@@ -1,5 +1,6 @@
 //! Deploys a version, and gives it a share of the model's requests.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use proa_api::serving::Deploy;
@@ -35,10 +36,15 @@ pub(super) async fn run(work: &mut Work, wish: &Deploy) -> Result<String> {
         .as_ref()
         .filter(|_| endpoint.outcome == Outcome::Running);
     let running = running.ok_or_else(|| Failure::refused(&endpoint.message))?;
-    let retired = make_room(work, &scope, &endpoint, &policy).await?;
+    let mut retired = make_room(work, &scope, &endpoint, &policy, None).await?;
     work.status.url = match wish.traffic.unwrap_or(100) {
         0 => format!("{}:predict", running.url),
-        percent => shift(work, &scope, environment, version.number, percent).await? + "/v1/predict",
+        percent => {
+            let share = (version.number, percent);
+            let (url, main) = shift(work, &scope, environment, share, wish.replace_canary).await?;
+            retired += &make_room(work, &scope, &endpoint, &policy, main).await?;
+            url + "/v1/predict"
+        }
     };
     Ok(format!(
         "{} answers at {}{retired}",
@@ -75,47 +81,92 @@ async fn begin(
             continue;
         }
         let resources = json!({"cpu_request": wish.cpu, "memory_request": wish.memory, "min_replica": wish.min_replicas, "max_replica": wish.max_replicas});
-        let wish = serde_json::from_value(json!({"resource_request": resources}))
+        let request = serde_json::from_value(json!({"resource_request": resources}))
             .expect("these are a wish's fields");
         let caller = work.caller().map(Into::into);
         let mut endpoint =
-            rollout::propose(&cx, scope, version, policy, environment, wish, caller).await?;
-        if surplus(&cx, scope, &endpoint, policy).await?.is_none() {
-            rollout::require_room(&cx, scope, &endpoint, policy).await?;
-        }
+            rollout::propose(&cx, scope, version, policy, environment, request, caller).await?;
+        require_room(&cx, wish, scope, &endpoint, policy).await?;
         endpoint.task = Some(work.uid.clone());
         return rollout::begin(&cx, endpoint).await;
     }
 }
 
+/// Refuses a deployment for which a version would have to go that is to keep its traffic.
+async fn require_room(
+    cx: &Context,
+    wish: &Deploy,
+    scope: &Scope,
+    new: &Endpoint,
+    policy: &Policy,
+) -> Result<()> {
+    if surplus(cx, scope, new, policy, &[], None).await?.is_some() {
+        return Ok(());
+    }
+    let traffic = cx
+        .child::<Traffic>(scope.model.id, &new.environment)
+        .await?;
+    let rule = traffic
+        .and_then(|traffic| traffic.body.rule)
+        .unwrap_or_default();
+    let main = main_version(&rule, new.version);
+    let others = rule.weights.iter().map(|(version, _)| *version);
+    let canaries: Vec<u32> = others.filter(|other| Some(*other) != main).collect();
+    let percent = wish.traffic.unwrap_or(100);
+    let would_fit = percent > 0
+        && surplus(cx, scope, new, policy, &canaries, main)
+            .await?
+            .is_some();
+    if would_fit && (wish.replace_canary || percent == 100) {
+        return Ok(());
+    }
+    let refused = rollout::require_room(cx, scope, new, policy).await;
+    refused.map_err(|mut failure| {
+        if would_fit {
+            failure.message += "; to take the place of the earlier canary, give the step `replace_canary=True`, or a ModelTask `replaceCanary: true`";
+        }
+        failure
+    })
+}
+
 /// The oldest versions without traffic that must go for `new` to fit `max_deployed_versions`.
-/// None if too many have traffic.
+/// None if too many have traffic. Those of `leaving` count as having none, and `spared` goes last.
 async fn surplus(
     cx: &Context,
     scope: &Scope,
     new: &Endpoint,
     policy: &Policy,
+    leaving: &[u32],
+    spared: Option<u32>,
 ) -> Result<Option<Vec<Entry<Endpoint>>>> {
     let mut others = cx.children::<Endpoint>(scope.model.id).await?;
     others.retain(|one| {
         one.is_active() && one.environment == new.environment && one.version != new.version
     });
-    others.sort_by_key(|one| one.version);
+    others.sort_by_key(|one| (Some(one.version) == spared, one.version));
     let count = (others.len() + 1).saturating_sub(policy.server.max_deployed_versions as usize);
     let rule = cx
         .child::<Traffic>(scope.model.id, &new.environment)
         .await?;
     let has_traffic = |one: &Endpoint| rule.as_ref().is_some_and(|rule| rule.uses(one.version));
-    others.retain(|one| one.pending.is_none() && !has_traffic(one));
+    others.retain(|one| {
+        one.pending.is_none() && (!has_traffic(one) || leaving.contains(&one.version))
+    });
     others.truncate(count);
     Ok((others.len() == count).then_some(others))
 }
 
 /// It comes once `new` is up, so that a failed deployment costs no version to roll back to.
 /// Gives a remark.
-async fn make_room(work: &Work, scope: &Scope, new: &Endpoint, policy: &Policy) -> Result<String> {
+async fn make_room(
+    work: &Work,
+    scope: &Scope,
+    new: &Endpoint,
+    policy: &Policy,
+    spared: Option<u32>,
+) -> Result<String> {
     let (_lock, mut remark) = (work.cx.lock(scope.model.id).await, String::new());
-    for mut idle in surplus(&work.cx, scope, new, policy)
+    for mut idle in surplus(&work.cx, scope, new, policy, &[], spared)
         .await?
         .unwrap_or_default()
     {
@@ -125,16 +176,16 @@ async fn make_room(work: &Work, scope: &Scope, new: &Endpoint, policy: &Policy) 
     Ok(remark)
 }
 
-/// Gives the model's URL, once the rule is in force.
+/// Once the rule is in force, gives the model's URL and the version that had the most traffic.
 async fn shift(
     work: &Work,
     scope: &Scope,
     environment: &Environment,
-    version: u32,
-    percent: u32,
-) -> Result<String> {
+    (version, percent): (u32, u32),
+    replaces_canary: bool,
+) -> Result<(String, Option<u32>)> {
     let cx = &work.cx;
-    let id = loop {
+    let (id, main) = loop {
         let lock = cx.lock(scope.model.id).await;
         let before = cx
             .child::<Traffic>(scope.model.id, &environment.name)
@@ -144,18 +195,30 @@ async fn shift(
             cx.settled::<Traffic>(pending.id).await?;
             continue;
         }
-        let before = before
+        let mut before = before
             .and_then(|before| before.body.rule)
             .unwrap_or_default();
-        break traffic::begin(cx, scope, environment, with_share(before, version, percent)).await?;
+        let main = main_version(&before, version);
+        if replaces_canary {
+            before.weights.retain(|(other, _)| Some(*other) == main);
+        }
+        let rule = with_share(before, version, percent);
+        break (traffic::begin(cx, scope, environment, rule).await?, main);
     };
     let traffic = cx.settled::<Traffic>(id).await?.body;
     match traffic.message.as_str() {
-        "" => Ok(traffic.url),
+        "" => Ok((traffic.url, main)),
         message => Err(Failure::refused(format!(
             "the traffic rule did not come into force: {message}"
         ))),
     }
+}
+
+/// Of the versions besides `new`, the oldest of those with the most traffic.
+fn main_version(rule: &Rule, new: u32) -> Option<u32> {
+    let others = rule.weights.iter().filter(|(version, _)| *version != new);
+    let main = others.max_by_key(|(version, weight)| (*weight, Reverse(*version)));
+    main.map(|(version, _)| *version)
 }
 
 /// The other versions share the rest as they did before. With no other, `version` gets it all.

@@ -3,9 +3,11 @@
 use std::path::Path;
 
 use proa_api::document::Document;
-use proa_api::{FieldPath, Problems, Severity};
+use proa_api::schema::Schema;
+use proa_api::{FieldPath, Problems, Severity, katib};
 use proa_dag::{Finding, Pipeline};
 use proa_node::{preflight, refusals};
+use proa_tuning::{Checker, StoredTemplate};
 use serde_json::{Value, json};
 
 use crate::exit::bad_input;
@@ -41,6 +43,8 @@ impl PipelineFile {
         if let Some(pipeline) = &self.pipeline {
             let found = proa_pipelines::check_pods(pipeline, |pod| check_step(pod, here));
             self.findings.extend(found);
+            self.findings
+                .extend(proa_pipelines::check_searches(pipeline, check_search));
         }
     }
 
@@ -90,6 +94,19 @@ pub fn read_pipeline(path: &Path, place: &Place) -> anyhow::Result<(String, Pipe
             let message = format!("{} is not a pipeline", path.display());
             bad_input(message, "name a file that kfp compiled")
         })
+}
+
+/// Its trial was read with the pipeline, and gets its arguments only at run time.
+fn check_search(mut experiment: Value) -> Problems {
+    let schema = Schema::of(katib::API_VERSION, "Experiment").expect("it is a served kind");
+    let mut problems = schema.conform(&mut experiment);
+    let checker = Checker {
+        source: None,
+        stored: StoredTemplate::Missing,
+        job: &|_, _| Problems::new(),
+    };
+    problems.extend_new(checker.experiment(&mut experiment));
+    problems
 }
 
 /// What this machine lacks is only a warning: an earlier step may supply it, or the branch

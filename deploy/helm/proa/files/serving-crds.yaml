@@ -1532,6 +1532,8 @@ spec:
                   minReplicas:
                     minimum: 0
                     type: integer
+                  replaceCanary:
+                    type: boolean
                   traffic:
                     minimum: 0
                     type: integer

@@ -22,6 +22,7 @@ use super::{Setback, Work, unless_stopped};
 use crate::run::Scope;
 pub use started::cancel;
 use target::Target;
+pub use tuning::complete_budget;
 use waiting::FIRST_PAUSE;
 
 const CLAIM: &str = "PersistentVolumeClaim";

@@ -1,14 +1,18 @@
 //! The tuning step: what its Experiment takes from the run, and what its best trial gives back.
 
-use kube::ResourceExt;
+use std::fmt::Debug;
+
+use k8s_openapi::NamespaceResourceScope;
 use kube::api::ListParams;
+use kube::{Resource, ResourceExt};
 use proa_api::json::text_of;
 use proa_api::katib::{Experiment, ExperimentSpec, NameValue, ParameterType, Phase, Trial};
 use proa_api::keys;
-use proa_api::pipelines::{Run, Values};
+use proa_api::pipelines::{Run, RunPhase, Values};
 use proa_control::{Pages, error_text, retrying};
 use proa_dag::{Best, Task};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::marking::{generated_name, mark};
@@ -134,10 +138,28 @@ pub(super) async fn pass_on(work: &mut Work<'_>, experiment: Value) -> Result<Va
         "{objective}={value} in trial/{name}, with{}",
         values.collect::<String>()
     );
+    if trial.runs_pipeline() {
+        match cached_trials(scope, &experiment.name_any()).await? {
+            0 => {}
+            1 => work.progress.remark += "; 1 trial came from the cache",
+            count => work.progress.remark += &format!("; {count} trials came from the cache"),
+        }
+    }
     if let Some(started) = &mut work.progress.step.summary.started {
         started.best_trial = Some(name);
     }
     work.task.outputs_of(&best)
+}
+
+/// How many trials of `experiment` ran no step.
+async fn cached_trials(scope: &Scope, experiment: &str) -> Result<usize, String> {
+    let see = |count: &mut usize, run: Run| {
+        let steps = run.status.as_ref().map(|status| status.steps);
+        let steps = steps.unwrap_or_default();
+        let is_cached = steps.cached > 0 && steps.cached == steps.succeeded && steps.failed == 0;
+        *count += usize::from(is_cached && run.phase() == RunPhase::Succeeded);
+    };
+    fold_trials(scope, experiment, see).await
 }
 
 #[derive(Default)]
@@ -178,13 +200,20 @@ async fn best_trial(scope: &Scope, experiment: &Experiment) -> Result<Trial, Str
     })
 }
 
-/// Shows `see` each trial of `experiment`. A listing that breaks off begins again with a new `T`.
-async fn fold_trials<T: Default>(
+/// Shows `see` each trial of `experiment`, as a Trial or as its Run. A listing that breaks off
+/// begins again with a new `T`.
+async fn fold_trials<K, T: Default>(
     scope: &Scope,
     experiment: &str,
-    see: impl Fn(&mut T, Trial),
-) -> Result<T, String> {
-    let trials = scope.api::<Trial>();
+    see: impl Fn(&mut T, K),
+) -> Result<T, String>
+where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
+        + Clone
+        + Debug
+        + DeserializeOwned,
+{
+    let trials = scope.api::<K>();
     let own = format!("{}={experiment}", keys::EXPERIMENT_LABEL);
     let list = || async {
         let mut folded = T::default();
