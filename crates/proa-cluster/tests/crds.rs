@@ -66,7 +66,7 @@ fn definition(kind: &str) -> Value {
     let (group, version) = api_version.split_once('/').unwrap();
     let singular = kind.to_lowercase();
     let schema = Schema::of(api_version, kind).unwrap().json();
-    let mut root = structural(schema, &schema["$defs"]);
+    let mut root = structural(&schema, &schema["$defs"]);
     root["properties"]["metadata"] = json!({"type": "object"});
     let mut names = json!({"kind": kind, "singular": singular, "plural": format!("{singular}s"), "categories": categories});
     if kind == "InferenceService" {

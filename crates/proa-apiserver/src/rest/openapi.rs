@@ -35,7 +35,7 @@ pub(super) fn document(group: &str, version: &str) -> Option<Value> {
     for kind in kinds_in(group, version) {
         let name = format!("{}.{}", kind.api_version().replace('/', "."), kind.kind);
         let identity = json!({"group": kind.group, "version": kind.version, "kind": kind.kind});
-        let mut schema = kind.schema().json().clone();
+        let mut schema = kind.schema().json();
         for (name, definition) in schema.child("$defs").take().entries() {
             schemas.insert(name.clone(), convert(definition.clone()));
         }

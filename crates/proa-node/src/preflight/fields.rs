@@ -180,11 +180,10 @@ mod tests {
             ("apps/v1", "Deployment"),
             ("v1", "Service"),
         ];
-        let definitions = kinds.map(|(version, kind)| {
-            Schema::of(version, kind).unwrap().json()["$defs"]
-                .as_object()
-                .unwrap()
-        });
+        let schemas = kinds.map(|(version, kind)| Schema::of(version, kind).unwrap().json());
+        let definitions = schemas
+            .each_ref()
+            .map(|schema| schema["$defs"].as_object().unwrap());
         for kind in TABLE.iter().map(|row| row.0).collect::<BTreeSet<_>>() {
             let (_, definition) = definitions
                 .into_iter()
