@@ -3,10 +3,12 @@
 use std::io;
 use std::os::fd::IntoRawFd;
 use std::os::unix::net::UnixStream;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 
+static SIGNALS: OnceLock<UnixStream> = OnceLock::new();
 static WAKER: AtomicI32 = AtomicI32::new(-1);
 static TERMINATED: AtomicBool = AtomicBool::new(false);
 
@@ -21,7 +23,10 @@ extern "C" fn on_signal(signal: libc::c_int) {
 }
 
 /// Returns a socket that becomes readable whenever a signal arrives.
-pub fn catch() -> io::Result<UnixStream> {
+pub fn catch() -> io::Result<&'static UnixStream> {
+    if let Some(signals) = SIGNALS.get() {
+        return Ok(signals);
+    }
     let (signals, waker) = UnixStream::pair()?;
     signals.set_nonblocking(true)?;
     waker.set_nonblocking(true)?;
@@ -35,7 +40,7 @@ pub fn catch() -> io::Result<UnixStream> {
         // SAFETY: the handler only touches atomics and calls `write`.
         unsafe { sigaction(signal, &action) }?;
     }
-    Ok(signals)
+    Ok(SIGNALS.get_or_init(|| signals))
 }
 
 /// Whether SIGTERM or SIGINT has come since the last call.

@@ -3,23 +3,33 @@
 //! Executing the whole binary for each workload would cost a millisecond or
 //! two, and the engine has threads, so it cannot fork. The spawner exits when
 //! the engine's end of its socket closes; its shims carry on.
+//!
+//! A fork and an exit cost more than a short workload, so a shim that has finished offers to
+//! take the next. Its offer is a socket, on which the spawner passes a request on.
 
 use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
-use std::os::unix::net::UnixStream;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
-use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
+use nix::sys::socket::{
+    ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg, setsockopt, sockopt,
+};
 use nix::unistd::{ForkResult, fork, setsid};
 
-use crate::{Journal, processes, supervise, warm};
+use crate::{Journal, processes, signals, supervise, warm};
 
 const ARGUMENT: &str = "__shim";
+/// How long a shim that has finished waits for another workload.
+const LINGER: Duration = Duration::from_millis(250);
+/// Room for a few offers. Descriptors in flight count against the user's limit on open files.
+const OFFER_BYTES: usize = 2048;
 /// A dead spawner must not raise SIGPIPE in an engine that has stopped ignoring it.
 #[cfg(target_os = "linux")]
 const SEND_FLAGS: MsgFlags = MsgFlags::MSG_NOSIGNAL;
@@ -88,14 +98,7 @@ impl Spawner {
 impl Process {
     pub fn request(&self, journal: &Journal) -> io::Result<UnixStream> {
         let (ours, theirs) = UnixStream::pair()?;
-        let descriptors = [journal.0.as_raw_fd(), theirs.as_raw_fd()];
-        sendmsg::<()>(
-            self.socket.as_raw_fd(),
-            &[IoSlice::new(&[0])],
-            &[ControlMessage::ScmRights(&descriptors)],
-            SEND_FLAGS,
-            None,
-        )?;
+        send(self.socket.as_fd(), &[journal.0.as_fd(), theirs.as_fd()])?;
         Ok(ours)
     }
 
@@ -151,15 +154,24 @@ fn serve() -> io::Result<()> {
     unsafe { signal(Signal::SIGCHLD, SigHandler::SigIgn) }?;
     let boot = processes::boot_id();
     let nothing = File::open("/dev/null")?;
-    while let Some(descriptors) = receive()? {
-        let Ok([journal, engine]) = <[OwnedFd; 2]>::try_from(descriptors) else {
+    let (offers, offering) = UnixDatagram::pair()?;
+    offers.set_nonblocking(true)?;
+    offering.set_nonblocking(true)?;
+    setsockopt(&offering, sockopt::SndBuf, &OFFER_BYTES)?;
+    while let Some(descriptors) = receive(io::stdin().as_fd())? {
+        let Ok(request) = Request::try_from(descriptors) else {
             continue;
         };
+        let takes =
+            |shim: OwnedFd| send(shim.as_fd(), &request.each_ref().map(AsFd::as_fd)).is_ok();
+        if std::iter::from_fn(|| receive(offers.as_fd()).ok()??.pop()).any(takes) {
+            continue;
+        }
         // SAFETY: this process has one thread. If the fork fails, the engine sees its socket close.
         if let Ok(ForkResult::Child) = unsafe { fork() } {
-            let result = nix::unistd::dup2_stdin(&nothing)
-                .map_err(io::Error::from)
-                .and_then(|()| supervise::run(journal.into(), engine.into(), boot, None));
+            // The offers then go with the spawner, and so do the shims that wait.
+            drop(offers);
+            let result = be_shim(request, &offering, &nothing, &boot);
             // SAFETY: nothing is buffered, and exit handlers belong to the parent.
             unsafe { libc::_exit(i32::from(result.is_err())) }
         }
@@ -167,13 +179,51 @@ fn serve() -> io::Result<()> {
     Ok(())
 }
 
-/// The descriptors of the next request on standard input; `None` at its end.
-fn receive() -> io::Result<Option<Vec<OwnedFd>>> {
+/// A workload's journal, and the socket to its engine.
+type Request = [OwnedFd; 2];
+
+fn be_shim(first: Request, offering: &UnixDatagram, nothing: &File, boot: &str) -> io::Result<()> {
+    nix::unistd::dup2_stdin(nothing)?;
+    setsid()?;
+    let mut request = Some(first);
+    while let Some([journal, engine]) = request {
+        supervise::run(journal.into(), engine.into(), boot.into(), None)?;
+        request = next_request(offering);
+    }
+    Ok(())
+}
+
+/// One that comes too late is dropped unread, and the engine asks again.
+fn next_request(offering: &UnixDatagram) -> Option<Request> {
+    // A process that could not be killed must not pass for one of the next workload's.
+    processes::reap().err()?;
+    std::env::set_current_dir("/").ok()?;
+    let (ours, theirs) = UnixStream::pair().ok()?;
+    ours.set_read_timeout(Some(LINGER)).ok()?;
+    send(offering.as_fd(), &[theirs.as_fd()]).ok()?;
+    drop(theirs);
+    let request = receive(ours.as_fd()).ok()??.try_into().ok();
+    request.filter(|_| !signals::take_termination())
+}
+
+fn send(socket: BorrowedFd, descriptors: &[BorrowedFd]) -> nix::Result<usize> {
+    let descriptors = Vec::from_iter(descriptors.iter().map(AsRawFd::as_raw_fd));
+    sendmsg::<()>(
+        socket.as_raw_fd(),
+        &[IoSlice::new(&[0])],
+        &[ControlMessage::ScmRights(&descriptors)],
+        SEND_FLAGS,
+        None,
+    )
+}
+
+/// The descriptors of the next message; `None` at the socket's end.
+fn receive(socket: BorrowedFd) -> io::Result<Option<Vec<OwnedFd>>> {
     let mut byte = [0];
     let mut data = [IoSliceMut::new(&mut byte)];
     let mut space = nix::cmsg_space!([RawFd; 2]);
     let message = match recvmsg::<()>(
-        libc::STDIN_FILENO,
+        socket.as_raw_fd(),
         &mut data,
         Some(&mut space),
         MsgFlags::empty(),

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, killpg};
-use nix::unistd::{Pid, setsid};
+use nix::unistd::Pid;
 
 use crate::health::Monitor;
 use crate::life::{Life, Step};
@@ -34,18 +34,13 @@ const WORTH_SYNCING: Duration = Duration::from_secs(1);
 const LINGER_CHECK: Duration = Duration::from_millis(100);
 const TRIM_PERIOD: Duration = Duration::from_secs(2);
 
+/// This process must lead a session, which `forked` is in too.
 pub fn run(
     journal: File,
     engine: UnixStream,
     boot: String,
     forked: Option<Forked>,
 ) -> io::Result<()> {
-    let session = match forked {
-        // Its server has made the session, so that the forked process is in it too.
-        Some(_) => Pid::this(),
-        None => setsid()?,
-    }
-    .as_raw();
     #[cfg(target_os = "linux")]
     nix::sys::prctl::set_child_subreaper(true)?;
     let mut link = Link::new(engine);
@@ -82,7 +77,7 @@ pub fn run(
             trace: Trace {
                 id: workload.id.clone(),
                 boot,
-                session,
+                session: Pid::this().as_raw(),
                 leaders: (forked.iter().map(|forked| forked.pid.as_raw()))
                     .filter_map(|pid| Some((pid, Process::read(pid)?.start)))
                     .collect(),
@@ -114,7 +109,7 @@ struct Shim {
     state: State,
     journal: File,
     link: Link,
-    signals: UnixStream,
+    signals: &'static UnixStream,
     born: Instant,
     changed: bool,
     synced: bool,
