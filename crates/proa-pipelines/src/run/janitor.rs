@@ -4,6 +4,7 @@
 //! are flushed. Steps that end together share that flush.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
@@ -13,12 +14,15 @@ use proa_api::pipelines::{TaskPhase, TaskRun, TaskRunStatus};
 use proa_control::{Pages, now, retrying, set_status};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 
 use super::Scope;
 use crate::answered;
 
 const QUEUE: usize = 256;
-const WRITES_AT_ONCE: usize = 8;
+const WRITES_AT_ONCE: usize = 32;
+/// How long a finished step waits for others. Each flush holds up the writes of those that run.
+const GATHERING: Duration = Duration::from_millis(50);
 
 pub struct Leftovers {
     pub task_run: TaskRun,
@@ -40,6 +44,10 @@ impl Janitor {
         task.spawn(async move {
             let mut batch = Vec::new();
             while queued.recv_many(&mut batch, QUEUE).await > 0 {
+                let gather = async {
+                    while batch.len() < QUEUE && queued.recv_many(&mut batch, QUEUE).await > 0 {}
+                };
+                let _ = timeout(GATHERING, gather).await;
                 retrying("flush the records", || own.cx.history.flush()).await;
                 stream::iter(batch.drain(..))
                     .for_each_concurrent(WRITES_AT_ONCE, |leftovers| clear(&own, leftovers))
