@@ -70,11 +70,12 @@ impl ApiServer {
     }
 
     /// Waits for `quiet`, and frees the history for watches if nothing was written meanwhile.
-    /// A watcher that is up to date goes on; any other has to list again.
-    pub async fn rest(&self, quiet: Duration) {
+    /// A watcher that is up to date goes on; any other has to list again. Says whether there was
+    /// a history to free.
+    pub async fn rest(&self, quiet: Duration) -> bool {
         let revision = self.store.history().latest();
         tokio::time::sleep(quiet).await;
-        self.store.history().forget_if_at(revision);
+        self.store.history().forget_if_at(revision)
     }
 
     /// Whether [`run`](Self::run) has deletions to carry on.

@@ -36,6 +36,12 @@ impl Selector {
         if self.labels.is_empty() && self.fields.is_empty() {
             return true;
         }
+        // Most objects that a watch is shown lack its label, which shows without parsing them.
+        // No character of a label's key is escaped in JSON.
+        let mut needed = self.labels.iter().filter(|(_, test)| !test.passes(None));
+        if needed.any(|(key, _)| memchr::memmem::find(json, key.as_bytes()).is_none()) {
+            return false;
+        }
         let object = self.read(json).unwrap_or_default();
         let labels = object.at("metadata.labels");
         self.labels

@@ -14,7 +14,7 @@ mod tests;
 mod writer;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use rusqlite::{Connection, ErrorCode};
 use tokio::sync::Semaphore;
@@ -108,12 +108,16 @@ impl Database {
             path: path.to_owned(),
             cause,
         })?;
-        Ok(Self(Arc::new(Shared {
+        let shared = Arc::new(Shared {
             path: path.to_owned(),
             idle_readers: Mutex::default(),
             read_slots: Arc::new(Semaphore::new(READERS)),
             writer,
-        })))
+        });
+        let mut all = open_databases();
+        all.retain(|known| known.strong_count() > 0);
+        all.push(Arc::downgrade(&shared));
+        Ok(Self(shared))
     }
 
     /// Runs `change` atomically on the writer thread. An error undoes it.
@@ -205,6 +209,25 @@ impl Database {
             path: self.0.path.clone(),
         }
     }
+}
+
+/// Frees the page caches of every open database, and runs `then` on each writer's thread.
+pub async fn shrink_all(then: fn()) {
+    let all = Vec::from_iter(open_databases().iter().filter_map(Weak::upgrade));
+    for database in all.into_iter().map(Database) {
+        database.idle_readers().clear();
+        let shrink = move |connection: &Connection| {
+            then();
+            connection.execute_batch("PRAGMA shrink_memory")
+        };
+        // A fault shows in the next write.
+        let _ = database.write(shrink).await;
+    }
+}
+
+fn open_databases() -> MutexGuard<'static, Vec<Weak<Shared>>> {
+    static ALL: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
+    ALL.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn execute(connection: &Connection, sql: &str) -> rusqlite::Result<()> {

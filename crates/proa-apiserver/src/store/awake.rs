@@ -12,8 +12,17 @@ use super::links::Role;
 use crate::kinds::Kind;
 use crate::object::Json;
 
-/// The keys of the family whose Trial has the key `?1` and the name `?2`, and perhaps others.
-const MEMBERS: &str = "SELECT key FROM links WHERE value = ?2 AND role = ?3 UNION ALL SELECT ?1";
+/// The family `?1`, whose Trial has the name `?2`. `?3` is the role of a label's link.
+macro_rules! on_family {
+    ($statement:literal) => {
+        concat!(
+            $statement,
+            " family = ?1 AND key IN (SELECT key FROM links WHERE value = ?2 AND role = ?3 UNION ALL SELECT ?1)"
+        )
+    };
+}
+const RESTLESS: &str = on_family!("SELECT 1 FROM awake WHERE NOT is_over AND");
+const SLEEP: &str = on_family!("DELETE FROM awake WHERE");
 
 pub(super) fn may_sleep(kind: &Kind) -> bool {
     matches!(kind.kind, "Trial" | "Job" | "Pod")
@@ -75,12 +84,9 @@ pub(super) fn note(
         None => old.and_then(|old| old.trial),
     };
     if let Some(trial) = settled {
-        let own = format!("family = ?1 AND key IN ({MEMBERS})");
         let values = params![family(trial), trial, Role::Label as u8];
-        let restless = format!("SELECT 1 FROM awake WHERE {own} AND NOT is_over");
-        if !connection.prepare_cached(&restless)?.exists(values)? {
-            let sleep = format!("DELETE FROM awake WHERE {own}");
-            connection.prepare_cached(&sleep)?.execute(values)?;
+        if !connection.prepare_cached(RESTLESS)?.exists(values)? {
+            connection.prepare_cached(SLEEP)?.execute(values)?;
         }
     }
     Ok(())

@@ -136,19 +136,22 @@ impl History {
         versions
     }
 
-    /// Empties the history, unless there has been a change since `revision`.
-    pub fn forget_if_at(&self, revision: u64) {
+    /// Empties the history, unless there has been a change since `revision`. Says whether it
+    /// has freed anything.
+    pub fn forget_if_at(&self, revision: u64) -> bool {
         let mut state = self.state();
-        if state.latest == revision {
-            state.bytes = 0;
-            for ring in state.rings.values_mut() {
-                let last = ring.changes.back().map(|change| change.record.revision);
-                *ring = Ring {
-                    complete_after: last.unwrap_or(ring.complete_after),
-                    ..Ring::default()
-                };
-            }
+        if state.latest != revision || state.bytes == 0 {
+            return false;
         }
+        state.bytes = 0;
+        for ring in state.rings.values_mut() {
+            let last = ring.changes.back().map(|change| change.record.revision);
+            *ring = Ring {
+                complete_after: last.unwrap_or(ring.complete_after),
+                ..Ring::default()
+            };
+        }
+        true
     }
 
     pub(super) fn append(&self, changes: Vec<Change>) {

@@ -17,21 +17,27 @@ pub(super) async fn release(parts: Arc<Parts>) {
             sleep(PERIOD).await;
             continue;
         }
-        parts.server.rest(PERIOD).await;
+        if parts.server.rest(PERIOD).await {
+            proa_sqlite::shrink_all(collect_heap).await;
+        }
         // Only its own thread can collect a heap, and Tokio has no way to address a worker. So each
         // task holds its worker for a moment, and another worker takes the next.
         let tasks = (0..Handle::current().metrics().num_workers()).map(|_| {
             tokio::spawn(async {
-                // SAFETY: it has no preconditions, and frees only pages that hold nothing.
-                unsafe { mimalloc::sys::mi_collect(true) };
+                collect_heap();
                 std::thread::sleep(Duration::from_millis(1));
             })
         });
         join_all(tasks).await;
-        // SAFETY: likewise. SQLite allocates from the C library.
+        // SAFETY: it has no preconditions. SQLite allocates from the C library.
         #[cfg(all(target_os = "linux", target_env = "gnu"))]
         unsafe {
             libc::malloc_trim(0)
         };
     }
+}
+
+fn collect_heap() {
+    // SAFETY: it has no preconditions, and frees only pages that hold nothing.
+    unsafe { mimalloc::sys::mi_collect(true) };
 }
