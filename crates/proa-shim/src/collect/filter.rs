@@ -10,6 +10,11 @@ use regex::bytes::{Regex, RegexBuilder};
 
 const MAX_PATTERN: usize = 4096;
 const MAX_COMPILED: usize = 4 << 20;
+/// Each search may read to the end of the text. After this many matches it gets only a stretch,
+/// so that time stays linear.
+const FREE_MATCHES: usize = 100;
+/// No match that is shorter is lost in a stretch.
+const REACH: usize = 256;
 
 /// Says why `pattern` cannot serve as a filter.
 pub fn check_filter(pattern: &str) -> Result<(), String> {
@@ -51,21 +56,26 @@ pub(super) fn scan(
     range: Range<usize>,
     mut found: impl FnMut(&[u8], &[u8]),
 ) -> usize {
-    let mut at = range.start;
+    let (mut at, mut matches) = (range.start, 0);
     while at < range.end {
-        let Some(groups) = regex.captures_at(text, at) else {
-            break;
+        let (last_start, cut) = match matches < FREE_MATCHES {
+            true => (range.end, text.len()),
+            false => (range.end.min(at + REACH), text.len().min(at + 2 * REACH)),
+        };
+        let groups = regex.captures_at(&text[..cut], at);
+        let Some(groups) = groups.filter(|groups| groups.get_match().start() < last_start) else {
+            at = last_start;
+            continue;
         };
         let whole = groups.get_match();
-        if whole.start() >= range.end {
-            break;
-        }
+        let is_torn = whole.end() == cut && cut < text.len();
+        matches += 1;
         let group = |index| {
             groups
                 .get(index)
                 .map_or(&[][..], |group| group.as_bytes().trim_ascii())
         };
-        if !group(2).is_empty() {
+        if !is_torn && !group(2).is_empty() {
             found(group(1), group(2));
         }
         at = whole.end().max(whole.start() + 1);

@@ -140,6 +140,14 @@ fn an_endless_line_loses_and_repeats_nothing() {
 }
 
 #[test]
+fn a_filter_that_looks_far_ahead_does_not_stall() {
+    // Without a bound this takes many minutes.
+    let line = format!("{:32}", "a=1").repeat(WINDOW / 32);
+    let found = values(&text(&[r"(a)=(1)(?:.*z)?"]), "a", line);
+    assert_eq!(found.len(), WINDOW / 32);
+}
+
+#[test]
 fn filters_follow_re2() {
     for (filter, input, expected) in [
         (
