@@ -96,13 +96,11 @@ pub fn read(ensemble: Ensemble) -> Result<Forest, Error> {
         NamedLink::Softmax => Link::Softmax,
         NamedLink::Exp => Link::Exp,
     };
-    let trees = ensemble.trees.len();
     let facts = Facts {
         features,
         names: ensemble.names,
         categorical: ensemble.categorical,
         classes: ensemble.classifier.then_some(margins.max(2)),
-        trees,
         ..Facts::default()
     };
     Ok(Forest {
@@ -117,7 +115,7 @@ pub fn read(ensemble: Ensemble) -> Result<Forest, Error> {
         base: ensemble.base,
         weights: ensemble.weights,
         divisor: if ensemble.mean {
-            trees.max(1) as f64
+            ensemble.trees.len().max(1) as f64
         } else {
             1.0
         },

@@ -16,10 +16,6 @@ pub struct Facts {
     pub needs_codes: bool,
     /// The number of classes, if the model is a classifier with one label for each row.
     pub classes: Option<usize>,
-    /// The library's name for the objective. Empty for arrays.
-    pub objective: String,
-    /// The trees that take part in a prediction.
-    pub trees: usize,
     /// Whether every result is exactly an `f32`, as XGBoost's are.
     pub single_precision: bool,
     /// What whoever serves the model should be told once.

@@ -11,9 +11,9 @@ use std::collections::HashMap;
 use crate::Error;
 
 /// The key of a missing value that goes right. Only leaves have thresholds above it.
-pub const ABOVE_ALL: u64 = key(f64::INFINITY) + 1;
+const ABOVE_ALL: u64 = key(f64::INFINITY) + 1;
 /// Marks a leaf's threshold, whose low half says where its values start.
-pub const LEAF: u64 = 0xffff_ffff << 32;
+const LEAF: u64 = 0xffff_ffff << 32;
 /// Marks a categorical split's threshold, which holds its set's length and first word.
 pub const SET: u64 = 0xfff8 << 48;
 pub const SET_LENGTH_SHIFT: u32 = 25;
@@ -24,6 +24,8 @@ pub const FIRST_CODE: u64 = 2;
 /// XGBoost's own bound. LightGBM's files would need 2 MB for each split to pass it.
 pub const CODES: u32 = 1 << 24;
 const SET_WORDS: usize = 1 << SET_LENGTH_SHIFT;
+const MAX_FEATURES: usize = 1 << 24;
+const MAX_OUTPUTS: usize = 1 << 16;
 
 pub const fn key(value: f64) -> u64 {
     // Adding zero turns -0 into 0.
@@ -104,17 +106,14 @@ pub struct Builder {
 
 impl Builder {
     pub fn new(features: usize, margins: usize) -> Result<Self, Error> {
-        if !(1..=crate::MAX_FEATURES).contains(&features) {
-            let limit = crate::MAX_FEATURES;
-            return Err(Error::corrupt(format!(
-                "it declares {features} features, and the limit is {limit}"
-            )));
-        }
-        if !(1..=crate::MAX_OUTPUTS).contains(&margins) {
-            let limit = crate::MAX_OUTPUTS;
-            return Err(Error::corrupt(format!(
-                "it declares {margins} outputs, and the limit is {limit}"
-            )));
+        for (count, what, limit) in [
+            (features, "features", MAX_FEATURES),
+            (margins, "outputs", MAX_OUTPUTS),
+        ] {
+            if !(1..=limit).contains(&count) {
+                let fault = format!("it declares {count} {what}, and the limit is {limit}");
+                return Err(Error::corrupt(fault));
+            }
         }
         let mut builder = Self {
             layout: Layout::default(),

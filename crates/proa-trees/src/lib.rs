@@ -30,9 +30,6 @@ use link::Link;
 use sweep::Sweep;
 use walk::Arithmetic;
 
-const MAX_FEATURES: usize = 1 << 24;
-const MAX_OUTPUTS: usize = 1 << 16;
-
 /// Why a model or a call was refused.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
@@ -57,10 +54,12 @@ impl Error {
     }
 
     fn objective(name: &str) -> Self {
-        Self::new(
-            format!("the objective `{name}` is not supported"),
-            "save the scikit-learn wrapper with joblib, and proa runs it in Python",
-        )
+        Self::needs_python(format!("the objective `{name}` is not supported"))
+    }
+
+    fn needs_python(message: impl Into<String>) -> Self {
+        let help = "save the scikit-learn wrapper with joblib, and proa runs it in Python";
+        Self::new(message, help)
     }
 }
 

@@ -57,14 +57,13 @@ pub fn read(text: &str) -> Result<Forest, Error> {
         ..Facts::default()
     };
     let link = read_objective(header.text("objective"), margins, &mut facts)?;
+    let mut trees = 0;
     for section in sections {
         let tree = Tree::read(&section)?;
         let count = tree.thresholds.len() + tree.leaves.len();
         let mut unread = tree.set_words.len();
-        builder.tree(facts.trees % margins, count, |at| {
-            tree.node(at, &mut unread)
-        })?;
-        facts.trees += 1;
+        builder.tree(trees % margins, count, |at| tree.node(at, &mut unread))?;
+        trees += 1;
     }
     let names = header.text("feature_names").split(' ').map(str::to_owned);
     let names: Vec<_> = names.collect();
@@ -72,7 +71,7 @@ pub fn read(text: &str) -> Result<Forest, Error> {
     facts.names = (!names.iter().enumerate().all(is_made_up)).then_some(names);
     add_categories(&header, trailer, &mut facts);
     let is_mean = header.0.contains_key("average_output");
-    let rounds = (facts.trees / margins).max(1);
+    let rounds = (trees / margins).max(1);
     Ok(Forest {
         facts: facts.checked()?,
         layout: builder.finish(),
@@ -96,7 +95,6 @@ fn read_objective(line: &str, margins: usize, facts: &mut Facts) -> Result<Link,
             .map(Link::Sigmoid)
             .ok_or(Error::corrupt("its objective lacks `sigmoid`"))
     };
-    name.clone_into(&mut facts.objective);
     facts.classes = match name {
         "binary" if margins == 1 => Some(2),
         "multiclass" | "multiclassova" if margins > 1 => Some(margins),
@@ -174,9 +172,8 @@ struct Tree {
 impl Tree {
     fn read(section: &Section) -> Result<Self, Error> {
         if section.text("is_linear") == "1" {
-            return Err(Error::new(
+            return Err(Error::needs_python(
                 "the model was trained with `linear_tree`, which is not supported",
-                "save the scikit-learn wrapper with joblib, and proa runs it in Python",
             ));
         }
         Ok(Self {

@@ -47,8 +47,6 @@ pub fn read(file: &[u8]) -> Result<Forest, Error> {
             "multi:softprob" | "multi:softmax" if margins > 1 => Some(margins),
             _ => None,
         },
-        objective: objective.to_owned(),
-        trees,
         single_precision: true,
         ..Facts::default()
     };
