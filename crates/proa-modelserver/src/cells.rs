@@ -10,7 +10,7 @@ use regex::bytes::{Captures, Regex};
 use serde::de::{self, DeserializeOwned, DeserializeSeed, IgnoredAny, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::served::Refusal;
+use crate::reply::Refusal;
 
 /// Elements, in the narrowest of the kinds that holds them all.
 pub struct Cells {

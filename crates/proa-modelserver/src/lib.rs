@@ -6,14 +6,20 @@
 
 mod cells;
 mod grpc;
+mod infer;
 mod listen;
 mod options;
 mod raw;
+mod reply;
 mod rest;
 mod served;
 mod tensors;
 mod v1;
 mod v2;
+
+mod proto {
+    tonic::include_proto!("inference");
+}
 
 use std::io::Write;
 use std::net::TcpListener;

@@ -12,13 +12,12 @@ use percent_encoding::percent_decode_str;
 use proa_predict::{Batch, Signature};
 use serde_json::{Value, json};
 
-use crate::served::{EXTENSIONS, Refusal, Served, VERSION};
+use crate::reply::{Refusal, Reply, json_reply};
+use crate::served::{EXTENSIONS, Served, VERSION};
 use crate::{grpc, v1, v2};
 
 /// A longer body takes too long to read on an event loop.
 const SHORT_BODY: usize = 16 << 10;
-
-type Reply = Response<Bytes>;
 
 pub async fn answer(
     served: &Arc<Served>,
@@ -35,14 +34,6 @@ pub async fn answer(
     let reply =
         reply.unwrap_or_else(|Refusal(status, text)| plain(status, &json!({"error": text})));
     reply.map(|body| Either::Left(Full::new(body)))
-}
-
-pub fn json_reply(body: Vec<u8>) -> Reply {
-    let mut reply = Response::new(body.into());
-    reply
-        .headers_mut()
-        .insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    reply
 }
 
 fn plain(status: StatusCode, body: &Value) -> Reply {

@@ -7,8 +7,10 @@ use bytes::{Bytes, BytesMut};
 use http::StatusCode;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
-use proa_predict::{Error, Fault, Model};
+use proa_predict::Model;
 use tokio::sync::{Semaphore, SemaphorePermit};
+
+use crate::reply::Refusal;
 
 pub const MOST_BODY: usize = 64 << 20;
 /// Of all unanswered requests.
@@ -29,43 +31,6 @@ pub struct Served {
     bytes: Semaphore,
     waiting: Semaphore,
     running: Arc<Semaphore>,
-}
-
-#[derive(Debug)]
-pub struct Refusal(pub StatusCode, pub String);
-
-impl Refusal {
-    pub fn bad(message: impl Into<String>) -> Self {
-        Self(StatusCode::BAD_REQUEST, message.into())
-    }
-
-    /// Names the request's field, where its rows are at fault.
-    pub fn about(field: &str, error: Error) -> Self {
-        match error.fault() {
-            Fault::Input if !error.to_string().starts_with("outputs: ") => {
-                Self::bad(format!("{field}: {error}"))
-            }
-            _ => error.into(),
-        }
-    }
-
-    fn busy(limit: &str) -> Self {
-        Self(
-            StatusCode::SERVICE_UNAVAILABLE,
-            format!("the server is busy: {limit}"),
-        )
-    }
-}
-
-impl From<Error> for Refusal {
-    fn from(error: Error) -> Self {
-        let status = match error.fault() {
-            Fault::Input => StatusCode::BAD_REQUEST,
-            Fault::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-            Fault::Model | Fault::Failure => StatusCode::INTERNAL_SERVER_ERROR,
-        };
-        Self(status, error.to_string())
-    }
 }
 
 impl Served {

@@ -2,7 +2,7 @@
 
 use proa_predict::{Batch, Data, Datatype, Metadata, Tensor};
 
-use crate::served::Refusal;
+use crate::reply::Refusal;
 
 const MOST_DIMENSIONS: usize = 32;
 

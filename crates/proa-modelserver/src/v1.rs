@@ -4,16 +4,14 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::LazyLock;
 
-use bytes::Bytes;
-use http::Response;
 use proa_predict::{Batch, Data, Tensor};
 use regex::bytes::Regex;
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::cells::{Cells, Written, parse};
-use crate::rest::json_reply;
-use crate::served::{Refusal, Served};
+use crate::reply::{Refusal, Reply, json_reply};
+use crate::served::Served;
 
 const MOST_COLUMNS: usize = 100_000;
 
@@ -81,9 +79,9 @@ fn with_infinity(cells: Cells) -> Data {
     numbers.map_or(cells.data, Data::F64)
 }
 
-pub fn answer(served: &Served, (batch, ()): (Batch, ())) -> Result<Response<Bytes>, Refusal> {
+pub fn answer(served: &Served, (batch, ()): (Batch, ())) -> Result<Reply, Refusal> {
     #[derive(Serialize)]
-    struct Reply<'a> {
+    struct Body<'a> {
         predictions: Option<Written<'a>>,
     }
     let outputs =
@@ -93,7 +91,7 @@ pub fn answer(served: &Served, (batch, ()): (Batch, ())) -> Result<Response<Byte
         shape: &first.shape,
         start: 0,
     });
-    let body = serde_json::to_vec(&Reply { predictions });
+    let body = serde_json::to_vec(&Body { predictions });
     Ok(json_reply(body.expect("a tensor is plain data")))
 }
 

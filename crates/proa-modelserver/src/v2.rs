@@ -1,14 +1,13 @@
 //! The Open Inference Protocol over REST, with its binary extension.
 
-use bytes::Bytes;
 use http::header::{CONTENT_TYPE, HeaderName, HeaderValue};
 use http::{HeaderMap, Response};
 use proa_predict::Batch;
 use serde::{Deserialize, Serialize};
 
 use crate::cells::{Cells, Written, parse};
-use crate::rest::json_reply;
-use crate::served::{Refusal, Served};
+use crate::reply::{Refusal, Reply, json_reply};
+use crate::served::Served;
 use crate::{raw, tensors};
 
 const JSON_LENGTH: HeaderName = HeaderName::from_static("inference-header-content-length");
@@ -48,8 +47,9 @@ struct Parameters {
 pub struct Wish {
     id: Option<String>,
     outputs: Vec<String>,
-    /// For each of `outputs`, and then for any other.
-    binary: (Vec<bool>, bool),
+    /// For each of `outputs`.
+    binary: Vec<bool>,
+    is_binary_by_default: bool,
 }
 
 pub fn json_length(headers: &HeaderMap) -> Result<Option<usize>, Refusal> {
@@ -105,13 +105,14 @@ pub fn read(served: &Served, body: &[u8], length: Option<usize>) -> Result<(Batc
     let wish = Wish {
         id: request.id,
         outputs,
-        binary: (binary, is_binary),
+        binary,
+        is_binary_by_default: is_binary,
     };
     Ok((batch, wish))
 }
 
 #[derive(Serialize)]
-struct Reply<'a> {
+struct Body<'a> {
     model_name: &'a str,
     id: &'a str,
     outputs: Vec<Output<'a>>,
@@ -133,7 +134,7 @@ enum Contents<'a> {
     Parameters { binary_data_size: usize },
 }
 
-pub fn answer(served: &Served, (batch, wish): (Batch, Wish)) -> Result<Response<Bytes>, Refusal> {
+pub fn answer(served: &Served, (batch, wish): (Batch, Wish)) -> Result<Reply, Refusal> {
     let tensors = served
         .model
         .predict(&batch, &wish.outputs)
@@ -144,7 +145,7 @@ pub fn answer(served: &Served, (batch, wish): (Batch, Wish)) -> Result<Response<
         name: &tensor.name,
         shape: &tensor.shape,
         datatype: tensor.datatype.name(),
-        contents: if *wish.binary.0.get(at).unwrap_or(&wish.binary.1) {
+        contents: if *wish.binary.get(at).unwrap_or(&wish.is_binary_by_default) {
             let bytes = raw::write(tensor);
             let binary_data_size = bytes.len();
             tails.push(bytes);
@@ -157,7 +158,7 @@ pub fn answer(served: &Served, (batch, wish): (Batch, Wish)) -> Result<Response<
             })
         },
     });
-    let reply = Reply {
+    let reply = Body {
         model_name: &served.name,
         id: wish.id.as_deref().unwrap_or_default(),
         outputs: outputs.collect(),

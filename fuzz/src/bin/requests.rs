@@ -1,11 +1,15 @@
-//! The body of a V1 or V2 request. A zero byte starts its binary tensors.
+//! The body of a V1, V2 or gRPC request. In V2's, a zero byte starts the binary tensors.
 #![no_main]
 #![allow(dead_code, reason = "the modules are included whole")]
 
 #[path = "../../../crates/proa-modelserver/src/cells.rs"]
 mod cells;
+#[path = "../../../crates/proa-modelserver/src/infer.rs"]
+mod infer;
 #[path = "../../../crates/proa-modelserver/src/raw.rs"]
 mod raw;
+#[path = "../../../crates/proa-modelserver/src/reply.rs"]
+mod reply;
 #[path = "../../../crates/proa-modelserver/src/served.rs"]
 mod served;
 #[path = "../../../crates/proa-modelserver/src/tensors.rs"]
@@ -15,16 +19,15 @@ mod v1;
 #[path = "../../../crates/proa-modelserver/src/v2.rs"]
 mod v2;
 
-mod rest {
-    pub fn json_reply(body: Vec<u8>) -> http::Response<bytes::Bytes> {
-        http::Response::new(body.into())
-    }
+mod proto {
+    include!(concat!(env!("OUT_DIR"), "/inference.rs"));
 }
 
 use std::sync::LazyLock;
 
 use proa_fuzz::MODEL;
 use proa_predict::{Model, Settings};
+use prost::Message;
 use served::Served;
 
 /// With and without names for their features.
@@ -49,5 +52,8 @@ libfuzzer_sys::fuzz_target!(|body: &[u8]| {
     for served in &*MODELS {
         let _ = v1::read(served, body).and_then(|batch| v1::answer(served, (batch, ())));
         let _ = v2::read(served, body, json_length).and_then(|read| v2::answer(served, read));
+        if let Ok(request) = proto::InferRequest::decode(body) {
+            let _ = infer::answer(served, request);
+        }
     }
 });
