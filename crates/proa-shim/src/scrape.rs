@@ -160,7 +160,8 @@ impl Scraper {
             .read_to_string()
     }
 
-    fn read(&mut self, page: &str, time: Timestamp, out: &mut Vec<Sample>) {
+    /// Takes the samples from one page.
+    pub fn read(&mut self, page: &str, time: Timestamp, out: &mut Vec<Sample>) {
         let all: Vec<_> = page
             .lines()
             .filter_map(Series::parse)

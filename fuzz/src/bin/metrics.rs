@@ -2,8 +2,8 @@
 #![no_main]
 
 use jiff::Timestamp;
-use proa_shim::collect::{Collector, FileFormat, Grammar, Source};
-use proa_shim::scrape::{Series, is_selector};
+use proa_shim::collect::{Collector, Endpoint, FileFormat, Grammar, Source};
+use proa_shim::scrape::{Scraper, Series, is_selector};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let (filter, output) = match data.iter().position(|byte| *byte == 1) {
@@ -36,4 +36,15 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     for series in page.lines().filter_map(Series::parse) {
         let _ = (series.label("split"), series.value());
     }
+    let endpoint = Endpoint {
+        port: 0,
+        path: String::new(),
+        headers: Vec::new(),
+    };
+    let mut scraper = Scraper::new(endpoint, &[filter.into(), "loss".into()]);
+    scraper.read(&page, Timestamp::UNIX_EPOCH, &mut Vec::new());
+    let mut again = Vec::new();
+    scraper.read(&page, Timestamp::UNIX_EPOCH, &mut again);
+    assert!(again.is_empty(), "an unchanged page has no samples");
+    scraper.notes();
 });
