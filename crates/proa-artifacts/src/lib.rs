@@ -92,6 +92,11 @@ impl Store {
         }
     }
 
+    /// The whole file system, where a URI is an absolute path.
+    pub fn disk() -> Self {
+        Self::folder("/".into(), "/")
+    }
+
     pub fn s3(settings: S3Settings) -> Result<Self, Error> {
         Ok(Self {
             prefix: format!("s3://{}/", settings.bucket).into(),

@@ -1,9 +1,8 @@
 //! Matches a batch's columns with a model's features.
 
 use std::collections::HashMap;
-use std::fmt::Display;
 
-use crate::{Batch, Data, Error, Metadata, Tensor};
+use crate::{Batch, Data, Error, Metadata, Tensor, listed};
 
 /// One feature's values: every `step`th element of a tensor, from `first` on.
 #[derive(Clone, Copy)]
@@ -106,16 +105,4 @@ fn by_name<'a>(tensors: &'a [Tensor], model: &Metadata) -> Result<Vec<&'a Tensor
         let absent = listed(names.filter(|name| !given.contains_key(*name)));
         Error::input(format!("the model needs columns that are absent: {absent}"))
     })
-}
-
-/// Names for a message, cut short if they are many.
-pub fn listed(names: impl IntoIterator<Item = impl Display>) -> String {
-    const SHOWN: usize = 40;
-    let mut names = names.into_iter();
-    let shown = names.by_ref().take(SHOWN).map(|name| format!("`{name}`"));
-    let shown = shown.collect::<Vec<_>>().join(", ");
-    match names.count() {
-        0 => shown,
-        more => format!("{shown} and {more} more"),
-    }
 }

@@ -1,5 +1,7 @@
 //! Why a model does not load, or does not predict.
 
+use std::fmt::Display;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     /// The model's files cannot be served.
@@ -78,5 +80,17 @@ impl Error {
 impl From<proa_trees::Error> for Error {
     fn from(error: proa_trees::Error) -> Self {
         Self::model(error.message).with_help(error.help)
+    }
+}
+
+/// Names for a message, cut short if they are many.
+pub fn listed(names: impl IntoIterator<Item = impl Display>) -> String {
+    const SHOWN: usize = 40;
+    let mut names = names.into_iter();
+    let shown = names.by_ref().take(SHOWN).map(|name| format!("`{name}`"));
+    let shown = shown.collect::<Vec<_>>().join(", ");
+    match names.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
     }
 }

@@ -16,8 +16,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::time::Duration;
 
-pub use columns::listed;
-pub use error::{Error, Fault};
+pub use error::{Error, Fault, listed};
 pub use locate::{Format, detect};
 pub use tensor::{Batch, Data, Datatype, Tensor};
 
@@ -155,7 +154,7 @@ impl Model {
         match unknown {
             Some(name) if known().len() > 0 => Err(Error::input(format!(
                 "outputs: the model has no `{name}`; it has {}",
-                columns::listed(known())
+                listed(known())
             ))),
             _ => Ok(()),
         }

@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::Error;
-use crate::columns::listed;
+use crate::{Error, listed};
 
 /// What a model's owner says that it is. A model that is something else is refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,8 +58,8 @@ pub struct Found {
 }
 
 /// Tells the format of a model's file or folder, without loading or running it.
-pub fn detect(path: &Path, declared: Option<Format>) -> Result<Format, Error> {
-    Ok(find(path, declared)?.format)
+pub fn detect(path: &Path, declared: Option<&str>) -> Result<Format, Error> {
+    Ok(find(path, declared.map(str::parse).transpose()?)?.format)
 }
 
 pub fn find(path: &Path, declared: Option<Format>) -> Result<Found, Error> {

@@ -9,8 +9,9 @@ use std::sync::{Mutex, PoisonError};
 use ort::session::Session;
 use ort::value::DynValue;
 
-use crate::columns::{self, listed};
-use crate::{Backend, Batch, Data, Datatype, Error, Fault, Metadata, Signature, Tensor};
+use crate::{
+    Backend, Batch, Data, Datatype, Error, Fault, Metadata, Signature, Tensor, columns, listed,
+};
 
 pub struct Onnx(Mutex<Session>);
 
@@ -96,7 +97,7 @@ fn inputs(batch: &Batch, model: &Metadata) -> Result<Vec<DynValue>, Error> {
         (_, [input]) if named(input).is_none() => {
             let columns = columns::select(batch, model)?;
             let cells = (0..rows).flat_map(|row| columns.iter().map(move |column| (column, row)));
-            let data = if input.datatype == crate::Datatype::Bytes {
+            let data = if input.datatype == Datatype::Bytes {
                 Data::Text(
                     cells
                         .map(|(column, row)| column.data.text(column.place(row)))

@@ -1,5 +1,6 @@
 //! Models that run in Python: joblib files, MLflow folders and users' classes.
 
+mod jobs;
 mod message;
 mod native;
 mod pool;

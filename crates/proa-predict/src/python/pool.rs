@@ -1,24 +1,19 @@
-//! Hands requests to workers, merges those that wait, and replaces a worker that dies.
-//!
-//! Invariants:
-//! - Requests are merged only if they ask the same of the same columns.
-//! - A caller gets its own rows or its own error: a merged call that fails is made again, singly.
-//! - While no worker is alive, nothing waits.
+//! Hands requests to workers, and replaces a worker that dies. While none is alive, nothing waits.
 //!
 //! A caller's thread waits with its request, so the callers bound the queue.
 
 use std::collections::VecDeque;
-use std::mem::discriminant;
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
-use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::mpsc::sync_channel;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use super::jobs::{Job, answer, mergeable};
 use super::message::Message;
 use super::worker::{Launch, Worker};
-use crate::{Data, Error, Fault, Settings, Tensor};
+use crate::{Error, Fault, Settings};
 
 const DEFAULT_BATCH: usize = 256;
 /// How often an idle worker's process is looked at.
@@ -46,14 +41,6 @@ struct State {
     is_closed: bool,
     /// For each keeper, what interrupts its worker.
     interrupters: Vec<Option<UnixStream>>,
-}
-
-struct Job {
-    message: Message,
-    /// The rows that the answer must have. Without them a job is not merged.
-    rows: Option<usize>,
-    arrived: Instant,
-    reply: SyncSender<Result<Message, Error>>,
 }
 
 impl Pool {
@@ -212,120 +199,4 @@ impl Shared {
         }
         None
     }
-}
-
-/// The places of the first job and of its like, and how many rows wait, which may be more.
-fn mergeable(queue: &VecDeque<Job>, max_rows: usize) -> (Vec<usize>, usize) {
-    let (mut places, mut rows) = (vec![0], 0);
-    let Some(first) = queue.front() else {
-        return (Vec::new(), 0);
-    };
-    for (at, job) in queue.iter().enumerate() {
-        let Some(more) = job
-            .rows
-            .filter(|_| first.rows.is_some() && is_like(first, job))
-        else {
-            continue;
-        };
-        rows += more;
-        if rows > max_rows {
-            break;
-        }
-        places.extend((at > 0).then_some(at));
-    }
-    (places, rows)
-}
-
-fn is_like(one: &Job, other: &Job) -> bool {
-    let (one, other) = (&one.message, &other.message);
-    let is_same = |(one, other): (&Tensor, &Tensor)| {
-        (
-            &one.name,
-            one.datatype,
-            discriminant(&one.data),
-            one.shape.get(1..),
-        ) == (
-            &other.name,
-            other.datatype,
-            discriminant(&other.data),
-            other.shape.get(1..),
-        ) && !one.shape.is_empty()
-    };
-    one.head == other.head
-        && one.tensors.len() == other.tensors.len()
-        && one.tensors.iter().zip(&other.tensors).all(is_same)
-}
-
-fn answer(worker: &mut Worker, jobs: &[Job]) -> Vec<Result<Message, Error>> {
-    if jobs.len() > 1 {
-        let rows = jobs.iter().map(|job| job.rows).sum();
-        match checked(worker.call(&merged(jobs)), rows) {
-            Ok(whole) => return split(&whole, jobs),
-            Err(error) if error.fault() == Fault::Unavailable => {
-                return vec![Err(error); jobs.len()];
-            }
-            Err(_) => {}
-        }
-    }
-    jobs.iter()
-        .map(|job| checked(worker.call(&job.message), job.rows))
-        .collect()
-}
-
-fn checked(answer: Result<Message, Error>, rows: Option<usize>) -> Result<Message, Error> {
-    let answer = answer?;
-    let Some(rows) = rows else {
-        return Ok(answer);
-    };
-    match answer.tensors.iter().find(|tensor| tensor.rows() != rows) {
-        Some(odd) => {
-            let message = format!(
-                "the model's `{}` gave {} rows for {rows}",
-                odd.name,
-                odd.rows()
-            );
-            Err(Error::new(Fault::Failure, message))
-        }
-        None => Ok(answer),
-    }
-}
-
-fn merged(jobs: &[Job]) -> Message {
-    let mut whole = jobs[0].message.clone();
-    for job in &jobs[1..] {
-        for (whole, part) in whole.tensors.iter_mut().zip(&job.message.tensors) {
-            whole.shape[0] += part.rows();
-            match (&mut whole.data, &part.data) {
-                (Data::Bool(whole), Data::Bool(part)) => whole.extend(part),
-                (Data::Int(whole), Data::Int(part)) => whole.extend(part),
-                (Data::F32(whole), Data::F32(part)) => whole.extend(part),
-                (Data::F64(whole), Data::F64(part)) => whole.extend(part),
-                (Data::Text(whole), Data::Text(part)) => whole.extend_from_slice(part),
-                (Data::Bytes(whole), Data::Bytes(part)) => whole.extend_from_slice(part),
-                _ => unreachable!("only like jobs are merged"),
-            }
-        }
-    }
-    whole
-}
-
-fn split(whole: &Message, jobs: &[Job]) -> Vec<Result<Message, Error>> {
-    let mut end = 0;
-    let share = |job: &Job| {
-        let (start, rows) = (end, job.rows.unwrap_or_default());
-        end += rows;
-        let part = |tensor: &Tensor| Tensor {
-            name: tensor.name.clone(),
-            datatype: tensor.datatype,
-            shape: [&[rows], tensor.shape.get(1..).unwrap_or_default()].concat(),
-            data: tensor
-                .data
-                .pick(start * tensor.width()..end * tensor.width()),
-        };
-        Ok(Message {
-            tensors: whole.tensors.iter().map(part).collect(),
-            ..Message::default()
-        })
-    };
-    jobs.iter().map(share).collect()
 }

@@ -1,10 +1,9 @@
 //! Copies a model from the store into the registry. The version appears once its files are whole.
 
-use std::path::Path;
-
 use futures::StreamExt;
 use proa_api::serving::Register;
 use proa_artifacts::{Entry, Key, Store};
+use proa_predict::{Format, detect};
 use proa_records::catalogue::TOP;
 use serde_json::json;
 
@@ -125,15 +124,8 @@ async fn format_of(
         sampled.put(&Key::new(name)?, start.into()).await?;
     }
     let path = only.map_or(samples.path().into(), |name| samples.path().join(name));
-    detect(&path, wish.format.as_deref()).map_err(|error| {
+    detect(&path, wish.format.as_deref()).map(Format::name).map_err(|error| {
         let message = error.to_string().replace(&*path.to_string_lossy(), &wish.storage_uri);
         Failure::refused(format!("{message}; give its `format`, or write it with its usual extension into the output as a folder"))
     })
-}
-
-fn detect(
-    path: &Path,
-    declared: Option<&str>,
-) -> std::result::Result<&'static str, proa_predict::Error> {
-    Ok(proa_predict::detect(path, declared.map(str::parse).transpose()?)?.name())
 }

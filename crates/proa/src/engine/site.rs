@@ -26,7 +26,7 @@ pub struct Machine {
 
 impl Machine {
     pub fn new(home: &Home, node: Node, outside: kube::Client) -> anyhow::Result<Self> {
-        let store = Store::folder("/".into(), "/");
+        let store = Store::disk();
         let artifacts = home.path().canonicalize()?.join("artifacts");
         let artifacts = (artifacts.to_str().and_then(|path| store.key_of(path)))
             .context("the state directory's path is not UTF-8 text; set PROA_HOME to another")?;

@@ -34,7 +34,7 @@ struct Manifest {
 
 /// Of each artifact in the state directory `real_home`: its stamp in `history`, and its stamp now.
 async fn stamps(history: &History, real_home: &Path) -> anyhow::Result<Vec<(String, String)>> {
-    let (disk, mut found) = (Store::folder("/".into(), "/"), Vec::new());
+    let (disk, mut found) = (Store::disk(), Vec::new());
     for (key, recorded) in history.stamps().await? {
         if Path::new("/").join(&key).starts_with(real_home)
             && let Ok(Some(now)) = disk.stamp(&Key::new(&key)?).await

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use clap::builder::PossibleValuesParser;
 use http::Method;
 use proa_api::json::text_of;
+use proa_api::serving::MODEL_FORMATS;
 use proa_artifacts::{Key, Store};
 use proa_control::Need;
 use proa_predict::{Format, Model, Settings};
@@ -25,7 +27,7 @@ pub struct Register {
     #[arg(long)]
     name: String,
     /// [default: what the file is]
-    #[arg(long = "type", value_name = "TYPE", value_parser = ["xgboost", "lightgbm", "sklearn", "onnx", "python", "custom"])]
+    #[arg(long = "type", value_name = "TYPE", value_parser = kinds())]
     kind: Option<String>,
     /// For `--type custom`: the image of your own server, which finds the files in /mnt/models
     #[arg(long, required_if_eq("kind", "custom"))]
@@ -38,6 +40,10 @@ pub struct Register {
     args: Option<String>,
     #[arg(short, long = "label", value_name = "KEY=VALUE", value_parser = pair)]
     labels: Vec<(String, String)>,
+}
+
+fn kinds() -> PossibleValuesParser {
+    PossibleValuesParser::new(MODEL_FORMATS.into_iter().chain(["custom"]))
 }
 
 /// What a path stands for.
@@ -98,7 +104,7 @@ impl Files {
 
 /// Trees are read here too, since that is quick and runs nobody's code.
 fn format_of(path: &Path, declared: Option<&str>) -> Result<&'static str, proa_predict::Error> {
-    let format = proa_predict::detect(path, declared.map(str::parse).transpose()?)?;
+    let format = proa_predict::detect(path, declared)?;
     if matches!(format, Format::Xgboost | Format::Lightgbm) {
         Model::open(
             path,
@@ -113,7 +119,7 @@ fn format_of(path: &Path, declared: Option<&str>) -> Result<&'static str, proa_p
 
 impl Register {
     pub async fn run(self, api: &Api) -> anyhow::Result<()> {
-        let disk = Store::folder("/".into(), "/");
+        let disk = Store::disk();
         let files = match &self.path {
             Some(path) => Files::at(&disk, path).await?,
             None => Files::default(),
