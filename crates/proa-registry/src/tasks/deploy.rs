@@ -100,23 +100,17 @@ async fn require_room(
     new: &Endpoint,
     policy: &Policy,
 ) -> Result<()> {
-    if surplus(cx, scope, new, policy, &[], None).await?.is_some() {
+    let room = Room::beside(cx, scope, new, policy).await?;
+    if room.fits(&[]) {
         return Ok(());
     }
-    let traffic = cx
-        .child::<Traffic>(scope.model.id, &new.environment)
-        .await?;
-    let rule = traffic
-        .and_then(|traffic| traffic.body.rule)
-        .unwrap_or_default();
+    let rule = (room.traffic.as_ref()).and_then(|traffic| traffic.rule.clone());
+    let rule = rule.unwrap_or_default();
     let main = main_version(&rule, new.version);
     let others = rule.weights.iter().map(|(version, _)| *version);
     let canaries: Vec<u32> = others.filter(|other| Some(*other) != main).collect();
     let percent = wish.traffic.unwrap_or(100);
-    let would_fit = percent > 0
-        && surplus(cx, scope, new, policy, &canaries, main)
-            .await?
-            .is_some();
+    let would_fit = percent > 0 && room.fits(&canaries);
     if would_fit && (wish.replace_canary || percent == 100) {
         return Ok(());
     }
@@ -129,31 +123,48 @@ async fn require_room(
     })
 }
 
-/// The oldest versions without traffic that must go for `new` to fit `max_deployed_versions`.
-/// None if too many have traffic. Those of `leaving` count as having none, and `spared` goes last.
-async fn surplus(
-    cx: &Context,
-    scope: &Scope,
-    new: &Endpoint,
-    policy: &Policy,
-    leaving: &[u32],
-    spared: Option<u32>,
-) -> Result<Option<Vec<Entry<Endpoint>>>> {
-    let mut others = cx.children::<Endpoint>(scope.model.id).await?;
-    others.retain(|one| {
-        one.is_active() && one.environment == new.environment && one.version != new.version
-    });
-    others.sort_by_key(|one| (Some(one.version) == spared, one.version));
-    let count = (others.len() + 1).saturating_sub(policy.server.max_deployed_versions as usize);
-    let rule = cx
-        .child::<Traffic>(scope.model.id, &new.environment)
-        .await?;
-    let has_traffic = |one: &Endpoint| rule.as_ref().is_some_and(|rule| rule.uses(one.version));
-    others.retain(|one| {
-        one.pending.is_none() && (!has_traffic(one) || leaving.contains(&one.version))
-    });
-    others.truncate(count);
-    Ok((others.len() == count).then_some(others))
+/// The other versions in the environment of a new one.
+struct Room {
+    others: Vec<Entry<Endpoint>>,
+    traffic: Option<Entry<Traffic>>,
+    /// How many must go for the new one to fit `max_deployed_versions`.
+    excess: usize,
+}
+
+impl Room {
+    async fn beside(cx: &Context, scope: &Scope, new: &Endpoint, policy: &Policy) -> Result<Self> {
+        let mut others = cx.children::<Endpoint>(scope.model.id).await?;
+        others.retain(|one| {
+            one.is_active() && one.environment == new.environment && one.version != new.version
+        });
+        let most = policy.server.max_deployed_versions as usize;
+        Ok(Self {
+            excess: (others.len() + 1).saturating_sub(most),
+            traffic: cx.child(scope.model.id, &new.environment).await?,
+            others,
+        })
+    }
+
+    /// The versions of `leaving` count as having no traffic.
+    fn may_go(&self, one: &Endpoint, leaving: &[u32]) -> bool {
+        let has_traffic = (self.traffic.as_ref()).is_some_and(|traffic| traffic.uses(one.version));
+        one.pending.is_none() && (!has_traffic || leaving.contains(&one.version))
+    }
+
+    fn fits(&self, leaving: &[u32]) -> bool {
+        let idle = self.others.iter().filter(|one| self.may_go(one, leaving));
+        idle.count() >= self.excess
+    }
+
+    /// The oldest versions that must go, with `spared` as the last choice. Empty if too few may.
+    fn surplus(mut self, spared: Option<u32>) -> Vec<Entry<Endpoint>> {
+        let count = if self.fits(&[]) { self.excess } else { 0 };
+        let mut idle = std::mem::take(&mut self.others);
+        idle.retain(|one| self.may_go(one, &[]));
+        idle.sort_by_key(|one| (Some(one.version) == spared, one.version));
+        idle.truncate(count);
+        idle
+    }
 }
 
 /// It comes once `new` is up, so that a failed deployment costs no version to roll back to.
@@ -166,10 +177,8 @@ async fn make_room(
     spared: Option<u32>,
 ) -> Result<String> {
     let (_lock, mut remark) = (work.cx.lock(scope.model.id).await, String::new());
-    for mut idle in surplus(&work.cx, scope, new, policy, &[], spared)
-        .await?
-        .unwrap_or_default()
-    {
+    let room = Room::beside(&work.cx, scope, new, policy).await?;
+    for mut idle in room.surplus(spared) {
         rollout::undeploy(&work.cx, scope, &mut idle).await?;
         remark += &format!("; version {} was undeployed", idle.version);
     }
