@@ -20,6 +20,7 @@ use proa_sqlite::Database;
 use tokio::sync::broadcast;
 
 pub use live::{Cursor, Tail};
+pub use logs::LogEnd;
 pub use proa_shim::collect::{Notes, Sample};
 pub use proa_sqlite::Error;
 pub use series::{Attempt, AttemptEnd, Report};

@@ -77,7 +77,19 @@ record!(
     }
 );
 
+impl Artifact {
+    /// The schema title of one whose metadata are metrics.
+    pub const METRICS: &str = "system.Metrics";
+}
+
 impl Values {
+    /// What was logged to the Metrics artifacts, which need not be numbers.
+    pub fn metrics(&self) -> impl Iterator<Item = (&String, &Value)> {
+        (self.artifacts.values().flatten())
+            .filter(|artifact| artifact.schema_title == Artifact::METRICS)
+            .flat_map(|artifact| &artifact.metadata)
+    }
+
     /// Parameters by value, and artifacts by URI, as a Run's status has them.
     pub fn flattened(self) -> BTreeMap<String, Value> {
         let mut all = self.parameters;

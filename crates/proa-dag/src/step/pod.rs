@@ -148,7 +148,7 @@ impl PodStep {
         if has_metrics && let Some(mut list) = outputs.artifacts.remove(METRICS) {
             let file = files.get(METRICS).and_then(Option::as_deref);
             if let (Some(file), Some(artifact)) = (file, list.first_mut()) {
-                artifact.schema_title = "system.Metrics".into();
+                artifact.schema_title = Artifact::METRICS.into();
                 artifact.metadata = read_metrics(file);
                 outputs.artifacts.insert(METRICS.into(), list);
             }

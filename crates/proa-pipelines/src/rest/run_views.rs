@@ -169,10 +169,7 @@ fn node(step: &Step) -> Value {
 }
 
 fn metrics(step: &Step) -> impl Iterator<Item = Value> {
-    let artifacts = step.detail.outputs.artifacts.values().flatten();
-    let all = artifacts
-        .filter(|one| one.schema_title == "system.Metrics")
-        .flat_map(|one| &one.metadata);
+    let all = step.detail.outputs.metrics();
     (all.filter(|(_, value)| value.is_number()))
         .map(|(name, value)| json!({"name": name, "node_id": node_id(&step.summary), "number_value": value, "format": "RAW"}))
 }

@@ -5,7 +5,7 @@
 //! - Samples are stored by position, so every report can be repeated.
 //! - All are stored before the run's last status, by which the Trial is judged.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ use proa_api::pipelines::{Run, TaskPhase, Values};
 use proa_artifacts::Key;
 use proa_control::{controller_uid, error_text, retrying};
 use proa_dag::{Pipeline, PodStep};
-use proa_records::{AttemptEnd, Notes, Records, Report, Sample};
+use proa_records::{AttemptEnd, LogEnd, Notes, Records, Report, Sample};
 use proa_shim::collect::{Collector, Grammar, Source};
 use serde_json::Value;
 
@@ -149,11 +149,9 @@ impl Reporter {
 
     /// Reports the numbers that a step logged to its Metrics.
     pub async fn read_metrics(&self, step: &str, outputs: &Values) {
-        let artifacts = outputs.artifacts.values().flatten();
-        let logged = artifacts.filter(|artifact| artifact.schema_title == "system.Metrics");
         self.store_values(
             &format!("{step}/metrics"),
-            logged.flat_map(|artifact| &artifact.metadata),
+            outputs.metrics(),
             &self.of_steps,
         )
         .await;
@@ -172,26 +170,21 @@ impl Reporter {
         };
         let mut steps = retrying("read a run's steps", read).await;
         steps.sort_by_key(|(_, step)| step.summary.status.phase == TaskPhase::Failed);
-        let mut tail = VecDeque::new();
+        let mut tail = LogEnd::new(MOST_LOG_BYTES);
         for (_, step) in steps {
             let Some(key) = crate::step::main_log(&step.detail.logs) else {
                 continue;
             };
             if let Ok(Some(mut chunks)) = scope.store().open(&key).await {
-                let gap = if tail.back().is_none_or(|last| *last == b'\n') {
-                    ""
-                } else {
-                    "\n"
-                };
-                tail.extend(format!("{gap}==> {} <==\n", step.summary.path).bytes());
+                tail.heading(&step.summary.path);
                 while let Some(Ok(chunk)) = chunks.next().await {
-                    tail.extend(&chunk[..]);
-                    tail.drain(..tail.len().saturating_sub(MOST_LOG_BYTES));
+                    tail.push(&chunk);
                 }
             }
         }
+        let tail = tail.into_bytes();
         retrying("keep a trial's log", || {
-            self.series.keep_log(self.uid.clone(), tail.clone().into())
+            self.series.keep_log(self.uid.clone(), tail.clone())
         })
         .await;
     }

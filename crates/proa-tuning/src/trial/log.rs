@@ -1,6 +1,5 @@
 //! Keeps the end of a trial's log, which would otherwise go with its Pods.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use futures::AsyncBufReadExt;
@@ -9,7 +8,7 @@ use kube::api::{ListParams, LogParams};
 use kube::{Client, ResourceExt};
 use proa_api::katib::Trial;
 use proa_api::keys;
-use proa_records::Records;
+use proa_records::{LogEnd, Records};
 
 use crate::Error;
 use crate::objects::beside;
@@ -93,7 +92,7 @@ pub async fn keep_log(client: &Client, records: &Records, trial: &Trial) -> Resu
 async fn tail(client: &Client, trial: &Trial) -> kube::Result<Vec<u8>> {
     let api = beside::<Pod>(client, trial);
     let pods = primary_pods(client, trial).await?;
-    let mut tail = VecDeque::new();
+    let mut tail = LogEnd::new(MOST_BYTES);
     for pod in &pods[pods.len().saturating_sub(MOST_PODS)..] {
         let containers = telling_containers(pod, &trial.spec.primary_container_name);
         for container in &containers {
@@ -107,21 +106,15 @@ async fn tail(client: &Client, trial: &Trial) -> kube::Result<Vec<u8>> {
                 continue;
             };
             if pods.len() > 1 || containers.len() > 1 {
-                let gap = if tail.back().is_none_or(|last| *last == b'\n') {
-                    ""
-                } else {
-                    "\n"
-                };
-                tail.extend(format!("{gap}==> {}/{container} <==\n", pod.name_any()).bytes());
+                tail.heading(&format!("{}/{container}", pod.name_any()));
             }
             let mut stream = std::pin::pin!(stream);
             while let Ok(chunk @ [_, ..]) = stream.fill_buf().await {
                 let length = chunk.len();
-                tail.extend(chunk);
-                tail.drain(..tail.len().saturating_sub(MOST_BYTES));
+                tail.push(chunk);
                 stream.consume_unpin(length);
             }
         }
     }
-    Ok(tail.into())
+    Ok(tail.into_bytes())
 }

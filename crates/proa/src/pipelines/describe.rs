@@ -252,11 +252,8 @@ pub async fn metrics(reader: &Reader<'_>) -> anyhow::Result<Rows> {
         let Some((last, _)) = page.last() else { break };
         after = *last;
         for (_, step) in page {
-            let artifacts = step.detail.outputs.artifacts.values().flatten();
-            let metrics = artifacts.filter(|artifact| artifact.schema_title == "system.Metrics");
-            let numbers = metrics
-                .flat_map(|one| &one.metadata)
-                .filter(|(_, value)| value.is_number());
+            let metrics = step.detail.outputs.metrics();
+            let numbers = metrics.filter(|(_, value)| value.is_number());
             rows.extend(numbers.map(|(name, value)| {
                 vec![step.summary.path.clone(), name.clone(), value.to_string()]
             }));

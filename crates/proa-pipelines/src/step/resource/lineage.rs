@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use proa_api::json::text_of;
 use proa_api::katib::Trial;
 use proa_api::lineage::{DataOrigin, Lineage, RunOrigin, TrialOrigin};
-use proa_api::pipelines::{Run, TaskPhase};
+use proa_api::pipelines::{Artifact, Run, TaskPhase};
 use proa_api::{choices, keys, metadata};
 use proa_control::{error_text, retrying};
 use proa_records::history::Step;
@@ -26,7 +26,7 @@ const MOST_VALUE_BYTES: usize = 200;
 const PAGE: u32 = 200;
 /// Kinds of artifact that tell about data, and are none.
 const REPORTS: [&str; 5] = [
-    "system.Metrics",
+    Artifact::METRICS,
     "system.ClassificationMetrics",
     "system.SlicedClassificationMetrics",
     "system.HTML",
