@@ -1,7 +1,7 @@
 //! Conditions, several objectives, initial points and warm starts.
 
 use proa_api::{FieldPath, Problems};
-use proa_search::{ALGORITHMS, Outcome, ParetoFront, Space};
+use proa_search::{Outcome, ParetoFront, Space};
 use serde_json::json;
 
 use crate::support::*;
@@ -21,7 +21,7 @@ fn a_conditional_space_has_each_point_once() {
             .size(),
         Some(22)
     );
-    for algorithm in &ALGORITHMS[..7] {
+    for algorithm in &tuners_but(&["cmaes", "hyperband", "pbt"]) {
         let trials = run(&mut Spec::new(algorithm, &axes).search(0), 99, 3, |x| {
             x.iter().sum()
         });
@@ -113,7 +113,7 @@ fn the_front_keeps_what_nothing_beats_in_any_order() {
 
 #[test]
 fn initial_points_come_first_and_once() {
-    for algorithm in &ALGORITHMS[..10] {
+    for algorithm in &tuners_but(&[]) {
         let spec = Spec::usable(algorithm, &[int(0, 9), int(0, 9)]);
         let mut search = spec
             .with(

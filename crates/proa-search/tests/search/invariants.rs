@@ -113,7 +113,7 @@ fn random_state_overrides_the_default_seed() {
 
 #[test]
 fn no_point_repeats_while_untried_ones_remain() {
-    for algorithm in &ALGORITHMS[..8] {
+    for algorithm in &tuners_but(&["hyperband", "pbt"]) {
         let mut search = Spec::new(algorithm, &[int(1, 5), int(1, 4), list(3)]).search(7);
         let trials = run(&mut search, 99, 4, |x| x.iter().sum());
         assert_eq!((trials.len(), distinct(&trials)), (60, 60), "{algorithm}");
@@ -165,7 +165,7 @@ fn extreme_results_leave_the_values_sound() {
         1.0,
         -1e-300,
     ];
-    for algorithm in &ALGORITHMS[3..10] {
+    for algorithm in &tuners_but(&["auto", "random", "grid"]) {
         for cycle in [
             &extremes[..],
             &extremes[..2],

@@ -60,7 +60,7 @@ proptest! {
         mut ends in prop::array::uniform2("-?[0-9]{1,3}(\\.[0-9]{1,3})?(e-?[0-9]{1,2})?"),
         step in "|[0-9]{1,2}(\\.[0-9])?(e-?[0-9]{1,2})?",
         distribution in prop::sample::select(&["uniform", "logUniform", "normal", "logNormal"][..]),
-        algorithm in prop::sample::select(&proa_search::ALGORITHMS[..10]),
+        algorithm in prop::sample::select(tuners_but(&[])),
     ) {
         let number = |text: &str| text.parse::<f64>().unwrap();
         ends.sort_by(|a, b| number(a).total_cmp(&number(b)));

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use proa_api::Problems;
 use proa_api::katib::{ExperimentSpec, NameValue};
-use proa_search::{Asked, Outcome, Proposal, Search};
+use proa_search::{ALGORITHMS, Asked, Outcome, Proposal, Search};
 use serde_json::{Value, json};
 
 pub const MODELS: [&str; 5] = [
@@ -14,6 +14,12 @@ pub const MODELS: [&str; 5] = [
     "cmaes",
     "auto",
 ];
+
+/// The algorithms that search parameters, and not architectures, less those `left_out`.
+pub fn tuners_but(left_out: &[&str]) -> Vec<&'static str> {
+    let is_wanted = |name: &&str| !["darts", "enas"].contains(name) && !left_out.contains(name);
+    ALGORITHMS.into_iter().filter(is_wanted).collect()
+}
 
 pub fn range(kind: &str, space: Value) -> Value {
     json!({"parameterType": kind, "feasibleSpace": space})
