@@ -12,6 +12,7 @@ crate::tests![
     init_containers_and_sidecars_take_turns,
     deletion_gives_the_whole_group_its_grace,
     no_descendant_outlives_its_pod,
+    pods_that_share_a_shim_share_nothing_else,
     a_pod_can_be_cancelled,
     a_restarting_pod_keeps_its_previous_log,
     logs_are_followed_cut_and_refused,
@@ -145,6 +146,32 @@ async fn no_descendant_outlives_its_pod() {
         ))
         .await;
     assert!(!is_alive(engine.pid("member").await) && !is_alive(engine.pid("daemon").await));
+}
+
+async fn pods_that_share_a_shim_share_nothing_else() {
+    let engine = Engine::new().await;
+    let mut shims = Vec::new();
+    // A shim waits only briefly, so on a busy machine some Pods get a new one.
+    let shim = until("a shim to run three Pods", async || {
+        let (name, code) = (format!("p{}", shims.len()), shims.len() % 3);
+        let script = format!("echo $PPID > {name}; env | grep ^OWN_; exit {code}");
+        let mut pod = pod(&name, &script);
+        pod["spec"]["containers"][0]["env"] =
+            json!([{"name": format!("OWN_{name}"), "value": name}]);
+        let status = engine.run(pod).await;
+        let end = &status["containerStatuses"][0]["state"]["terminated"];
+        assert_eq!(end["exitCode"], code, "{status}");
+        let log = engine.log(&name, "main", (false, false, None, None)).await;
+        assert_eq!(log.unwrap(), format!("OWN_{name}={name}\n"));
+        let shim = engine.pid(&name).await;
+        shims.push(shim);
+        shims.ends_with(&[shim; 3]).then_some(shim)
+    })
+    .await;
+    until("the waiting shim to go", async || {
+        (!is_alive(shim)).then_some(())
+    })
+    .await;
 }
 
 async fn a_pod_can_be_cancelled() {
