@@ -87,8 +87,10 @@ impl Telemetry {
         mut experiments: Receiver<Change<Experiment>>,
         mut trials: Receiver<Change<Trial>>,
     ) {
-        let (mut of_experiments, mut of_trials) =
-            (Census::new(&self.experiments), Census::new(&self.trials));
+        let (mut of_experiments, mut of_trials) = (
+            PhaseCounts::new(&self.experiments),
+            PhaseCounts::new(&self.trials),
+        );
         loop {
             tokio::select! {
                 Some(change) = experiments.recv() => drop(of_experiments.see(&change, experiment_phase)),
@@ -132,12 +134,12 @@ fn trial_phase(trial: &Trial) -> &'static str {
 }
 
 /// Keeps a gauge equal to the number of objects in each phase.
-struct Census<'a> {
+struct PhaseCounts<'a> {
     gauge: &'a By<Gauge>,
     phases: HashMap<String, &'static str>,
 }
 
-impl<'a> Census<'a> {
+impl<'a> PhaseCounts<'a> {
     fn new(gauge: &'a By<Gauge>) -> Self {
         Self {
             gauge,

@@ -299,7 +299,7 @@ impl Command {
                 engine::run(place.home("engine")?, Mode::Detached { idle }).await
             }
             Self::Controller(options) => {
-                engine::log_to_stderr();
+                crate::output::log_to_stderr();
                 proa_cluster::run(options).await
             }
             Self::Stop => commands::access::stop(place.home("stop")?).await,

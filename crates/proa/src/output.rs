@@ -1,4 +1,4 @@
-//! Tables, objects and problems as they are printed.
+//! Tables, objects, problems and the log as they are printed.
 
 use std::io::{self, Write};
 
@@ -12,6 +12,15 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::cli::Format;
+
+pub fn log_to_stderr() {
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        // Reporting that the log cannot be written, as on a full disk, would panic.
+        .log_internal_errors(false)
+        .init();
+}
 
 /// Text from users or their programs, on one line and unable to steer the terminal.
 pub fn plain(text: &str) -> String {

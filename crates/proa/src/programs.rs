@@ -13,9 +13,9 @@ use proa_api::serving::gateway::{PATH, Report, Table};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 
-use crate::engine::log_to_stderr;
 use crate::exit::bad_input;
 use crate::home::Home;
+use crate::output::log_to_stderr;
 
 #[derive(Subcommand)]
 pub enum Program {

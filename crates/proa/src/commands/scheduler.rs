@@ -3,11 +3,11 @@
 use proa_placement::Catalog;
 use proa_scheduler::{Error, Options};
 
-use crate::engine;
 use crate::exit::bad_input;
+use crate::output;
 
 pub async fn run(options: &Options) -> anyhow::Result<()> {
-    engine::log_to_stderr();
+    output::log_to_stderr();
     proa_scheduler::run(options, Catalog::default())
         .await
         .map_err(failure)

@@ -45,6 +45,7 @@ use tokio::time::{Instant, sleep};
 use crate::client::Engine;
 use crate::exit::bad_input;
 use crate::home::Home;
+use crate::output::log_to_stderr;
 use crate::protocol::{self, Entrance};
 use access::Access;
 pub use access::new_token;
@@ -93,15 +94,6 @@ pub fn runtime() -> tokio::runtime::Builder {
     // The engine mostly waits, and each thread holds memory of its own.
     runtime.worker_threads(2);
     runtime
-}
-
-pub fn log_to_stderr() {
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        // Reporting that the log cannot be written, as on a full disk, would panic.
-        .log_internal_errors(false)
-        .init();
 }
 
 pub async fn run(home: Home, mode: Mode) -> anyhow::Result<()> {
