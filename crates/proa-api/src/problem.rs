@@ -104,21 +104,12 @@ pub struct Problems(Vec<Problem>);
 const MOST_PROBLEMS: usize = 100;
 
 impl Problems {
-    /// In place of a field, for a failure that no edit of the manifest would mend.
-    pub const FAULT_FIELD: &str = "(proa)";
-
     pub fn new() -> Self {
         Self::default()
     }
 
     pub fn error(&mut self, field: FieldPath, message: impl Into<String>, help: impl Into<String>) {
         self.add(Severity::Error, field, message, help);
-    }
-
-    /// Refuses a manifest that may be sound, such as for a full disk.
-    pub fn fault(&mut self, cause: impl fmt::Display) {
-        let help = "mend that, and submit the work again";
-        self.error(FieldPath::of(Self::FAULT_FIELD), cause.to_string(), help);
     }
 
     pub fn warn(&mut self, field: FieldPath, message: impl Into<String>, help: impl Into<String>) {

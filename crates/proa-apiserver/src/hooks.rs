@@ -10,7 +10,9 @@ use k8s_openapi::api::core::v1::Pod;
 use proa_api::Problems;
 use serde_json::Value;
 
-pub type AdmitHook = Arc<dyn Fn(Review) -> BoxFuture<'static, Admitted> + Send + Sync>;
+/// An error is the message of a 500 answer: the object may be sound, as when the disk is full.
+pub type AdmitHook =
+    Arc<dyn Fn(Review) -> BoxFuture<'static, Result<Admitted, String>> + Send + Sync>;
 pub type LogStream = BoxStream<'static, io::Result<Bytes>>;
 /// An error is the message of a 400 answer.
 pub type LogHook =

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use proa_api::pipelines::{Run, RunSpec, ScheduleSpec};
 use proa_api::{FieldPath, Problem, Problems, keys, metadata};
 use proa_dag::Pipeline;
+use proa_records::Error;
 use serde_json::Value;
 
 use crate::library::{Loaded, MOST_DEPTH, depth};
@@ -15,20 +16,20 @@ const GIVE_TEXT: &str = "give the text of a compiled pipeline as `pipeline`";
 impl Pipelines {
     /// Admits a new or an edited object of `proa.dev`, which conforms to its schema.
     ///
-    /// TaskRuns are refused: call this only for others' writes.
+    /// TaskRuns are refused: call this only for others' writes. An error is no fault of the object.
     pub async fn admit(
         &self,
         object: &mut Value,
         old: Option<&Value>,
         dry_run: bool,
         preflight: Preflight<'_>,
-    ) -> Problems {
+    ) -> Result<Problems, Error> {
         let review = Review {
             cx: &self.0,
             dry_run,
             preflight,
         };
-        match object["kind"].as_str().unwrap_or_default() {
+        Ok(match object["kind"].as_str().unwrap_or_default() {
             _ if old.is_some_and(|old| old["spec"] == object["spec"]) => Problems::new(),
             "TaskRun" => refusal(
                 FieldPath::of("kind"),
@@ -42,9 +43,9 @@ impl Pipelines {
                 let message = format!("a {kind}'s name has at most 63 characters");
                 refusal(FieldPath::of("metadata.name"), message, "shorten it")
             }
-            "Schedule" => review.schedule(object).await,
-            _ => review.run(object, old).await,
-        }
+            "Schedule" => review.schedule(object).await?,
+            _ => review.run(object, old).await?,
+        })
     }
 }
 
@@ -115,13 +116,13 @@ struct Review<'a> {
 }
 
 impl Review<'_> {
-    async fn run(&self, object: &mut Value, old: Option<&Value>) -> Problems {
+    async fn run(&self, object: &mut Value, old: Option<&Value>) -> Result<Problems, Error> {
         let at = FieldPath::of("spec");
         let mut spec: RunSpec = match serde_json::from_value(object["spec"].clone()) {
             Ok(spec) => spec,
-            Err(error) => return refusal(at, error.to_string(), "correct the field"),
+            Err(error) => return Ok(refusal(at, error.to_string(), "correct the field")),
         };
-        let mut problems = self.spec(&mut spec, &at).await;
+        let mut problems = self.spec(&mut spec, &at).await?;
         let old = old.and_then(|old| serde_json::from_value::<Run>(old.clone()).ok());
         if let Some(old) = old.filter(|old| old.spec != spec && !problems.has_errors()) {
             problems.extend(check_retry(&old, &spec));
@@ -130,31 +131,37 @@ impl Review<'_> {
             }
         }
         object["spec"] = serde_json::json!(spec);
-        problems
+        Ok(problems)
     }
 
-    async fn schedule(&self, object: &mut Value) -> Problems {
+    async fn schedule(&self, object: &mut Value) -> Result<Problems, Error> {
         let at = FieldPath::of("spec");
         let mut spec: ScheduleSpec = match serde_json::from_value(object["spec"].clone()) {
             Ok(spec) => spec,
-            Err(error) => return refusal(at, error.to_string(), "correct the field"),
+            Err(error) => return Ok(refusal(at, error.to_string(), "correct the field")),
         };
         let mut problems = schedule::check(&spec);
-        problems.extend(self.spec(&mut spec.run, &at.child("run")).await);
+        problems.extend(self.spec(&mut spec.run, &at.child("run")).await?);
         object["spec"] = serde_json::json!(spec);
-        problems
+        Ok(problems)
     }
 
     /// Checks the pipeline and its parameters, and leaves digests in place of what is large.
-    async fn spec(&self, spec: &mut RunSpec, at: &FieldPath) -> Problems {
+    async fn spec(&self, spec: &mut RunSpec, at: &FieldPath) -> Result<Problems, Error> {
         let (library, text) = (&self.cx.library, spec.pipeline.take());
         let loaded = match self.load(text.clone(), &spec.pipeline_digest, at).await {
             Ok(loaded) => loaded,
-            Err(problems) => return problems,
+            Err(problems) => return Ok(problems),
         };
         let mut arguments = match library.arguments(spec).await {
             Ok(arguments) => arguments,
-            Err(message) => return refusal(at.child("largeParameters"), message, "give the value"),
+            Err(message) => {
+                return Ok(refusal(
+                    at.child("largeParameters"),
+                    message,
+                    "give the value",
+                ));
+            }
         };
         let mut problems = check_parsed(
             &loaded.pipeline,
@@ -169,20 +176,15 @@ impl Review<'_> {
             problems.error(at.child("serviceAccountName"), message, "correct it");
         }
         if problems.has_errors() {
-            return problems;
+            return Ok(problems);
         }
-        let stored = async {
-            if let Some(text) = text.filter(|_| !self.dry_run) {
-                self.cx.history.store_blob(text).await?;
-            }
-            library.shrink(&mut arguments, self.dry_run).await
-        };
-        match stored.await {
-            Ok(large) => (spec.parameters, spec.large_parameters) = (arguments, large),
-            Err(error) => problems.fault(error),
+        if let Some(text) = text.filter(|_| !self.dry_run) {
+            self.cx.history.store_blob(text).await?;
         }
+        spec.large_parameters = library.shrink(&mut arguments, self.dry_run).await?;
+        spec.parameters = arguments;
         spec.pipeline_digest = loaded.digest;
-        problems
+        Ok(problems)
     }
 
     async fn load(

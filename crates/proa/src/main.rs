@@ -29,7 +29,6 @@ mod objects;
 mod output;
 mod pipelines;
 mod place;
-mod priorities;
 mod programs;
 mod protocol;
 mod web;

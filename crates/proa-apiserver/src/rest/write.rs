@@ -343,7 +343,8 @@ async fn admit(call: &Call, old: Option<&Value>, object: Value, dry_run: bool) -
             dry_run,
             in_process,
         })
-        .await;
+        .await
+        .map_err(Failure::internal)?;
     }
     if identity(&admitted.object) == before {
         admitted

@@ -13,7 +13,7 @@ use serde_json::json;
 use crate::support::*;
 
 #[tokio::test]
-async fn the_hook_sees_main_writes_and_can_change_warn_or_refuse() {
+async fn the_hook_sees_main_writes_and_can_change_warn_refuse_or_fail() {
     let seen = Arc::new(Mutex::new(Vec::new()));
     let log = Arc::clone(&seen);
     let admit = move |mut review: Review| {
@@ -30,10 +30,13 @@ async fn the_hook_sees_main_writes_and_can_change_warn_or_refuse() {
         }
         review.object["metadata"]["labels"]["admitted"] = "yes".into();
         Box::pin(async {
-            Admitted {
+            if review.object["metadata"]["name"] == "unlucky" {
+                return Err("the disk is full".into());
+            }
+            Ok(Admitted {
                 object: review.object,
                 problems,
-            }
+            })
         }) as _
     };
     let folder = tempfile::tempdir().unwrap();
@@ -59,6 +62,8 @@ async fn the_hook_sees_main_writes_and_can_change_warn_or_refuse() {
         .map(|cause| format!("{}: {}", cause.field, cause.message))
         .collect();
     assert_eq!(causes, ["spec.a: first; fix a", "spec.b: second; fix b"]);
+    let fault = refusal(try_create(&subject.api("Pod"), pod("unlucky")).await);
+    assert_eq!((fault.code, &*fault.message), (500, "the disk is full"));
 
     subject.client = proa_apiserver::outside_client(server.router(hooks.clone()));
     merge(&subject.api("Pod"), "p", labelled("p", json!({"a": "a"})))
@@ -73,6 +78,7 @@ async fn the_hook_sees_main_writes_and_can_change_warn_or_refuse() {
     assert_eq!(
         *seen.lock().unwrap(),
         [
+            ("Pod", false, false),
             ("Pod", false, false),
             ("Pod", false, false),
             ("Pod", true, false),

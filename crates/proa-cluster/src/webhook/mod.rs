@@ -86,6 +86,8 @@ enum Refusal {
     Forbidden(String),
     /// Asking again may succeed.
     Unavailable(kube::Error),
+    /// The records failed, as on a full disk.
+    Unrecorded(proa_records::Error),
 }
 
 impl From<kube::Error> for Refusal {
@@ -171,6 +173,10 @@ fn status(object: &Value, refusal: Refusal) -> Value {
         }
         Refusal::Forbidden(message) => {
             json!({"code": 403, "reason": "Forbidden", "message": message})
+        }
+        Refusal::Unrecorded(cause) => {
+            let message = format!("{cause}; mend that, and submit the work again");
+            json!({"code": 500, "reason": "InternalError", "message": message})
         }
         Refusal::Unavailable(error) => {
             let message = format!(

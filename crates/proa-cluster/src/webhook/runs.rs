@@ -59,11 +59,8 @@ impl RunWebhook {
         let written = object["spec"].clone();
         let old = request.old();
         let preflight = |pod: &Value| proa_node::preflight(pod, &FieldPath::root(), None);
-        problems.extend_new(
-            self.pipelines
-                .admit(&mut object, old, !stores, &preflight)
-                .await,
-        );
+        let admitted = self.pipelines.admit(&mut object, old, !stores, &preflight);
+        problems.extend_new(admitted.await.map_err(Refusal::Unrecorded)?);
         if !stores && !request.dry_run && !problems.has_errors() {
             let run = if object["kind"] == "Schedule" {
                 "/run"

@@ -105,10 +105,10 @@ impl Engine {
                     (Some(node), "Pod", None) => node.admit_pod(&mut review.object).await,
                     _ => Default::default(),
                 };
-                Admitted {
+                Ok(Admitted {
                     object: review.object,
                     problems,
-                }
+                })
             }
             .boxed()
         };

@@ -12,8 +12,10 @@ use proa_serving::Serving;
 use proa_tuning::{Checker, StoredTemplate, Tuning, admit_edit, read_template, stored_template};
 use serde_json::Value;
 
-use crate::manifests::{check_job, is_run};
+use crate::manifests::check_job;
 use crate::objects::{WORK, has_caller};
+
+const RESUBMIT: &str = "mend that, and submit the work again";
 
 /// The router needs its hooks before the controllers, which need the router, can exist.
 #[derive(Clone, Default)]
@@ -50,7 +52,10 @@ impl Admission {
         Hooks {
             admit: Some(Arc::new(move |review| {
                 let this = for_objects.clone();
-                Box::pin(async move { this.reviewers().admit(review).await })
+                Box::pin(async move {
+                    let admitted = this.reviewers().admit(review).await;
+                    admitted.map_err(|cause| format!("{cause}; {RESUBMIT}"))
+                })
             })),
             logs: Some(Arc::new(move |request| {
                 let this = for_logs.clone();
@@ -80,7 +85,8 @@ impl Admission {
 }
 
 impl Reviewers {
-    async fn admit(&self, review: Review) -> Admitted {
+    /// An error is no fault of the object.
+    async fn admit(&self, review: Review) -> anyhow::Result<Admitted> {
         let Review {
             kind,
             mut object,
@@ -95,14 +101,14 @@ impl Reviewers {
             }
             problems = self
                 .pipeline_object(kind, &mut object, old.as_ref(), dry_run)
-                .await;
+                .await?;
         } else if kind == "ModelTask" {
             problems = metadata::check(&object["metadata"], &FieldPath::of("metadata"));
             problems.extend(proa_api::serving::check_task(&object, old.as_ref()));
             match &old {
                 Some(old) => keep_caller(old, &mut object),
                 None if dry_run => {}
-                None => self.adopt_caller(&mut object, &mut problems).await,
+                None => self.adopt_caller(&mut object, &mut problems).await?,
             }
         } else if proa_serving::KINDS.contains(&kind) {
             // The registry names the ModelTask that it acts for.
@@ -115,7 +121,7 @@ impl Reviewers {
             }
             problems = self
                 .serving_object(&mut object, old.as_ref(), dry_run)
-                .await;
+                .await?;
         } else if !in_process {
             problems = metadata::check(&object["metadata"], &FieldPath::of("metadata"));
             match &old {
@@ -123,7 +129,7 @@ impl Reviewers {
                     keep_caller(old, &mut object);
                     problems.extend(admit_edit(kind, old, &mut object));
                 }
-                None => problems.extend(self.create(kind, &mut object, dry_run).await),
+                None => problems.extend(self.create(kind, &mut object, dry_run).await?),
             }
         } else if old.is_none() && (matches!(kind, "Job" | "PyTorchJob") || is_step(&object)) {
             // A value, or an edited ConfigMap, can make a job that its template's check never saw.
@@ -138,7 +144,7 @@ impl Reviewers {
                 Some(old) => keep_caller(old, &mut object),
                 None => {
                     self.inherit_caller(&mut object).await;
-                    self.adopt_caller(&mut object, &mut problems).await;
+                    self.adopt_caller(&mut object, &mut problems).await?;
                 }
             }
         }
@@ -150,10 +156,15 @@ impl Reviewers {
             problems.extend(self.node.admit_pod(&mut object).await);
             super::priority::resolve(&self.client, &mut object).await;
         }
-        Admitted { object, problems }
+        Ok(Admitted { object, problems })
     }
 
-    async fn create(&self, kind: &str, object: &mut Value, dry_run: bool) -> Problems {
+    async fn create(
+        &self,
+        kind: &str,
+        object: &mut Value,
+        dry_run: bool,
+    ) -> anyhow::Result<Problems> {
         let stored = match stored_template(object) {
             Some(source) => read_template(&self.client, &source)
                 .await
@@ -169,17 +180,13 @@ impl Reviewers {
             self.node.default_site().await.ok()
         };
         let mut problems = {
+            let plain = |job: &Value, at: &FieldPath| {
+                let mut problems = refusals(job, at);
+                problems.extend_new(preflight(job, at, site.as_ref()).into_warnings());
+                problems
+            };
             let job = |job: &Value, at: &FieldPath| {
-                if is_run(job) {
-                    return proa_pipelines::check(job, at, &|pod| {
-                        refusals(pod, &FieldPath::root())
-                    });
-                }
-                check_job(job, at, Severity::Warning, |job, at| {
-                    let mut problems = refusals(job, at);
-                    problems.extend_new(preflight(job, at, site.as_ref()).into_warnings());
-                    problems
-                })
+                check_job(job, at, Some(Severity::Warning), plain, &step_refusals)
             };
             let checker = Checker {
                 source: None,
@@ -202,9 +209,9 @@ impl Reviewers {
             );
         }
         if has_caller(kind) && !dry_run {
-            self.adopt_caller(object, &mut problems).await;
+            self.adopt_caller(object, &mut problems).await?;
         }
-        problems
+        Ok(problems)
     }
 
     /// proa's own writes too, since its REST API and its schedules write for others.
@@ -214,12 +221,15 @@ impl Reviewers {
         object: &mut Value,
         old: Option<&Value>,
         dry_run: bool,
-    ) -> Problems {
+    ) -> anyhow::Result<Problems> {
         let mut problems = metadata::check(&object["metadata"], &FieldPath::of("metadata"));
-        let local = |pod: &Value| refusals(pod, &FieldPath::root());
-        problems.extend(self.pipelines.admit(object, old, dry_run, &local).await);
+        problems.extend(
+            self.pipelines
+                .admit(object, old, dry_run, &step_refusals)
+                .await?,
+        );
         if !has_caller(kind) || dry_run {
-            return problems;
+            return Ok(problems);
         }
         let adopts = match (old, caller_of(object)) {
             (None, _) => true,
@@ -235,9 +245,9 @@ impl Reviewers {
         };
         match old {
             Some(old) if !adopts => keep_caller(old, object),
-            _ => self.adopt_caller(object, &mut problems).await,
+            _ => self.adopt_caller(object, &mut problems).await?,
         }
-        problems
+        Ok(problems)
     }
 
     /// proa's own writes too, since the registry writes for others.
@@ -246,7 +256,7 @@ impl Reviewers {
         object: &mut Value,
         old: Option<&Value>,
         dry_run: bool,
-    ) -> Problems {
+    ) -> anyhow::Result<Problems> {
         let mut problems = metadata::check(&object["metadata"], &FieldPath::of("metadata"));
         let annotations = |object: &Value| object["metadata"]["annotations"].clone();
         if old.is_none_or(|old| {
@@ -263,9 +273,9 @@ impl Reviewers {
         match old {
             Some(old) if !is_staged || dry_run => keep_caller(old, object),
             _ if dry_run => {}
-            _ => self.adopt_caller(object, &mut problems).await,
+            _ => self.adopt_caller(object, &mut problems).await?,
         }
-        problems
+        Ok(problems)
     }
 
     /// A child gets a copy of its parent's folder and environment.
@@ -277,23 +287,29 @@ impl Reviewers {
         }
     }
 
-    async fn adopt_caller(&self, object: &mut Value, problems: &mut Problems) {
+    async fn adopt_caller(
+        &self,
+        object: &mut Value,
+        problems: &mut Problems,
+    ) -> anyhow::Result<()> {
         if problems.has_errors() {
-            return;
+            return Ok(());
         }
         match self.node.adopt_caller(object).await {
             Ok(()) => {}
-            Err(error @ proa_node::Error::File { .. }) => problems.fault(error),
-            Err(error) => {
-                let help = "mend that, and submit the work again";
-                problems.error(FieldPath::root(), error.to_string(), help);
-            }
+            Err(error @ proa_node::Error::File { .. }) => return Err(error.into()),
+            Err(error) => problems.error(FieldPath::root(), error.to_string(), RESUBMIT),
         }
+        Ok(())
     }
 }
 
 fn is_of_registry(deployment: &Value) -> bool {
     deployment["spec"]["template"]["metadata"]["annotations"][keys::DEPLOYMENT].is_string()
+}
+
+fn step_refusals(pod: &Value) -> Problems {
+    refusals(pod, &FieldPath::root())
 }
 
 fn is_step(object: &Value) -> bool {

@@ -3,17 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::to_bytes;
 use axum::extract::{Request, State};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use http::{StatusCode, header};
-use proa_api::Problems;
-use proa_api::json::{items, text_of};
 use proa_node::Caller;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Mode, Parts};
 use crate::protocol::{self, Hello};
@@ -53,32 +50,14 @@ pub(super) fn private(parts: Arc<Parts>) -> Router {
 
 /// Kubernetes' API, as the listeners serve it.
 pub(super) fn objects(parts: Arc<Parts>, api: Router) -> Router {
-    api.layer(from_fn_with_state(parts, around_objects))
+    api.layer(from_fn_with_state(parts, await_node))
 }
 
-async fn around_objects(State(parts): Shared, request: Request, next: Next) -> Response {
+async fn await_node(State(parts): Shared, request: Request, next: Next) -> Response {
     if request.uri().path().starts_with("/api/v1/nodes") {
         let _ = tokio::time::timeout(NODE_PATIENCE, parts.node.registered()).await;
     }
-    let response = next.run(request).await;
-    match response.status() {
-        StatusCode::UNPROCESSABLE_ENTITY => own_fault(response).await,
-        _ => response,
-    }
-}
-
-/// Admission can only refuse an object as invalid. Where it failed itself, this says so.
-async fn own_fault(refusal: Response) -> Response {
-    let (head, body) = refusal.into_parts();
-    let body = to_bytes(body, usize::MAX).await.unwrap_or_default();
-    let status: Value = serde_json::from_slice(&body).unwrap_or_default();
-    match items(&status["details"]["causes"]).find(|one| one["field"] == Problems::FAULT_FIELD) {
-        Some(fault) => failure(
-            StatusCode::INTERNAL_SERVER_ERROR,
-            text_of(&fault["message"]),
-        ),
-        None => Response::from_parts(head, body.into()),
-    }
+    next.run(request).await
 }
 
 /// A refusal in the form that Kubernetes' clients show.

@@ -104,12 +104,13 @@ impl Manifest {
     ///
     /// `here` is absent for a cluster, which may have any kind and any program.
     pub fn check(&mut self, stored: StoredTemplate, here: Option<Here<'_>>) {
-        let job = |job: &Value, at: &FieldPath| match here {
-            _ if is_run(job) => proa_pipelines::check(job, at, &|pod| check_step(pod, here)),
-            Some(here) => check_job(job, at, here.severity, |job, at| here.preflight(job, at)),
-            None if matches!(job["kind"].as_str(), Some("Job" | "Pod")) => preflight(job, at, None),
-            None => Problems::new(),
+        let plain = |job: &Value, at: &FieldPath| match here {
+            Some(here) => here.preflight(job, at),
+            None => preflight(job, at, None),
         };
+        let step = |pod: &Value| check_step(pod, here);
+        let severity = here.map(|here| here.severity);
+        let job = |job: &Value, at: &FieldPath| check_job(job, at, severity, plain, &step);
         if here.is_none()
             && self.object["metadata"]["annotations"]
                 .get(keys::PIP)
@@ -131,19 +132,14 @@ impl Manifest {
             "Experiment" => checker.experiment(&mut self.object),
             "Trial" => checker.trial(&mut self.object),
             "Job" | "PyTorchJob" | "Pod" => job(&self.object, &FieldPath::root()),
-            "Deployment" => match here {
-                Some(here) => here.preflight(&self.object, &FieldPath::root()),
-                None => preflight(&self.object, &FieldPath::root(), None),
-            },
+            "Deployment" => plain(&self.object, &FieldPath::root()),
             "PersistentVolumeClaim" | "Service" if here.is_some() => {
                 refusals(&self.object, &FieldPath::root())
             }
             "PodGroup" => proa_api::scheduling::check_group(&self.object),
             kind if proa_serving::KINDS.contains(&kind) => proa_serving::check(&self.object),
             "ModelTask" => proa_api::serving::check_task(&self.object, None),
-            "Run" | "Schedule" => proa_pipelines::check(&self.object, &FieldPath::root(), &|pod| {
-                check_step(pod, here)
-            }),
+            "Run" | "Schedule" => proa_pipelines::check(&self.object, &FieldPath::root(), &step),
             _ => Problems::new(),
         });
     }
@@ -161,25 +157,32 @@ impl Here<'_> {
     }
 }
 
-pub fn is_run(job: &Value) -> bool {
-    job["apiVersion"] == proa_api::pipelines::API_VERSION && job["kind"] == "Run"
-}
-
-/// Gives a Job or a Pod to `preflight`. A kind that is not served here is a problem of `severity`.
+/// Gives a Job or a Pod to `plain`, and the Pods of a Run to `step`.
+///
+/// A kind that is not served here is a problem of `severity`, which is absent for a cluster.
 pub fn check_job(
     job: &Value,
     at: &FieldPath,
-    severity: Severity,
-    preflight: impl Fn(&Value, &FieldPath) -> Problems,
+    severity: Option<Severity>,
+    plain: impl Fn(&Value, &FieldPath) -> Problems,
+    step: &dyn Fn(&Value) -> Problems,
 ) -> Problems {
     let text = |field| job[field].as_str().unwrap_or_default();
+    let severity = match (text("apiVersion"), text("kind"), severity) {
+        (proa_api::pipelines::API_VERSION, "Run", _) => {
+            return proa_pipelines::check(job, at, step);
+        }
+        (_, "Job" | "Pod", None) => return plain(job, at),
+        (_, _, None) => return Problems::new(),
+        (_, _, Some(severity)) => severity,
+    };
     let mut problems = Problems::new();
     match kinds().find(|kind| kind.kind == text("kind") && kind.api_version() == text("apiVersion"))
     {
         Some(Kind {
             kind: "Job" | "PyTorchJob" | "Pod",
             ..
-        }) => return preflight(job, at),
+        }) => return plain(job, at),
         Some(_) => {}
         None => problems.add(
             severity,

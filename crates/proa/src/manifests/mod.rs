@@ -1,6 +1,7 @@
 //! Reads the files that users name, and finds every problem before anything starts.
 
 mod manifest;
+mod priorities;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -19,7 +20,7 @@ use crate::exit::Exit;
 use crate::output;
 use crate::pipelines::PipelineFile;
 use crate::place::Place;
-pub use manifest::{Here, Manifest, check_job, is_run};
+pub use manifest::{Here, Manifest, check_job};
 
 /// The kinds that users write; proa makes the others.
 const WRITTEN: [&str; 20] = [
@@ -159,7 +160,7 @@ impl Manifests {
             manifests.all[index].check(stored, here);
         }
         if site.is_some() && severity == Severity::Error {
-            crate::priorities::warn_of_missing(&mut manifests.all, place).await?;
+            priorities::warn_of_missing(&mut manifests.all, place).await?;
         }
         Ok(manifests)
     }

@@ -5,8 +5,8 @@ use kube::{Api, ResourceExt};
 use proa_api::FieldPath;
 use serde_json::Value;
 
+use super::Manifest;
 use crate::client::Engine;
-use crate::manifests::Manifest;
 use crate::place::Place;
 
 pub async fn warn_of_missing(manifests: &mut [Manifest], place: &Place) -> anyhow::Result<()> {
