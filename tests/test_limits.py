@@ -8,7 +8,7 @@ import resource
 import pytest
 import yaml
 from harness import add_parameter, between, choices, experiment, job, named, pod_of
-from pipeline_harness import dag, shell, workflow
+from pipeline_harness import dag, name_of, shell, workflow
 from serving_harness import call
 from survival_harness import (
     CONFIG_MAPS,
@@ -379,3 +379,36 @@ def test_the_size_of_an_output_parameter(proa):
     proa("run", proa.write(making(16 * MIB)))
     assert "16 MiB" in proa("run", proa.write(making(16 * MIB + 1)), code=1).stderr
     assert resident_mib(proa.engine_pid()) < 500
+
+
+def test_the_length_of_a_lineage(proa, pipelines):
+    pipelines.run("loop/of_many_searches")
+    (found,) = json.loads(proa("model", "lineage", "constant", "-o", "json").stdout)["items"]
+    assert (len(found["runs"]), len(found["trials"])) == (10, 20)
+
+
+def test_what_a_page_shows_of_an_experiment(proa, browser):
+    space = [f"-pp{n}=0.0..1.0" for n in range(25)]
+    script = "seq -f loss=%g 600 -1 1; : " + " ".join(f"{{p{n}}}" for n in range(25))
+    budget = "--algorithm random --trials 301 --parallel 4 --minimize loss"
+    proa("tune", *space, *budget.split(), "--", "sh", "-c", script)
+    browser.start(proa("ui").stdout)
+    page = browser.visit("/experiments/default/tune")
+    browser.shows("An even sample of 301")
+    assert page.locator("#trials tbody tr").count() == 50
+    assert page.locator(".parallel polyline").count() <= 300
+    assert page.locator("#each-parameter svg").count() == 24
+    curves = json.loads(page.locator("#learning-curves .chart").get_attribute("data-json"))
+    assert len(curves["series"]) == 8
+    assert all(len(curve["points"]) <= 201 for curve in curves["series"])
+
+
+def test_what_a_page_shows_of_a_step(proa, pipelines, browser):
+    tables = [{"name": f"t{n}", "path": f"/tmp/t{n}"} for n in range(9)]
+    script = "seq 501; for n in $(seq 0 8); do seq -f %g,x 100000 >/tmp/t$n; done"
+    run = pipelines.run(workflow(shell("step", script, outputs={"artifacts": tables})))
+    browser.start(proa("ui").stdout)
+    page = browser.visit(f"/runs/default/{name_of(run)}")
+    assert page.locator("#step table.compact").count() == 8
+    assert page.locator("#step table.compact tbody tr").count() == 8 * 10
+    assert page.locator("#step pre").last.inner_text().split() == [str(n) for n in range(2, 502)]

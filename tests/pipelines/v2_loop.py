@@ -157,6 +157,17 @@ def canary(traffic: int = 10, replace: bool = False) -> None:
     components.deploy(version, traffic=traffic, replace_canary=replace, cpu="10m", memory="64Mi")
 
 
+@pipeline
+def of_many_searches() -> None:
+    arguments = {"script": "echo loss=$0"}
+    searches = [
+        components.tune(run, {"x": [str(x)]}, minimize="loss", arguments=arguments, trials=1)
+        for x in range(21)
+    ]
+    model = write(script=write_model("1", "$0")).after(*searches)
+    components.register(model.output, "constant")
+
+
 @dsl.component(base_image="python:3.11")
 def write_class(model: Output[Model]) -> None:
     from pathlib import Path

@@ -27,7 +27,6 @@ const KINDS: [&str; 8] = [
     "modelendpoints",
     "schedules",
 ];
-pub const LOG_LINES: u32 = 500;
 const MOST_YAML: usize = 100_000;
 
 pub async fn page(visit: &Visit, kind: &str, namespace: &str, name: &str) -> anyhow::Result<Page> {
@@ -145,7 +144,7 @@ async fn other(visit: &Visit, object: &Object, work: &Work, can_end: bool) -> an
 
 async fn log(visit: &Visit, object: &Object) -> anyhow::Result<Markup> {
     let mut end = End::default();
-    logs::copy(visit.engine(), object, &Reading::last(LOG_LINES), &mut end).await?;
+    logs::copy(visit.engine(), object, &Reading::last(parts::LOG_LINES), &mut end).await?;
     Ok(parts::log(end.bytes()))
 }
 

@@ -158,11 +158,13 @@ pub fn paged<'a, T>(visit: &Visit, items: &'a [T]) -> (&'a [T], Markup) {
     (&items[start..end], links)
 }
 
+pub const LOG_LINES: u32 = 500;
+
 /// The end of a log, as a terminal would have left it.
 pub fn log(bytes: &[u8]) -> Markup {
     let text = String::from_utf8_lossy(bytes);
     let lines: Vec<_> = text.lines().map(last_state).collect();
-    let text = lines.join("\n");
+    let text = lines[lines.len().saturating_sub(LOG_LINES as usize)..].join("\n");
     html! {
         @if text.trim().is_empty() { p.muted { "It has printed nothing." } }
         @else { pre.log tabindex="0" aria-label="Log" { span { (console::strip_ansi_codes(&text)) } } }

@@ -10,7 +10,6 @@ use proa_api::pipelines::{TaskPhase, Values};
 use proa_pipelines::routes::Traced;
 use proa_records::history::{Mention, Started, Step};
 
-use super::object::LOG_LINES;
 use super::parts::{self, alert, badge, cut, facts, or_why, tone, took};
 use super::run::{state, times};
 use super::{Visit, artifacts};
@@ -148,7 +147,7 @@ async fn log(
         .filter(|_| status.phase == TaskPhase::Running)
     {
         let pods = Api::<Pod>::namespaced(visit.engine().kube.clone(), namespace);
-        let params = Reading::last(LOG_LINES).params(MAIN);
+        let params = Reading::last(parts::LOG_LINES).params(MAIN);
         // It may not have started, or just have gone.
         let _ = copy_pod(&pods, pod, params, &mut end).await?;
     } else if let Some(last) = step.detail.logs.len().checked_sub(1) {
