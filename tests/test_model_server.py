@@ -92,6 +92,8 @@ GOOD = tensor(numpy.zeros((1, 30)))
         (V1, {"instances": []}, "instances"),
         (V1, {"instances": 3}, "instances"),
         (V1, {"instances": [[1, 2]]}, "instances"),
+        (V1, [[0] * 30], '{"instances": [[mean radius, '),
+        (V1, {"mean radius": 1}, '{"instances": [[mean radius, '),
         (V1, {"instances": [[0] * 30, [0] * 29]}, "instances"),
         (V1, {"instances": [["many"] + [0] * 29]}, "mean radius"),
         (V1, b'{"instances": ' + b"[" * 100_000, "instances"),

@@ -6,6 +6,7 @@ use http::StatusCode;
 use http_body_util::Full;
 use hyper::body::Incoming;
 use proa_predict::Signature;
+use prost::Message;
 use tonic::{Code, Request, Response, Status};
 use tower::ServiceExt;
 
@@ -15,7 +16,7 @@ use crate::proto::grpc_inference_service_server::{
 };
 use crate::proto::*;
 use crate::reply::Refusal;
-use crate::served::{EXTENSIONS, MOST_BODY, Served, VERSION};
+use crate::served::{EXTENSIONS, MOST_BODY, MOST_COLUMNS, Served, VERSION};
 
 pub async fn answer(
     served: &Arc<Served>,
@@ -26,12 +27,35 @@ pub async fn answer(
         Ok(read) => read,
         Err(refusal) => return Status::from(refusal).into_http(),
     };
+    if let Err(refusal) = require_few_tensors(&body) {
+        return Status::from(refusal).into_http();
+    }
     let service = GrpcInferenceServiceServer::new(Service(served.clone()));
     let service = service.max_decoding_message_size(MOST_BODY);
     let Ok(reply) = service
         .oneshot(http::Request::from_parts(head, Full::new(body)))
         .await;
     reply
+}
+
+/// An empty tensor takes two bytes of a request, and hundreds once it is decoded.
+fn require_few_tensors(body: &[u8]) -> Result<(), Refusal> {
+    const FRAME_HEAD: usize = 5;
+    let Some(message) = body
+        .get(FRAME_HEAD..)
+        .filter(|rest| rest.len() > 2 * MOST_COLUMNS)
+    else {
+        return Ok(());
+    };
+    // What it has counted before a malformed part would be decoded too.
+    let mut outline = InferOutline::default();
+    let _ = outline.merge(message);
+    match outline.inputs.len().max(outline.outputs.len()) > MOST_COLUMNS {
+        true => Err(Refusal::bad(format!(
+            "the request has over {MOST_COLUMNS} inputs or outputs"
+        ))),
+        false => Ok(()),
+    }
 }
 
 impl From<Refusal> for Status {
@@ -108,5 +132,24 @@ impl GrpcInferenceService for Service {
                     .await?
             }
         }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tensors_are_counted_before_they_are_decoded() {
+        let body = |count| {
+            let inputs = vec![Empty {}; count];
+            let outline = InferOutline {
+                inputs,
+                outputs: Vec::new(),
+            };
+            [vec![0; 5], outline.encode_to_vec(), vec![0xff]].concat()
+        };
+        assert!(require_few_tensors(&body(MOST_COLUMNS)).is_ok());
+        assert!(require_few_tensors(&body(MOST_COLUMNS + 1)).is_err());
     }
 }

@@ -13,6 +13,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use crate::reply::Refusal;
 
 pub const MOST_BODY: usize = 64 << 20;
+pub const MOST_COLUMNS: usize = 100_000;
 /// Of all unanswered requests.
 const MOST_BODIES: usize = 256 << 20;
 const MOST_WAITING: usize = 1024;

@@ -11,9 +11,9 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::cells::{Cells, Written, parse};
 use crate::reply::{Refusal, Reply, json_reply};
-use crate::served::Served;
+use crate::served::{MOST_COLUMNS, Served};
 
-const MOST_COLUMNS: usize = 100_000;
+const MOST_SHOWN_NAMES: usize = 8;
 
 #[derive(Deserialize)]
 struct Request<T> {
@@ -23,6 +23,24 @@ struct Request<T> {
 }
 
 pub fn read(served: &Served, body: &[u8]) -> Result<Batch, Refusal> {
+    batch(served, body).map_err(|refusal| with_form(served, refusal))
+}
+
+/// Shows what a request to this model looks like.
+fn with_form(served: &Served, Refusal(status, message): Refusal) -> Refusal {
+    let names = &served.model.metadata().feature_names;
+    let row = match names.len() {
+        0 => "VALUE, …".into(),
+        1..=MOST_SHOWN_NAMES => names.join(", "),
+        _ => names[..MOST_SHOWN_NAMES].join(", ") + ", …",
+    };
+    Refusal(
+        status,
+        format!(r#"{message}; the form is {{"instances": [[{row}], …]}}"#),
+    )
+}
+
+fn batch(served: &Served, body: &[u8]) -> Result<Batch, Refusal> {
     static OBJECTS: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r#"(?-u)"(instances|inputs)"\s*:\s*\[\s*\{"#).expect("the pattern is valid")
     });
@@ -84,8 +102,15 @@ pub fn answer(served: &Served, (batch, ()): (Batch, ())) -> Result<Reply, Refusa
     struct Body<'a> {
         predictions: Option<Written<'a>>,
     }
-    let outputs =
-        (served.model.predict(&batch, &[])).map_err(|error| Refusal::about("instances", error))?;
+    let outputs = served.model.predict(&batch, &[]).map_err(|error| {
+        let refusal = Refusal::about("instances", error);
+        match (&batch, served.model.metadata().feature_count) {
+            (Batch::Matrix(rows), Some(count)) if rows.width() != count => {
+                with_form(served, refusal)
+            }
+            _ => refusal,
+        }
+    })?;
     let predictions = outputs.first().map(|first| Written {
         data: &first.data,
         shape: &first.shape,

@@ -65,7 +65,7 @@ pub fn select<'a>(batch: &'a Batch, model: &'a Metadata) -> Result<Vec<Column<'a
         .iter()
         .fold(0, |sum, one| one.width().saturating_add(sum));
     if let Some(needed) = model.feature_count.filter(|needed| *needed != given) {
-        let message = format!("a row has {given} values, and the model takes {needed}");
+        let message = format!("the model takes {needed} values in a row, and got {given}");
         return Err(Error::input(message));
     }
     let places = tensors
