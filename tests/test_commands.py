@@ -213,3 +213,31 @@ def test_apply_starts_nothing_from_a_refused_file(proa):
     proa("apply", proa.write(experiment(SLEEPER)))
     proa("apply", proa.write(experiment("true", name="new"), experiment("edited")), code=2)
     assert [found["metadata"]["name"] for found in proa.get("experiments")] == ["e"]
+
+
+def tune(proa, script, *flags, **options):
+    words = "tune", "--minimize", "loss", "-p", "x=0.0..1.0", *flags
+    return proa(*words, "--", "sh", "-c", script, "{x}", **options)
+
+
+def test_a_search_gives_up_if_its_first_trials_have_no_result(proa):
+    said = tune(proa, "echo los=1", "--parallel", "1", code=1).stderr
+    assert "--give-up-after" in said and len(proa.get("trials")) == 5
+
+
+def test_the_first_of_a_name_tells_of_the_newest(proa):
+    tune(proa, "echo loss=1", "--trials", "1")
+    assert "newest" not in proa("describe", "tune").stderr
+    second = json.loads(tune(proa, "echo loss=2", "--trials", "1", "-o", "json").stdout)
+    assert f"the newest is `{second['metadata']['name']}`" in proa("export", "tune").stderr
+    assert proa("get", "experiments").stdout.split()[4:7] == ["TRIALS", "SUCCEEDED", "BEST"]
+
+
+def test_a_newcomers_mistakes_are_named(proa):
+    (proa.work / "train.py").write_text("def train(depth: int):\n    pass\n")
+    for command, advice in [
+        ("run train.py", "compile"),
+        ("tune --minimize loss -p x=1..2 python3 train.py", "put `--` before"),
+        ("model register train.py --name model", "defines no class"),
+    ]:
+        assert advice in proa(*command.split(), code=2).stderr

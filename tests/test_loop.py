@@ -11,7 +11,7 @@ import pytest
 from harness import PROJECT, between, eventually, experiment, is_alive
 from pipeline_harness import SLEEP, WITH_COMPONENTS, name_of, resource, sdk_python, shell, workflow
 from pipelines.constant import write_model
-from serving_harness import ask, environment
+from serving_harness import ask, environment, variables_of
 from survival_harness import kill_all, stump
 
 ROW = {"instances": [[0]]}
@@ -123,6 +123,14 @@ def test_a_canary_takes_the_place_of_the_last_only_if_asked(proa, serving, pipel
     assert shares() == {"1": "90", "4": "10"}
     pipelines.run("loop/canary", traffic=100)
     assert shares() == {"5": "100"} and proa.get("isvc", "constant-1")
+
+
+def test_a_deployment_has_its_own_variables_and_names_those_it_drops(proa, serving, pipelines):
+    pipelines.run("loop/with_variables", variables={"COLOUR": "red"})
+    assert variables_of(serving.only_pod("constant-1"))["COLOUR"] == "red"
+    proa("logs", "constant:1")
+    run = pipelines.run("loop/with_variables", variables={"SIZE": "big"})
+    assert "it lacks COLOUR of version 1" in pipelines.steps(run)["deploy"]["message"]
 
 
 def test_a_sink_that_exists_is_kept_and_the_argument_named(proa, serving, pipelines):

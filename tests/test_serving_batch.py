@@ -1,13 +1,16 @@
 """Batch prediction, as an Indexed Job of shards and a driver."""
 
+import json
 import os
 import shutil
 import signal
 
+import joblib
 import pandas
 import pytest
 from harness import eventually, is_alive
 from serving_harness import SOURCES, ask, environment, numbers, stored
+from sklearn.linear_model import LogisticRegression
 
 
 @pytest.mark.slow
@@ -55,6 +58,17 @@ def test_save_modes_decide_what_becomes_of_an_existing_sink(proa, serving, train
     assert refused.returncode in (1, 2) and sink.name in refused.stderr
     for mode, expected in ("ignore", small), ("append", small + large), ("overwrite", large):
         assert batch(2, "--save-mode", mode) == pytest.approx(expected, rel=1e-5), mode
+
+
+def test_a_variable_gives_probabilities(proa, serving):
+    model = LogisticRegression().fit([[0], [1]], ["no", "yes"])
+    joblib.dump(model, proa.work / "model.joblib")
+    (proa.work / "rows.csv").write_text("x\n1\n")
+    serving.model("register", "model.joblib", "--name", "answer")
+    files = "--from", "rows.csv", "--to", "out.csv", "--shards", "1"
+    serving.model("batch", "answer", *files, "-e", "PREDICT_PROBA=true")
+    (found,) = pandas.read_csv(proa.work / "out.csv")["prediction"]
+    assert json.loads(found) == pytest.approx(model.predict_proba([[1]])[0])
 
 
 def test_a_manifest_is_followed_to_its_end(proa, serving, trained):

@@ -129,6 +129,7 @@ def deploy(
     memory: str | None = None,
     min_replicas: int | None = None,
     max_replicas: int | None = None,
+    variables: dict[str, str] | None = None,
 ) -> dsl.PipelineTask:
     """Deploys a version and moves traffic to it. The output is the URL to POST a request to.
 
@@ -140,6 +141,8 @@ def deploy(
         environment: Where to deploy it, if not in the default one.
         cpu, memory: What each replica asks for, such as `"500m"` and `"1Gi"`.
         min_replicas, max_replicas: The bounds of its scaling.
+        variables: Its server's, such as `{"PREDICT_PROBA": "true"}`. None pass on from other
+            versions.
     """
     inputs = {
         "version": (str, version),
@@ -150,6 +153,7 @@ def deploy(
         "memory": (str, memory),
         "min_replicas": (int, min_replicas),
         "max_replicas": (int, max_replicas),
+        "variables": (dict, variables),
     }
     return _step("deploy", inputs, {"url": str})
 
@@ -163,6 +167,7 @@ def batch_predict(
     result_column: str | None = None,
     save_mode: str | None = None,
     shards: int | None = None,
+    variables: dict[str, str] | None = None,
     environment: str | None = None,
 ) -> dsl.PipelineTask:
     """Predicts every row of a CSV or Parquet file, as `proa model batch`. The output is `sink`.
@@ -174,6 +179,7 @@ def batch_predict(
         result_column: The name of the column that is added.
         save_mode: If the sink exists, as on a second run, the step fails without `"overwrite"`.
         shards: How many processes share the rows.
+        variables: Theirs, such as `{"PREDICT_PROBA": "true"}`.
         environment: Where to run, if not in the default one.
     """
     inputs = {
@@ -184,6 +190,7 @@ def batch_predict(
         "result_column": (str, result_column),
         "save_mode": (str, save_mode),
         "shards": (int, shards),
+        "variables": (dict, variables),
         "environment": (str, environment),
     }
     return _step("batch-predict", inputs, {"predictions": str})

@@ -158,6 +158,12 @@ def canary(traffic: int = 10, replace: bool = False) -> None:
 
 
 @pipeline
+def with_variables(variables: dict) -> None:
+    version = components.register(write(script=write_model("1", "$0")).output, "constant").output
+    components.deploy(version, variables=variables, cpu="10m", memory="64Mi")
+
+
+@pipeline
 def of_many_searches() -> None:
     arguments = {"script": "echo loss=$0"}
     searches = [

@@ -194,8 +194,8 @@ fn columns(kind: &str) -> Vec<Value> {
         "Experiment" => vec![
             age,
             wide("Algorithm", "string", ".spec.algorithm.algorithmName"),
-            wide("Trials", "integer", ".status.trials"),
-            wide("Succeeded", "integer", ".status.trialsSucceeded"),
+            column("Trials", "integer", ".status.trials"),
+            column("Succeeded", "integer", ".status.trialsSucceeded"),
             wide("Failed", "integer", ".status.trialsFailed"),
             wide(
                 "Best Trial",

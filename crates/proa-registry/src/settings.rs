@@ -1,5 +1,7 @@
 //! How a version is deployed, in the shape of Merlin's API, and what that costs.
 
+use std::collections::BTreeMap;
+
 use proa_api::quantity;
 use proa_api::serving::{LogMode, MOST_REPLICAS};
 use schemars::JsonSchema;
@@ -38,6 +40,13 @@ pub struct Resources {
 pub struct Variable {
     pub name: String,
     pub value: String,
+}
+
+impl Variable {
+    pub fn all(values: &BTreeMap<String, String>) -> Vec<Self> {
+        let pairs = values.clone().into_iter();
+        pairs.map(|(name, value)| Self { name, value }).collect()
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 
 use crate::commands::{self, tune::Tune};
@@ -164,7 +165,7 @@ fn namespace(text: &str) -> Result<String, &'static str> {
 /// One stored object.
 #[derive(Args)]
 pub struct Target {
-    /// `KIND NAME`, `KIND/NAME`, or the name of a Run, Experiment, Trial, Job or Pod
+    /// `KIND NAME`, `KIND/NAME`, the name of a Run, Experiment, Trial, Job or Pod, or a deployed `MODEL:VERSION`
     #[arg(required = true, num_args = 1..=2, value_name = "NAME")]
     pub words: Vec<String>,
 }
@@ -189,6 +190,18 @@ pub enum Format {
 }
 
 impl Cli {
+    /// Exits if the arguments are wrong, or ask for help.
+    pub fn read() -> Self {
+        Self::try_parse().unwrap_or_else(|mut error| {
+            let has = |word: &str| std::env::args_os().any(|given| given == word);
+            if error.kind() == ErrorKind::UnknownArgument && has("tune") && !has("--") {
+                let tip = "put `--` before the command to tune".into();
+                error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip]));
+            }
+            error.exit()
+        })
+    }
+
     pub fn run(self) -> anyhow::Result<()> {
         let mut runtime = match self.command {
             Command::Program(_) if self.context.is_some() || self.namespace.is_some() => {

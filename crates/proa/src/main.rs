@@ -35,8 +35,6 @@ mod web;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 /// Objects are trees of small strings, and the system allocator took an eighth of a trial's time.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -44,5 +42,5 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn main() -> ExitCode {
     proa_shim::dispatch();
     cluster::install_tls_provider();
-    exit::code(cli::Cli::parse().run())
+    exit::code(cli::Cli::read().run())
 }

@@ -32,6 +32,8 @@ record!(
         // Katib has none of the rest.
         /// Such as `2h`. The time between an end and a resumption does not count.
         max_duration: String,
+        /// It fails if this many trials end before any has a result.
+        give_up_after: Option<i32>,
         /// Values by parameter, to try first. The algorithm chooses those that are left out.
         initial_points: Vec<BTreeMap<String, String>>,
         warm_start: Option<WarmStart>,

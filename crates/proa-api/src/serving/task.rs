@@ -45,6 +45,7 @@ record!(Deploy {
     memory: Option<String>,
     min_replicas: Option<u32>,
     max_replicas: Option<u32>,
+    variables: BTreeMap<String, String>,
 });
 
 record!(BatchPredict {
@@ -55,6 +56,7 @@ record!(BatchPredict {
     result_column: Option<String>,
     save_mode: Option<SaveMode>,
     shards: Option<u32>,
+    variables: BTreeMap<String, String>,
 });
 
 record!(ModelTaskStatus {

@@ -186,12 +186,12 @@ pub(crate) const EXPERIMENT: &[Column] = &[
     LAST_STATUS,
     AGE,
     wide(field("Algorithm", "spec.algorithm.algorithmName")),
-    wide(field("Trials", "status.trials")),
-    wide(field("Succeeded", "status.trialsSucceeded")),
+    field("Trials", "status.trials"),
+    field("Succeeded", "status.trialsSucceeded"),
     wide(field("Failed", "status.trialsFailed")),
-    wide(computed("Best", |experiment| {
+    computed("Best", |experiment| {
         objective(experiment, "status.currentOptimalTrial.observation.metrics")
-    })),
+    }),
 ];
 
 pub(crate) const TRIAL: &[Column] = &[

@@ -254,6 +254,7 @@ impl ModelVerb {
                     "memory": input("memory"),
                     "minReplicas": input("min_replicas"),
                     "maxReplicas": input("max_replicas"),
+                    "variables": input("variables"),
                 });
                 ("deploy", input("version"), "deploy", deploy)
             }
@@ -266,6 +267,7 @@ impl ModelVerb {
                     "resultColumn": input("result_column"),
                     "saveMode": Some(input("save_mode")).filter(|mode| mode != "error"),
                     "shards": input("shards"),
+                    "variables": input("variables"),
                 });
                 ("batch-predict", input("version"), "batchPredict", batch)
             }

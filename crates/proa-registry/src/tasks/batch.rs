@@ -11,6 +11,7 @@ use crate::failure::{Failure, Result};
 use crate::jobs::{self, Config, SAVE_MODES};
 use crate::place::Place;
 use crate::records::{Job, JobStatus, Scope, Version};
+use crate::settings::Variable;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -83,7 +84,7 @@ async fn begin(
         "gcs_source": {"uri": wish.source, "features": wish.features},
         "gcs_sink": {"uri": wish.sink, "result_column": wish.result_column, "save_mode": save_mode},
     });
-    let config = json!({"job_config": files, "resource_request": {"executor_replica": wish.shards.unwrap_or_default()}});
+    let config = json!({"job_config": files, "env_vars": Variable::all(&wish.variables), "resource_request": {"executor_replica": wish.shards.unwrap_or_default()}});
     let config: Config = serde_json::from_value(config).expect("these are a job's fields");
     jobs::submit(&place, version, config, work.caller(), work.uid.clone()).await
 }

@@ -12,6 +12,7 @@ use super::Work;
 use crate::failure::{Failure, Result};
 use crate::policy::{Environment, Policy};
 use crate::records::{Endpoint, Outcome, Rule, Scope, Traffic, Version};
+use crate::settings::Variable;
 use crate::{Context, rollout, traffic};
 
 const LOOK_PERIOD: Duration = Duration::from_millis(250);
@@ -36,20 +37,45 @@ pub(super) async fn run(work: &mut Work, wish: &Deploy) -> Result<String> {
         .as_ref()
         .filter(|_| endpoint.outcome == Outcome::Running);
     let running = running.ok_or_else(|| Failure::refused(&endpoint.message))?;
-    let mut retired = make_room(work, &scope, &endpoint, &policy, None).await?;
+    let mut remarks = make_room(work, &scope, &endpoint, &policy, None).await?;
     work.status.url = match wish.traffic.unwrap_or(100) {
         0 => format!("{}:predict", running.url),
         percent => {
             let share = (version.number, percent);
             let (url, main) = shift(work, &scope, environment, share, wish.replace_canary).await?;
-            retired += &make_room(work, &scope, &endpoint, &policy, main).await?;
+            remarks += &lost_variables(&work.cx, &scope, &endpoint, main).await?;
+            remarks += &make_room(work, &scope, &endpoint, &policy, main).await?;
             url + "/v1/predict"
         }
     };
     Ok(format!(
-        "{} answers at {}{retired}",
+        "{} answers at {}{remarks}",
         work.status.version, work.status.url
     ))
+}
+
+/// A remark on the variables of the version that had the traffic, which may change the answers.
+async fn lost_variables(
+    cx: &Context,
+    scope: &Scope,
+    new: &Endpoint,
+    main: Option<u32>,
+) -> Result<String> {
+    let Some(version) = main else {
+        return Ok(String::new());
+    };
+    let name = Endpoint::name(version, &new.environment);
+    let old = cx.child::<Endpoint>(scope.model.id, &name).await?;
+    let is_kept = |name: &String| new.settings.env_vars.iter().any(|kept| kept.name == *name);
+    let lost = old
+        .iter()
+        .flat_map(|old| &old.settings.env_vars)
+        .map(|one| &one.name);
+    let lost = Vec::from_iter(lost.filter(|name| !is_kept(name)).map(String::as_str)).join(", ");
+    Ok(match lost.is_empty() {
+        true => lost,
+        false => format!("; it lacks {lost} of version {version}, which `variables` can set"),
+    })
 }
 
 /// The endpoint, with this task's deployment pending or over. Other changes are waited out.
@@ -81,8 +107,11 @@ async fn begin(
             continue;
         }
         let resources = json!({"cpu_request": wish.cpu, "memory_request": wish.memory, "min_replica": wish.min_replicas, "max_replica": wish.max_replicas});
-        let request = serde_json::from_value(json!({"resource_request": resources}))
-            .expect("these are a wish's fields");
+        // Without any, a version that was deployed before keeps its own.
+        let variables = (!wish.variables.is_empty()).then(|| Variable::all(&wish.variables));
+        let request =
+            serde_json::from_value(json!({"resource_request": resources, "env_vars": variables}))
+                .expect("these are a wish's fields");
         let caller = work.caller().map(Into::into);
         let mut endpoint =
             rollout::propose(&cx, scope, version, policy, environment, request, caller).await?;

@@ -163,6 +163,13 @@ pub fn budget(spec: &mut ExperimentSpec, problems: &mut Problems) {
             "lower it, or raise `maxTrialCount`",
         );
     }
+    if let Some(count) = spec.give_up_after.filter(|count| *count < 1) {
+        problems.error(
+            at("giveUpAfter"),
+            format!("{count} allows no trial"),
+            "use 1 or more",
+        );
+    }
     match spec.max_failed_trial_count {
         Some(failed @ ..0) => problems.error(
             at("maxFailedTrialCount"),

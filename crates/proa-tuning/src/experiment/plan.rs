@@ -14,15 +14,23 @@ pub struct Budget {
     pub total: Option<u32>,
     pub parallel: u32,
     pub failures: Option<u32>,
+    /// Trials that may end before any has a result.
+    pub in_vain: Option<u32>,
 }
 
 impl Budget {
     pub fn of(spec: &ExperimentSpec) -> Self {
         let count = |count: Option<i32>| count.map(|count| count.max(0).unsigned_abs());
+        let (total, failures) = (
+            count(spec.max_trial_count),
+            count(spec.max_failed_trial_count),
+        );
+        let is_unbounded = total.is_none() && failures.is_none();
         Self {
-            total: count(spec.max_trial_count),
+            total,
             parallel: count(spec.parallel_trial_count).unwrap_or(1),
-            failures: count(spec.max_failed_trial_count),
+            failures,
+            in_vain: count(spec.give_up_after).or(is_unbounded.then_some(HOPELESS_TRIALS)),
         }
     }
 }
@@ -79,7 +87,7 @@ impl Ending {
             Self::Exhausted => "The algorithm has nothing more to try".into(),
             Self::OutOfTime => "The time budget is spent".into(),
             Self::TooManyFailures => "The failed trials reached maxFailedTrialCount".into(),
-            Self::Hopeless => format!("The first {HOPELESS_TRIALS} trials all failed"),
+            Self::Hopeless => "None of the first trials gave a result; to try more, raise giveUpAfter (--give-up-after)".into(),
             Self::Cancelled => "The Experiment was cancelled".into(),
             Self::Broken(why) => format!("{}: {why}", crate::NO_TRIAL),
         }
@@ -110,14 +118,18 @@ pub fn next_step(budget: Budget, tally: Tally) -> Step {
         total.saturating_sub(tally.active + tally.finished)
     });
     match left.min(budget.parallel - tally.active) {
-        slots if slots == 0 || tally.is_exhausted => Step::Wait,
+        // A trial that still runs may yet give the first result.
+        slots if slots == 0 || tally.is_exhausted || is_hopeless(budget, tally) => Step::Wait,
         slots => Step::Start(slots),
     }
 }
 
+fn is_hopeless(budget: Budget, tally: Tally) -> bool {
+    tally.failed == tally.finished && budget.in_vain.is_some_and(|most| tally.failed >= most)
+}
+
 /// The first rule that matches.
 fn ending(budget: Budget, tally: Tally) -> Option<Ending> {
-    let is_unbounded = budget.total.is_none() && budget.failures.is_none();
     let is_idle = tally.active == 0;
     [
         (tally.has_reached_goal, Ending::Goal),
@@ -129,14 +141,11 @@ fn ending(budget: Budget, tally: Tally) -> Option<Ending> {
         ),
         (tally.is_cancelled, Ending::Cancelled),
         (
-            is_unbounded && tally.failed >= HOPELESS_TRIALS && tally.failed == tally.finished,
-            Ending::Hopeless,
-        ),
-        (
             is_idle && budget.total.is_some_and(|total| tally.finished >= total),
             Ending::MaxTrials,
         ),
         (is_idle && tally.is_exhausted, Ending::Exhausted),
+        (is_idle && is_hopeless(budget, tally), Ending::Hopeless),
         (tally.is_out_of_time, Ending::OutOfTime),
     ]
     .into_iter()
@@ -162,6 +171,11 @@ mod tests {
             total: Some(10),
             parallel: 3,
             failures: None,
+            in_vain: None,
+        };
+        let impatient = Budget {
+            in_vain: Some(5),
+            ..ten
         };
         let strict = |failures| Budget {
             failures: Some(failures),
@@ -235,10 +249,17 @@ mod tests {
             ),
             (
                 "nothing ever worked",
-                open,
-                tally(0, 100, 100),
+                impatient,
+                tally(0, 5, 5),
                 Step::Finish(Ending::Hopeless),
             ),
+            (
+                "a slow trial may yet work",
+                impatient,
+                tally(1, 5, 5),
+                Step::Wait,
+            ),
+            ("it did", impatient, tally(0, 6, 5), Step::Start(3)),
             (
                 "time is up",
                 open,

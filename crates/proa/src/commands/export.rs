@@ -38,6 +38,7 @@ impl Export {
         let engine = Engine::start(place).await?;
         let name = self.experiment.trim_start_matches("experiment/");
         let found = objects::find_of(&engine, "Experiment", name, place.namespace()).await?;
+        found.tell_of_namesake(&engine).await;
         let experiment: Experiment = found.typed()?;
         let table = Table::read(&engine.kube, &experiment).await?;
         if self.curves {

@@ -7,6 +7,7 @@ use kube::ResourceExt;
 use kube::api::{ListParams, PostParams};
 use proa_api::json::references;
 use proa_api::keys;
+use proa_api::metadata::is_label_value;
 use proa_control::is_status;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -18,7 +19,7 @@ use crate::client::{Engine, again_if_cut};
 use crate::exit::{Exit, bad_input};
 use crate::follow::{ending, follow};
 use crate::manifests::Manifest;
-use crate::objects::{self, Object, SERVICES};
+use crate::objects::{self, Object, SERVICES, WANTED_NAME};
 use crate::output;
 use crate::pipelines::Settings;
 use crate::place::Place;
@@ -178,6 +179,7 @@ async fn submit(
     let mut object = apply::fresh(manifest)?;
     let mark = hex::encode(rand::random::<[u8; 8]>());
     object.annotations_mut().remove(keys::CANCEL);
+    object.labels_mut().remove(WANTED_NAME);
     object
         .annotations_mut()
         .insert(SUBMISSION.into(), mark.clone());
@@ -209,7 +211,12 @@ async fn submit(
                     stored,
                 });
             }
-            None => object.metadata.name = Some(suffixed(&base)),
+            None => {
+                object.metadata.name = Some(suffixed(&base));
+                if is_label_value(&base) {
+                    object.labels_mut().insert(WANTED_NAME.into(), base.clone());
+                }
+            }
         }
     }
 }

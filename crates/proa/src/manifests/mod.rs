@@ -69,6 +69,10 @@ impl Manifests {
 
     fn add_file(&mut self, path: &Path, place: &Place) {
         let file = path.display().to_string();
+        if path.extension().is_some_and(|extension| extension == "py") {
+            let help = "run it with Python to compile a pipeline, and name the YAML file that it writes; `proa tune` takes a training script";
+            return self.refuse(&file, "this is Python source", help);
+        }
         let text = match read_text(path) {
             Ok(text) => text,
             Err((message, help)) => return self.refuse(&file, message, help),

@@ -31,6 +31,9 @@ pub const WORK: [&str; 9] = [
 /// Those of them that never end, and are followed until they are ready.
 pub const SERVICES: [&str; 2] = ["InferenceService", "ModelEndpoint"];
 
+/// Label on work that got a suffix: the name that earlier work had taken.
+pub const WANTED_NAME: &str = "cli.proa.dev/wanted-name";
+
 /// Whether an object of `kind` keeps the folder and environment that its local work runs in.
 pub fn has_caller(kind: &str) -> bool {
     WORK.contains(&kind) || matches!(kind, "Schedule" | "Deployment" | "PyTorchJob")
@@ -86,6 +89,28 @@ impl Object {
 
     pub fn typed<K: DeserializeOwned>(&self) -> serde_json::Result<K> {
         serde_json::from_value(serde_json::to_value(&self.stored)?)
+    }
+
+    /// Whoever names this object may mean later work that wanted its name.
+    pub async fn tell_of_namesake(&self, engine: &Engine) {
+        if !matches!(self.kind.kind, "Experiment" | "Run") {
+            return;
+        }
+        let params =
+            ListParams::default().labels(&format!("{WANTED_NAME}={}", self.stored.name_any()));
+        let all = self.api(engine).list_metadata(&params).await;
+        if let Some(newest) = all
+            .iter()
+            .flatten()
+            .max_by_key(|one| one.creation_timestamp())
+            && newest.creation_timestamp() >= self.stored.creation_timestamp()
+        {
+            note!(
+                "this is the first {}; the newest is `{}`",
+                self.title(),
+                newest.name_any()
+            );
+        }
     }
 
     /// This very object as it is now, unless it has gone.
@@ -157,10 +182,22 @@ pub async fn list(
 
 impl Target {
     pub async fn find(&self, engine: &Engine, place: &Place) -> anyhow::Result<Object> {
-        match self.words.as_slice() {
-            [word, name] => find_of(engine, word, name, place.namespace()).await,
-            words => find_by_word(engine, &words.concat(), place.namespace()).await,
-        }
+        let namespace = place.namespace();
+        let found = match self.words.as_slice() {
+            [word, name] => find_of(engine, word, name, namespace).await?,
+            [word] if let Some((model, version)) = word.split_once(':') => {
+                find_of(
+                    engine,
+                    "InferenceService",
+                    &format!("{model}-{version}"),
+                    namespace,
+                )
+                .await?
+            }
+            words => find_by_word(engine, &words.concat(), namespace).await?,
+        };
+        found.tell_of_namesake(engine).await;
+        Ok(found)
     }
 
     /// As [`Target::find`], for commands that need something that runs.

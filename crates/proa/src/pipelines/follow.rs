@@ -98,7 +98,10 @@ async fn tell_end(run: &Object, status: &RunStatus, reader: &Reader<'_>) {
         RunPhase::Cancelled => note!("{title} was cancelled: {steps}"),
         _ => note!("{title} failed: {}", plain(&status.message)),
     }
-    note!("`proa retry {}` goes on from here", run.arguments());
+    note!(
+        "`proa retry {}` goes on from here; if you recompile the pipeline, add its file",
+        run.arguments()
+    );
 }
 
 struct Screen {

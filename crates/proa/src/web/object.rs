@@ -144,7 +144,13 @@ async fn other(visit: &Visit, object: &Object, work: &Work, can_end: bool) -> an
 
 async fn log(visit: &Visit, object: &Object) -> anyhow::Result<Markup> {
     let mut end = End::default();
-    logs::copy(visit.engine(), object, &Reading::last(parts::LOG_LINES), &mut end).await?;
+    logs::copy(
+        visit.engine(),
+        object,
+        &Reading::last(parts::LOG_LINES),
+        &mut end,
+    )
+    .await?;
     Ok(parts::log(end.bytes()))
 }
 

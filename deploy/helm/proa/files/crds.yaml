@@ -33,11 +33,9 @@ spec:
       type: string
     - jsonPath: .status.trials
       name: Trials
-      priority: 1
       type: integer
     - jsonPath: .status.trialsSucceeded
       name: Succeeded
-      priority: 1
       type: integer
     - jsonPath: .status.trialsFailed
       name: Failed
@@ -109,6 +107,9 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              giveUpAfter:
+                format: int32
+                type: integer
               initialPoints:
                 items:
                   additionalProperties:

@@ -1516,6 +1516,10 @@ spec:
                     type: string
                   source:
                     type: string
+                  variables:
+                    additionalProperties:
+                      type: string
+                    type: object
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               deploy:
@@ -1537,6 +1541,10 @@ spec:
                   traffic:
                     minimum: 0
                     type: integer
+                  variables:
+                    additionalProperties:
+                      type: string
+                    type: object
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               model:

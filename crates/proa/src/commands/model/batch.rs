@@ -5,7 +5,7 @@ use http::Method;
 use proa_api::json::text_of;
 use serde_json::json;
 
-use super::{Api, Target};
+use super::{Api, Target, pair};
 use crate::exit::Exit;
 use crate::output::plain_lines;
 
@@ -31,6 +31,9 @@ pub struct Batch {
     /// [default: the environment's `executor_replica`]
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..))]
     shards: Option<u32>,
+    /// A variable. `PREDICT_PROBA=true` gives scikit-learn's probabilities in place of labels
+    #[arg(short = 'e', long = "variable", value_name = "NAME=VALUE", value_parser = pair)]
+    variables: Vec<(String, String)>,
     /// [default: the default environment for jobs]
     #[arg(long = "env", value_name = "NAME")]
     environment: Option<String>,
@@ -58,8 +61,12 @@ impl Batch {
             "gcs_source": {"uri": self.from, "features": self.features},
             "gcs_sink": {"uri": self.to, "result_column": self.result_column, "save_mode": self.save_mode as u32},
         });
-        let config =
-            json!({"job_config": task, "resource_request": {"executor_replica": self.shards}});
+        let variables = Vec::from_iter(
+            self.variables
+                .iter()
+                .map(|(name, value)| json!({"name": name, "value": value})),
+        );
+        let config = json!({"job_config": task, "env_vars": variables, "resource_request": {"executor_replica": self.shards}});
         let job = api
             .start_work(
                 Method::POST,

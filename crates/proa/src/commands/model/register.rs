@@ -117,6 +117,19 @@ fn format_of(path: &Path, declared: Option<&str>) -> Result<&'static str, proa_p
     Ok(format.name())
 }
 
+/// A class may also be imported, but then it must be named, as in `FILE.py:Class`.
+fn require_class(path: &Path) -> anyhow::Result<()> {
+    let is_source = path.extension().is_some_and(|extension| extension == "py");
+    let has_class = |source: Vec<u8>| String::from_utf8_lossy(&source).contains("class ");
+    if is_source && path.is_file() && !has_class(std::fs::read(path)?) {
+        return Err(bad_input(
+            format!("{} defines no class, so it is no model", path.display()),
+            "if it trains one, run it, and register the file that it saves",
+        ));
+    }
+    Ok(())
+}
+
 impl Register {
     pub async fn run(self, api: &Api) -> anyhow::Result<()> {
         let disk = Store::disk();
@@ -141,7 +154,9 @@ impl Register {
                 ));
             }
             (declared, None) => {
-                let format = format_of(&self.path.unwrap_or_default(), declared)
+                let path = self.path.unwrap_or_default();
+                require_class(&path)?;
+                let format = format_of(&path, declared)
                     .map_err(|error| explain(&error, true, error.help()))?;
                 (version["format"], version["file"]) = (format.into(), files.only.into());
                 if format == "python" { "pyfunc" } else { format }

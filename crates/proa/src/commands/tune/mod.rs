@@ -43,6 +43,9 @@ pub struct Tune {
     /// Trials at a time
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(i32).range(1..))]
     parallel: i32,
+    /// Stop if this many trials end before any has a result
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(i32).range(1..))]
+    give_up_after: i32,
     /// Stop after this time, such as `90s`, `2h30m` or `7d`
     #[arg(long, value_name = "TIME")]
     max_duration: Option<String>,
@@ -185,6 +188,7 @@ impl Tune {
                 "objective": self.objectives.0,
                 "algorithm": algorithm,
                 "parallelTrialCount": self.parallel.min(trials.unwrap_or(i32::MAX)),
+                "giveUpAfter": self.give_up_after,
                 "resumePolicy": "LongRunning",
                 "parameters": parameters,
                 "trialTemplate": template,
