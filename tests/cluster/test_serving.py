@@ -122,18 +122,24 @@ def test_a_local_engine_reaches_the_cluster_through_k8s_config(
 
 def test_a_batch_job_reads_and_writes_a_claim(cluster, kubectl, remote, trained, tmp_path):
     claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
-    shell = {"name": "shell", "image": cluster.images.busybox, "command": ["sleep", "900"]}
-    shell["volumeMounts"] = [{"name": "data", "mountPath": "/data"}]
-    pod = {"containers": [shell], "terminationGracePeriodSeconds": 0}
-    pod["volumes"] = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+    # From a ConfigMap, since containerd can cut short the input of `kubectl exec -i`.
+    rows = {"in.csv": trained.table(tmp_path / "rows.csv").read_text()}
+    mounts = [{"name": name, "mountPath": f"/{name}"} for name in ("data", "rows")]
+    busybox = {"image": cluster.images.busybox, "volumeMounts": mounts}
+    fill = "chmod 777 /data && cp /rows/in.csv /data"
+    pod = {
+        "initContainers": [busybox | {"name": "fill", "command": ["sh", "-c", fill]}],
+        "containers": [busybox | {"name": "shell", "command": ["sleep", "900"]}],
+        "volumes": [
+            {"name": "data", "persistentVolumeClaim": {"claimName": "data"}},
+            {"name": "rows", "configMap": {"name": "rows"}},
+        ],
+        "terminationGracePeriodSeconds": 0,
+    }
     with provisioner(cluster, kubectl):
         kubectl.apply(manifest("PersistentVolumeClaim", "data", spec=claim))
-        kubectl.apply(manifest("Pod", "shell", spec=pod))
+        kubectl.apply(manifest("ConfigMap", "rows", data=rows), manifest("Pod", "shell", spec=pod))
         kubectl("wait", "pod/shell", "--for=condition=Ready", "--timeout=150s")
-    rows = trained.table(tmp_path / "rows.csv").read_text()
-    kubectl(
-        "exec", "-i", "shell", "--", "sh", "-c", "chmod 777 /data; cat >/data/in.csv", input=rows
-    )
 
     files = "--from", "pvc://data/in.csv", "--to", "pvc://data/out.csv"
     remote("model", "batch", register(remote, trained["small"], "progress"), *files, timeout=300)
