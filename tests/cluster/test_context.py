@@ -50,7 +50,8 @@ def test_check_apply_watch_and_logs_with_and_without_the_pod(experiment, kubectl
     assert following.stdout.readline() == "one\n"
     assert remote("logs", trial).stdout == "one\n"
     (pod,) = kubectl.get("pods")
-    kubectl("exec", pod["metadata"]["name"], "--", "touch", "/tmp/go")
+    # The container's end can kill the `touch` that caused it.
+    kubectl("exec", pod["metadata"]["name"], "--", "touch", "/tmp/go", code=None)
 
     assert following.communicate(timeout=120)[0] == "loss=2\n"
     assert json.loads(watch.communicate(timeout=120)[0])["status"]["trialsSucceeded"] == 1
