@@ -79,5 +79,6 @@ def chromium():
         browser = Browser(process.new_context(viewport=WIDE).new_page())
         yield browser
         process.close()
-    assert browser.errors == []
-    assert all(url.startswith(("http://127.0.0.1:", "data:")) for url in browser.requests)
+    assert not browser.errors, browser.errors
+    for url in browser.requests:
+        assert url.startswith(("http://127.0.0.1:", "data:")), url

@@ -61,6 +61,8 @@ def test_the_best_trials_model_is_served_and_traced(proa, serving, pipelines, br
     browser.follow("The steps of its run")
     browser.follow(trial["experiment"])
     browser.has_state("Succeeded")
+    # A page that stayed open would ask again for the Experiment that is deleted below.
+    browser.page.close()
 
     scored = pipelines.run("loop/score")
     assert "x,y\n1,2.0\n5,2.0" in proa("logs", name_of(scored)).stdout
