@@ -44,13 +44,19 @@ impl<K> Clone for Change<K> {
     }
 }
 
-/// The changes of what `config` selects. The stream never ends: errors are logged and retried.
+/// The changes of what `config` selects. The stream never ends: errors are retried, and one
+/// that lasts is logged once.
 pub fn changes<K>(api: Api<K>, config: watcher::Config) -> impl Stream<Item = Change<K>> + Send
 where
     K: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
 {
     let events = watcher(api, config.page_size(PAGE)).default_backoff();
-    events.filter_map(|event| {
+    let mut logged = String::new();
+    events.filter_map(move |event| {
+        // `Init` comes before each try at a list, so it is no sign of recovery.
+        if !matches!(event, Err(_) | Ok(watcher::Event::Init)) {
+            logged.clear();
+        }
         std::future::ready(match event {
             Ok(watcher::Event::Init) => Some(Change::Relisting),
             Ok(watcher::Event::InitApply(object)) => Some(Change::Listed(Arc::new(object))),
@@ -58,7 +64,11 @@ where
             Ok(watcher::Event::Apply(object)) => Some(Change::Applied(Arc::new(object))),
             Ok(watcher::Event::Delete(object)) => Some(Change::Deleted(Arc::new(object))),
             Err(error) => {
-                tracing::warn!("a watch was interrupted: {error}");
+                let why = error.to_string();
+                if why != logged {
+                    tracing::warn!("a watch was interrupted: {why}");
+                    logged = why;
+                }
                 None
             }
         })

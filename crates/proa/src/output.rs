@@ -10,15 +10,23 @@ use proa_api::spreadsheet::inert;
 use proa_api::{Problem, Severity};
 use serde::Serialize;
 use serde_json::Value;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 use crate::cli::Format;
 
 pub fn log_to_stderr() {
+    let levels = Targets::new()
+        .with_default(LevelFilter::INFO)
+        // It repeats, at every try, what `proa_control::changes` says once.
+        .with_target("kube_runtime::watcher", LevelFilter::OFF);
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_target(false)
         // Reporting that the log cannot be written, as on a full disk, would panic.
         .log_internal_errors(false)
+        .finish()
+        .with(levels)
         .init();
 }
 
