@@ -40,7 +40,9 @@ pub use instrument::instrument;
 pub use kubelets::{Kubelets, Standing};
 pub use objects::read_template;
 pub use routes::{routes, trial_path};
-pub use trial::{Unfinished, job_kind, keep_log, primary_pods, telling_containers};
+pub use trial::{
+    Unfinished, job_kind, keep_log, may_lose_its_log, primary_pods, telling_containers,
+};
 
 /// Starts the message of an Experiment that is held up.
 pub const NO_TRIAL: &str = "No trial can be made";

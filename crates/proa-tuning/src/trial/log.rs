@@ -77,21 +77,28 @@ pub async fn until_readable(client: &Client, trial: &Trial) -> kube::Result<()> 
     Ok(())
 }
 
+/// A kubelet removes a deleted Pod's log before the Pod, and then serves its error as the log.
+pub fn may_lose_its_log(pod: &Pod) -> bool {
+    pod.metadata.deletion_timestamp.is_some()
+}
+
 /// Stores the end of the trial's log, before its Pods go.
 pub async fn keep_log(client: &Client, records: &Records, trial: &Trial) -> Result<(), Error> {
-    let tail = tail(client, trial).await?;
+    let uid = trial.uid().unwrap_or_default();
+    let mut pods = primary_pods(client, trial).await?;
+    if pods.iter().any(may_lose_its_log) && records.log(uid.clone()).await?.is_some() {
+        pods.retain(|pod| !may_lose_its_log(pod));
+    }
+    let tail = tail(client, trial, &pods).await;
     if !tail.is_empty() {
-        records
-            .keep_log(trial.uid().unwrap_or_default(), tail)
-            .await?;
+        records.keep_log(uid, tail).await?;
     }
     Ok(())
 }
 
 /// The end of what the newest Pods printed, with a heading for each part if there are several.
-async fn tail(client: &Client, trial: &Trial) -> kube::Result<Vec<u8>> {
+async fn tail(client: &Client, trial: &Trial, pods: &[Pod]) -> Vec<u8> {
     let api = beside::<Pod>(client, trial);
-    let pods = primary_pods(client, trial).await?;
     let mut tail = LogEnd::new(MOST_BYTES);
     for pod in &pods[pods.len().saturating_sub(MOST_PODS)..] {
         let containers = telling_containers(pod, &trial.spec.primary_container_name);
@@ -116,5 +123,5 @@ async fn tail(client: &Client, trial: &Trial) -> kube::Result<Vec<u8>> {
             }
         }
     }
-    Ok(tail.into_bytes())
+    tail.into_bytes()
 }

@@ -26,7 +26,7 @@ use tokio::sync::mpsc::Receiver;
 use crate::Context;
 use job::Kinds;
 pub use job::job_kind;
-pub use log::{keep_log, primary_pods, telling_containers};
+pub use log::{keep_log, may_lose_its_log, primary_pods, telling_containers};
 pub use unfinished::Unfinished;
 
 /// The most deleted Trials whose records are removed in one transaction.

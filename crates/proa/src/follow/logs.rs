@@ -119,7 +119,10 @@ pub async fn copy(
             .read_again(engine)
             .await?
             .is_none_or(|now| ending(&now).is_some());
-        let pods = again_if_cut(|| pods(engine, &api, trial.as_ref(), &selector)).await?;
+        let mut pods = again_if_cut(|| pods(engine, &api, trial.as_ref(), &selector)).await?;
+        if has_ended && trial.is_some() {
+            pods.retain(|pod| !proa_tuning::may_lose_its_log(pod));
+        }
         // Kubernetes does not wait for a container to start.
         let has_started = |pod: &&Pod| {
             engine.is_local()
