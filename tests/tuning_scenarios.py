@@ -171,6 +171,7 @@ class Scenarios:
         made["spec"] |= {"warmStart": {"experimentName": "e"}, "maxTrialCount": 1}
         assert "from 4 earlier results" in place.run(made)["status"]["conditions"][0]["message"]
 
+    @pytest.mark.alone
     def test_a_time_budget_ends_the_search_and_its_trials(self, place, make):
         script = f"echo loss={{x}}; [ {{x}} = 1 ] || {{ {HANG}; }}"
         seconds = 20 if place.is_remote else 4

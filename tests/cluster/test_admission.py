@@ -4,6 +4,7 @@ import base64
 import json
 import re
 import subprocess
+import time
 
 import pytest
 from harness import TRIAL_LABEL, between, choices, last_condition, observed, pod_of
@@ -88,6 +89,7 @@ def test_no_pod_can_pose_as_a_trials(cluster, experiment, kubectl):
     assert "proa sets this" in refusal
 
 
+@pytest.mark.alone
 def test_an_outage_blocks_only_the_pods_of_trials(cluster, experiment, kubectl):
     kubectl.apply(experiment("echo loss=4", job_spec={"suspend": True}))
     (job,) = until(lambda: kubectl.get("jobs"))
@@ -104,6 +106,7 @@ def test_an_outage_blocks_only_the_pods_of_trials(cluster, experiment, kubectl):
     assert observed(ended(kubectl))["latest"] == "4"
 
 
+@pytest.mark.alone
 def test_the_webhooks_get_their_certificate_back(cluster, experiment, kubectl):
     def bundles():
         webhooks = kubectl.get("mutatingwebhookconfiguration", "proa")["webhooks"]
@@ -137,6 +140,7 @@ def test_the_launcher_passes_the_restricted_level(experiment, kubectl):
     assert observed(ended(kubectl))["latest"] == "2"
 
 
+@pytest.mark.alone
 def test_a_missing_crd_and_a_denied_right_hold_a_trial(cluster, experiment, kubectl):
     group = f"{kubectl.namespace}.test.proa.dev"
     made = experiment("")
@@ -162,9 +166,17 @@ def test_a_missing_crd_and_a_denied_right_hold_a_trial(cluster, experiment, kube
     }
     crd = manifest("CustomResourceDefinition", name, "apiextensions.k8s.io/v1", spec=definition)
     kinds = f'tuning.extraJobKinds=[{{"group": "{group}", "resource": "notes"}}]'
+
+    def refusals_logged():
+        lines = cluster.system("logs", f"deployment/{RELEASE}").stdout.splitlines()
+        return sum(f"{name} is forbidden" in line for line in lines)
+
     try:
         kubectl.apply(crd)
         says(kubectl, "Waiting: proa is forbidden to create", "watch", "tuning.extraJobKinds")
+        until(lambda: refusals_logged() > 0)
+        time.sleep(4)  # The watch is tried again about once a second.
+        assert refusals_logged() == 1
         cluster.helm("upgrade", RELEASE, CHART, "--reuse-values", "--set-json", kinds)
         trial = says(kubectl, "no Pod of the trial was given a collector")
         assert last_condition(trial)["type"] == "MetricsUnavailable"
@@ -216,7 +228,7 @@ def test_an_outcome_waits_for_the_metrics(experiment, kubectl):
 def test_a_deleted_pods_metrics_do_not_count(experiment, kubectl, remote):
     script = """
         [ ! -e /second/is ] || exec echo loss=5
-        trap 'echo loss=0; exit 0' TERM
+        trap 'until [ -e /tmp/go ]; do sleep 0.1; done; echo loss=0; exit 0' TERM
         echo loss=1
         while sleep 0.1; do :; done"""
     made = experiment(script, job_spec={"backoffLimit": 1})
@@ -227,7 +239,11 @@ def test_a_deleted_pods_metrics_do_not_count(experiment, kubectl, remote):
     name = says(kubectl, "Trial is running")["metadata"]["name"]
     until(lambda: ",loss,1" in remote("metrics", name).stdout)
     kubectl("create", "configmap", "second", "--from-literal=is=here")
+    (pod,) = kubectl.get("pods")
     kubectl("delete", "pods", "--all", "--wait=false")
+    # A Job that first sees the Pod when it has exited well takes it for a success.
+    until(lambda: kubectl.get("job", name)["status"].get("failed"))
+    kubectl("exec", pod["metadata"]["name"], "--", "touch", "/tmp/go", code=None)
     assert observed(ended(kubectl))["min"] == "5"
 
 
@@ -284,6 +300,7 @@ def test_a_missing_crd_shows_in_proa_run(experiment, remote):
     until(lambda: "waiting: the cluster has no kind No" in log.read_text())
 
 
+@pytest.mark.alone
 def test_a_switch_is_applied_or_refused_by_name(cluster, experiment, kubectl):
     for setting, words in ("tuning.enabled=false", "dbManager.enabled"), ("replicas=2", "replicas"):
         command = ["helm", "template", CHART, "--kube-version=1.34.0", "--set", setting]

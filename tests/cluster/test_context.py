@@ -5,7 +5,7 @@ import json
 import re
 
 from harness import choices, job, last_condition, named, pod_of
-from testbed import until
+from testbed import PATIENCE, until
 
 
 def test_tune_then_look_at_the_results(cluster, kubectl, remote):
@@ -53,8 +53,8 @@ def test_check_apply_watch_and_logs_with_and_without_the_pod(experiment, kubectl
     # The container's end can kill the `touch` that caused it.
     kubectl("exec", pod["metadata"]["name"], "--", "touch", "/tmp/go", code=None)
 
-    assert following.communicate(timeout=120)[0] == "loss=2\n"
-    assert json.loads(watch.communicate(timeout=120)[0])["status"]["trialsSucceeded"] == 1
+    assert following.communicate(timeout=PATIENCE)[0] == "loss=2\n"
+    assert json.loads(watch.communicate(timeout=PATIENCE)[0])["status"]["trialsSucceeded"] == 1
     assert watch.returncode == 0
 
     until(lambda: not kubectl.get("jobs,pods"))

@@ -16,6 +16,7 @@ def without_tuning(cluster):
     cluster.install()
 
 
+@pytest.mark.alone
 def test_kubernetes_keeps_the_embedded_servers_contract(cluster, without_tuning):
     build = [os.environ.get("CARGO", "cargo"), "test", "--locked", "--workspace", "--test", "api"]
     try:

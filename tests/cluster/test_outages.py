@@ -12,6 +12,8 @@ from images import TEST_CLUSTER
 from serving_harness import Load, tally
 from testbed import RECORDS, until
 
+pytestmark = pytest.mark.alone
+
 LINES = 50_000
 
 

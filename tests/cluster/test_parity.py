@@ -5,6 +5,7 @@ import json
 
 import pytest
 from harness import between, last_condition, observed, pod_of, value_of
+from testbed import PATIENCE
 
 CURVE = "for n in 3 1 2; do echo loss={x}.$n accuracy=0.$n; done"
 FILE = "/var/log/katib/metrics.log"
@@ -66,7 +67,7 @@ def curve(proa, trial):
 
 def results(proa, command):
     """What must not depend on the place. Trials' names do, so their values stand for them."""
-    out, err = command.communicate(timeout=180)
+    out, err = command.communicate(timeout=PATIENCE)
     assert command.returncode == 0, err
     best = json.loads(out)["status"]["currentOptimalTrial"]
     trials = {trial["metadata"]["name"]: trial for trial in proa.get("trials")}
@@ -146,5 +147,5 @@ def test_a_missing_program_and_a_missing_metric_are_explained(experiment, remote
 
     (trial,) = remote.get("trials", "-l", "katib.kubeflow.org/experiment=misspelt")
     assert last_condition(trial)["message"] == "no `loss`; saw `val_loss`"
-    assert "`no-such-program`" in missing.communicate(timeout=120)[1]
+    assert "`no-such-program`" in missing.communicate(timeout=PATIENCE)[1]
     assert missing.returncode == 1

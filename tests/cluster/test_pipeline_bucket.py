@@ -1,4 +1,4 @@
-"""Artifacts in a real S3-compatible store. It changes the installation, so it runs alone."""
+"""Artifacts in a real S3-compatible store."""
 
 import contextlib
 import json
@@ -60,6 +60,7 @@ def names_in(url):
     return [entry["FullPath"].rpartition("/")[2] for entry in entries]
 
 
+@pytest.mark.alone
 def test_artifacts_reach_the_bucket_across_an_outage(
     cluster, bucket, kubectl, remote, stored_pipeline
 ):

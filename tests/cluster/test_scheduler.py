@@ -7,7 +7,7 @@ from harness import observed, pod_of
 from kubernetes.utils import parse_quantity
 from pipeline_harness import claim, workflow
 from test_pipelines import shell
-from testbed import manifest, until
+from testbed import PATIENCE, manifest, until
 
 GROUP = "scheduling.x-k8s.io/pod-group"
 
@@ -151,7 +151,7 @@ def test_a_pod_that_loses_a_race_costs_no_retry(
     until(lambda: waiting().keys() - {loser})
     assert kubectl.get("events", "--field-selector=reason=OutOfmemory")
     kubectl("delete", "pod", "winner")
-    out, err = run.communicate(timeout=180)
+    out, err = run.communicate(timeout=PATIENCE)
     assert run.returncode == 0, err
     if kind == "trial":
         assert observed(json.loads(out))["latest"] == "1" and len(kubectl.get("trials")) == 1

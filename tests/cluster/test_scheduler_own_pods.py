@@ -2,9 +2,11 @@
 
 import json
 
+import pytest
 from testbed import manifest, until
 
 
+@pytest.mark.alone
 def test_trials_go_to_the_first_profile_and_other_pods_do_not(cluster, kubectl, remote, experiment):
     values = {"enabled": True, "ownPods": True, "replicas": 2}
     values["configuration"] = {"profiles": [{"schedulerName": "training"}]}

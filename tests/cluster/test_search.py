@@ -32,6 +32,7 @@ class TestOnCluster(Scenarios):
             yield
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("has_command", [True, False])
 def test_a_prometheus_page_is_scraped(experiment, remote, has_command):
     script = "cd /tmp; httpd -p 8080\n"

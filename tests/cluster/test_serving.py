@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from serving_harness import P4, SERVICE_LABEL, environment, pods_of
-from testbed import POLICY, SPREAD, User, manifest, until
+from testbed import PATIENCE, POLICY, SPREAD, User, manifest, until
 from volumes import provisioner
 
 
@@ -96,7 +96,7 @@ def test_a_gpu_that_no_node_has_fails_in_time_and_leaves_nothing(kubectl, remote
     for gateway in kubectl.get(*pods_of("progress-1", "gateway")):
         assert "nodeSelector" not in gateway["spec"]
 
-    _, errors = deploy.communicate(timeout=120)
+    _, errors = deploy.communicate(timeout=PATIENCE)
     assert deploy.returncode == 1 and "deployment_timeout" in errors
     until(lambda: not kubectl.get("inferenceservices,deployments,poddisruptionbudgets"))
 
@@ -139,10 +139,10 @@ def test_a_batch_job_reads_and_writes_a_claim(cluster, kubectl, remote, trained,
     with provisioner(cluster, kubectl):
         kubectl.apply(manifest("PersistentVolumeClaim", "data", spec=claim))
         kubectl.apply(manifest("ConfigMap", "rows", data=rows), manifest("Pod", "shell", spec=pod))
-        kubectl("wait", "pod/shell", "--for=condition=Ready", "--timeout=150s")
+        kubectl("wait", "pod/shell", "--for=condition=Ready", f"--timeout={PATIENCE}s")
 
     files = "--from", "pvc://data/in.csv", "--to", "pvc://data/out.csv"
-    remote("model", "batch", register(remote, trained["small"], "progress"), *files, timeout=300)
+    remote("model", "batch", register(remote, trained["small"], "progress"), *files)
 
     written = csv.DictReader(
         kubectl("exec", "shell", "--", "cat", "/data/out.csv").stdout.splitlines()

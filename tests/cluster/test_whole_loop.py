@@ -25,7 +25,7 @@ def test_the_guide_serves_the_quickstarts_prediction(cluster, kubectl, remote):
     (found,) = json.loads(remote("model", "lineage", "digits", "-o", "json").stdout)["items"]
     assert found["runs"][0]["stepParameters"]["depth"] == found["trials"][0]["parameters"]["depth"]
     assert [one["uri"] for one in found["data"]] == ["pvc://quickstart-data"]
-    remote("clean", "--older-than", "0s", "--cache", "--yes", timeout=300)
+    remote("clean", "--older-than", "0s", "--cache", "--yes")
     until(lambda: not kubectl.get("runs,experiments,trials,modeltasks"))
 
 
@@ -60,6 +60,6 @@ def test_cancelling_a_run_cancels_its_search(cluster, compiled, kubectl, remote)
     run = json.loads(remote("run", file, "-p", script, "--detach", "-o", "json").stdout)
     (trial,) = until(lambda: kubectl.get("trials"))
     until(lambda: ",loss,4" in remote("metrics", name_of(trial)).stdout)
-    remote("cancel", "run", name_of(run), timeout=300)
+    remote("cancel", "run", name_of(run))
     assert {one["status"]["phase"] for one in kubectl.get("runs")} == {"Cancelled"}
     assert not kubectl.get("pods")

@@ -13,6 +13,8 @@ RELEASE = "proa"
 # Not `kubeflow`, so that Katib's address is shown to work from elsewhere.
 SYSTEM = "proa-test"
 RECORDS = "proa-test-records"
+# Seconds. Beside the other tests on two cores, a Pod may get a tenth of one.
+PATIENCE = 300
 SPREAD = {"maxSkew": 1, "topologyKey": "kubernetes.io/hostname"}
 SPREAD |= {"whenUnsatisfiable": "ScheduleAnyway"}
 POLICY = {
@@ -26,7 +28,7 @@ ENVIRONMENTS = [
 ]
 
 
-def until(probe, seconds=120):
+def until(probe, seconds=PATIENCE):
     """The first true value of a probe that asks the cluster, and so is asked less often."""
     deadline = time.monotonic() + seconds
     while not (value := probe()):
@@ -44,7 +46,7 @@ class Kubectl:
     def command(self, *args):
         return ["kubectl", "--context", self.context, "--namespace", self.namespace, *args]
 
-    def __call__(self, *args, code=0, input=None, timeout=180):
+    def __call__(self, *args, code=0, input=None, timeout=PATIENCE):
         options = dict(input=input, capture_output=True, text=True, timeout=timeout)
         result = subprocess.run(self.command(*args), **options)
         assert code is None or result.returncode == code, result.stdout + result.stderr
@@ -168,6 +170,9 @@ class Remote(Proa):
 
     def start(self, *args, **options):
         return super().start("--context", self.context, *args, **options)
+
+    def __call__(self, *args, timeout=PATIENCE, **options):
+        return super().__call__(*args, timeout=timeout, **options)
 
     def close(self):
         for process in self.processes:
