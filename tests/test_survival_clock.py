@@ -1,6 +1,9 @@
 """Work goes on when the time of day jumps, as when a machine first reaches its time server."""
 
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,10 +17,24 @@ both_ways = pytest.mark.parametrize("days", [400, -400], ids=["forward", "back"]
 
 
 @pytest.fixture
-def set_clock(proa):
-    """Moves the time of day of the test's processes, and leaves their monotonic clock alone."""
+def faketime():
+    """The variables that load libfaketime, with a semaphore that lasts as long as the test.
+
+    A process that inherits none makes its own, under its PID, and leaves it behind if killed.
+    A later process with that PID may then fail to start.
+    """
     library = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
     require(library, "libfaketime is not installed")
+    env = {"LD_PRELOAD": str(library)}
+    hold = "import os, sys; print(os.environ['FAKETIME_SHARED'], flush=True); sys.stdin.read()"
+    pipes = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    with subprocess.Popen([sys.executable, "-c", hold], env=os.environ | env, **pipes) as holder:
+        yield env | {"FAKETIME_SHARED": holder.stdout.readline().strip()}
+
+
+@pytest.fixture
+def set_clock(proa, faketime):
+    """Moves the time of day of the test's processes, and leaves their monotonic clock alone."""
     file, draft = proa.root / "clock", proa.root / "clock.new"
 
     def move(days):
@@ -25,7 +42,7 @@ def set_clock(proa):
         draft.replace(file)
 
     move(0)
-    proa.env |= {"LD_PRELOAD": str(library), "FAKETIME_TIMESTAMP_FILE": str(file)}
+    proa.env |= faketime | {"FAKETIME_TIMESTAMP_FILE": str(file)}
     proa.env |= {"FAKETIME_NO_CACHE": "1", "FAKETIME_DONT_FAKE_MONOTONIC": "1", "NO_FAKE_STAT": "1"}
     yield move
     try:
