@@ -5,7 +5,7 @@ import json
 import re
 
 from harness import choices, job, last_condition, named, pod_of
-from testbed import PATIENCE, until
+from testbed import PATIENCE, own_lines, until
 
 
 def test_tune_then_look_at_the_results(cluster, kubectl, remote):
@@ -22,7 +22,7 @@ def test_tune_then_look_at_the_results(cluster, kubectl, remote):
     assert best in remote("get", "trials", "-A").stdout
 
     log = "begins\nscore=21\nscore=23\nscore=22\n"
-    assert remote("logs", best).stdout == remote("logs", name).stdout == log
+    assert [own_lines(remote("logs", one).stdout) for one in (best, name)] == [log, log]
     assert f"score=23 in {best}" in remote("describe", name).stdout
     assert "3 values" in remote("describe", "trial", best).stdout
     curve = csv.DictReader(remote("metrics", best).stdout.splitlines())
@@ -53,12 +53,12 @@ def test_check_apply_watch_and_logs_with_and_without_the_pod(experiment, kubectl
     # The container's end can kill the `touch` that caused it.
     kubectl("exec", pod["metadata"]["name"], "--", "touch", "/tmp/go", code=None)
 
-    assert following.communicate(timeout=PATIENCE)[0] == "loss=2\n"
+    assert own_lines(following.communicate(timeout=PATIENCE)[0]) == "loss=2\n"
     assert json.loads(watch.communicate(timeout=PATIENCE)[0])["status"]["trialsSucceeded"] == 1
     assert watch.returncode == 0
 
     until(lambda: not kubectl.get("jobs,pods"))
-    assert remote("logs", trial).stdout == "one\nloss=2\n"
+    assert own_lines(remote("logs", trial).stdout) == "one\nloss=2\n"
 
 
 def test_cancel_stops_the_pods_and_keeps_the_results(experiment, kubectl, remote):

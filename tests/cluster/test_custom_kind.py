@@ -4,7 +4,7 @@ import json
 
 import pytest
 from harness import TRIAL_LABEL, choices, last_condition, observed, pod_of, value_of
-from testbed import RELEASE, SYSTEM, manifest, until
+from testbed import RELEASE, SYSTEM, manifest, own_lines, until
 
 GROUP = "test.proa.dev"
 RBAC = "rbac.authorization.k8s.io/v1"
@@ -97,7 +97,7 @@ def test_a_custom_kind_ends_by_its_own_conditions(rehearsals, experiment, kubect
 
     name = trials["1"]["metadata"]["name"]
     assert len(kubectl.get("pods", "-l", f"{TRIAL_LABEL}={name}")) == 2
-    assert remote("logs", name).stdout == f"{name}\nloss=15\n"
+    assert own_lines(remote("logs", name).stdout) == f"{name}\nloss=15\n"
     remote("delete", "e")
     until(lambda: not kubectl.get("rehearsals,pods"))
 

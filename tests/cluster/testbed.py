@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import subprocess
 import time
 
@@ -35,6 +36,11 @@ def until(probe, seconds=PATIENCE):
         assert time.monotonic() < deadline, f"still {value!r} after {seconds} s"
         time.sleep(0.3)
     return value
+
+
+def own_lines(log):
+    """A trial's log without the line that the launcher adds when proa is slow to answer."""
+    return re.sub(r"(?m)^proa-launcher: waiting up to .*\n", "", log)
 
 
 class Kubectl:
