@@ -1,11 +1,13 @@
 """The engine: its life, its recovery and who may call it."""
 
+import contextlib
 import http.client
 import json
 import os
 import random
 import shutil
 import signal
+import socket
 import stat
 import tempfile
 import time
@@ -25,6 +27,7 @@ from harness import (
     require,
     value_of,
 )
+from survival_harness import socket_path
 
 WAIT_FOR_GO = "echo $$$$ >>pids; until [ -e go ]; do sleep 0.02; done; echo loss={x}"
 
@@ -53,6 +56,37 @@ def test_killing_the_engine_loses_and_repeats_no_trial(proa, seed, retain):
     assert len(trials) == len(set(map(value_of, trials))) == 200
     assert all(observed(trial)["latest"] == value_of(trial) for trial in trials)
     eventually(lambda: len(proa.get("jobs")) == (200 if retain else 0))
+
+
+def drop_requests(proa, command, answer, most):
+    """Stands in for engines that die over a request, until the command ends or `most` have."""
+    proa.home.mkdir()
+    with socket.socket(socket.AF_UNIX) as listener:
+        with socket_path(proa.home) as path:
+            listener.bind(path)
+        listener.listen()
+        listener.settimeout(0.05)
+        waiting, dropped = proa.start(*command), 0
+        while dropped < most and waiting.poll() is None:
+            with contextlib.suppress(TimeoutError), listener.accept()[0] as connection:
+                connection.recv(1 << 16)
+                connection.sendall(answer)
+                dropped += 1
+    return waiting.communicate(timeout=120), waiting.returncode
+
+
+@pytest.mark.parametrize(
+    "answer", [b"", b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n{"], ids=["none", "partial"]
+)
+def test_a_command_outlasts_many_engines_that_die_before_they_have_answered(proa, answer):
+    command = "run", proa.write(experiment("echo loss=1"))
+    (out, err), code = drop_requests(proa, command, answer, most=20)
+    assert code == 0 and "best loss=1" in out, err
+
+
+def test_a_command_that_no_engine_answers_gives_up_and_says_why(proa):
+    (_, err), code = drop_requests(proa, ["get", "trials"], b"", most=100)
+    assert code == 1 and "the connection to the engine or the cluster broke" in err
 
 
 def test_a_trial_runs_on_while_the_engine_is_stopped(proa):

@@ -30,7 +30,10 @@ const MOST_LOG_BYTES: u64 = 8 << 20;
 /// With fewer, an engine may start and then be unable to accept a command.
 const LEAST_OPEN_FILES: libc::rlim_t = 128;
 /// How often a request is sent to an engine that goes away before it answers.
-const ATTEMPTS: usize = 10;
+/// There is an end to it, since the request may be what ends the engine.
+const ATTEMPTS: usize = 30;
+/// A dying engine's socket still accepts for a moment, which would waste an attempt.
+const BETWEEN_ATTEMPTS: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub struct Engine {
@@ -124,9 +127,15 @@ impl Engine {
 
     /// The answer of one of proa's own routes.
     pub async fn fetch(&self, path: &str) -> anyhow::Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        futures::io::copy_buf(self.open(path).await?, &mut bytes).await?;
-        Ok(bytes)
+        let read = || async {
+            let mut bytes = Vec::new();
+            futures::io::copy_buf(self.open(path).await?, &mut bytes).await?;
+            Ok(bytes)
+        };
+        let is_partial = |error: &anyhow::Error| {
+            error.downcast_ref().is_some_and(is_cut) || error.is::<std::io::Error>()
+        };
+        again_if(is_partial, read).await
     }
 
     /// As [`Self::fetch`], for an answer of any size.
@@ -150,13 +159,23 @@ impl Engine {
 }
 
 /// Sends a request again if the engine went away before answering. It must be safe to repeat.
-pub async fn again_if_cut<T, Reply>(mut send: impl FnMut() -> Reply) -> kube::Result<T>
+pub async fn again_if_cut<T, Reply>(send: impl FnMut() -> Reply) -> kube::Result<T>
 where
     Reply: Future<Output = kube::Result<T>>,
 {
+    again_if(is_cut, send).await
+}
+
+async fn again_if<T, E, Reply>(
+    may_pass: impl Fn(&E) -> bool,
+    mut send: impl FnMut() -> Reply,
+) -> Result<T, E>
+where
+    Reply: Future<Output = Result<T, E>>,
+{
     for _ in 1..ATTEMPTS {
         match send().await {
-            Err(error) if is_cut(&error) => {}
+            Err(error) if may_pass(&error) => sleep(BETWEEN_ATTEMPTS).await,
             reply => return reply,
         }
     }
@@ -166,9 +185,11 @@ where
 /// Whether a connection broke, as opposed to a refusal or an engine that cannot start.
 pub fn is_cut(error: &kube::Error) -> bool {
     match error {
-        kube::Error::Service(cause) => !cause
-            .downcast_ref::<legacy::Error>()
-            .is_some_and(legacy::Error::is_connect),
+        kube::Error::Service(cause) => match cause.downcast_ref::<legacy::Error>() {
+            Some(request) => !request.is_connect(),
+            // The body's.
+            None => cause.is::<hyper::Error>(),
+        },
         kube::Error::HyperError(_) | kube::Error::ReadEvents(_) => true,
         _ => false,
     }

@@ -5,6 +5,8 @@ use std::process::ExitCode;
 
 use console::style;
 
+use crate::client::is_cut;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Exit {
     /// The work failed, and that has been shown.
@@ -65,6 +67,10 @@ pub fn code(result: anyhow::Result<()>) -> ExitCode {
         return ExitCode::SUCCESS;
     }
     match error.downcast_ref::<kube::Error>() {
+        Some(cause) if is_cut(cause) => note!(
+            "{label}: the connection to the engine or the cluster broke: {}\n help: work that has started goes on; `proa doctor` looks for the cause",
+            error.root_cause()
+        ),
         Some(_) => note!("{label}: {}", error.root_cause()),
         None => note!("{label}: {error:#}"),
     }

@@ -205,9 +205,9 @@ pub async fn copy_pod(
         } else {
             written
         };
-        let mut stream = match api.log_stream(name, &params).await {
+        let mut stream = match again_if_cut(|| api.log_stream(name, &params)).await {
             Ok(stream) => Box::pin(stream),
-            Err(error) if is_cut(&error) => continue,
+            Err(error) if params.follow && is_cut(&error) => continue,
             Err(error) => return Ok(Err(error)),
         };
         let cause = loop {

@@ -15,7 +15,7 @@ use proa_apiserver::kinds;
 use proa_pipelines::package;
 use proa_tuning::{StoredTemplate, read_template, stored_template};
 
-use crate::client::Engine;
+use crate::client::{Engine, again_if_cut};
 use crate::exit::Exit;
 use crate::output;
 use crate::pipelines::PipelineFile;
@@ -157,7 +157,10 @@ impl Manifests {
                     None if site.is_some() && severity == Severity::Warning => {
                         StoredTemplate::Unknown
                     }
-                    None => read_template(&Engine::start(place).await?.kube, &source).await?,
+                    None => {
+                        let engine = Engine::start(place).await?;
+                        again_if_cut(|| read_template(&engine.kube, &source)).await?
+                    }
                 },
                 None => StoredTemplate::Missing,
             };

@@ -1,12 +1,13 @@
 //! Warns of a `priorityClassName` that would have no effect on this machine.
 
 use k8s_openapi::api::scheduling::v1::PriorityClass;
+use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use proa_api::FieldPath;
 use serde_json::Value;
 
 use super::Manifest;
-use crate::client::Engine;
+use crate::client::{Engine, again_if_cut};
 use crate::place::Place;
 
 pub async fn warn_of_missing(manifests: &mut [Manifest], place: &Place) -> anyhow::Result<()> {
@@ -26,9 +27,9 @@ pub async fn warn_of_missing(manifests: &mut [Manifest], place: &Place) -> anyho
     if uses.is_empty() {
         return Ok(());
     }
-    let stored = Api::<PriorityClass>::all(Engine::start(place).await?.kube)
-        .list(&Default::default())
-        .await?;
+    let classes = Api::<PriorityClass>::all(Engine::start(place).await?.kube);
+    let all = ListParams::default();
+    let stored = again_if_cut(|| classes.list(&all)).await?;
     for (index, at, name) in uses {
         if !stored.iter().any(|class| class.name_any() == name) {
             manifests[index].problems.warn(

@@ -11,11 +11,9 @@ use proa_pipelines::routes::{Ask, File, Footprint, PAGE, Traced, run_path};
 use proa_records::history::{Step, Summary};
 use serde::de::DeserializeOwned;
 
-use crate::client::{Engine, is_cut};
+use crate::client::Engine;
 use crate::exit::bad_input;
 use crate::objects::Object;
-
-const ATTEMPTS: usize = 10;
 
 pub struct Reader<'a> {
     engine: &'a Engine,
@@ -129,18 +127,8 @@ impl<'a> Reader<'a> {
         Ok(serde_json::from_slice(&self.bytes(route, ask).await?)?)
     }
 
-    /// Asks again if the engine goes away before its answer is whole.
     async fn bytes(&self, route: &str, ask: &Ask) -> anyhow::Result<Vec<u8>> {
-        let url = self.url(route, ask)?;
-        for _ in 1..ATTEMPTS {
-            match self.engine.fetch(&url).await {
-                Err(error)
-                    if error.downcast_ref().is_some_and(is_cut) || error.is::<std::io::Error>() => {
-                }
-                answer => return answer,
-            }
-        }
-        self.engine.fetch(&url).await
+        self.engine.fetch(&self.url(route, ask)?).await
     }
 
     fn url(&self, route: &str, ask: &Ask) -> anyhow::Result<String> {

@@ -138,7 +138,7 @@ impl Api {
             .body(())?
             .into_parts();
         if starts_work && self.engine.is_local() {
-            let caller = HeaderValue::try_from(stage_caller(&self.engine).await?)?;
+            let caller = HeaderValue::try_from(again_if_cut(|| stage_caller(&self.engine)).await?)?;
             head.headers.insert(proa_registry::CALLER_HEADER, caller);
         }
         let send = || async {
