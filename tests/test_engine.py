@@ -58,35 +58,44 @@ def test_killing_the_engine_loses_and_repeats_no_trial(proa, seed, retain):
     eventually(lambda: len(proa.get("jobs")) == (200 if retain else 0))
 
 
-def drop_requests(proa, command, answer, most):
-    """Stands in for engines that die over a request, until the command ends or `most` have."""
+def whole(value):
+    body = json.dumps(value)
+    return f"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {len(body)}\r\n\r\n{body}"
+
+
+def after_dying_engines(proa, answers):
+    """How `proa run` ends if its first requests go to engines that die after these answers."""
     proa.home.mkdir()
     with socket.socket(socket.AF_UNIX) as listener:
         with socket_path(proa.home) as path:
             listener.bind(path)
         listener.listen()
         listener.settimeout(0.05)
-        waiting, dropped = proa.start(*command), 0
-        while dropped < most and waiting.poll() is None:
+        waiting = proa.start("run", proa.write(experiment("echo loss=1")))
+        while answers and waiting.poll() is None:
             with contextlib.suppress(TimeoutError), listener.accept()[0] as connection:
-                connection.recv(1 << 16)
-                connection.sendall(answer)
-                dropped += 1
-    return waiting.communicate(timeout=120), waiting.returncode
+                answer, *answers = answers
+                if not answers:
+                    listener.close()
+                connection.recv(1 << 20)
+                connection.sendall(answer.encode())
+    said = "".join(waiting.communicate(timeout=120))
+    return waiting.returncode, said
 
 
 @pytest.mark.parametrize(
-    "answer", [b"", b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n{"], ids=["none", "partial"]
+    "answers",
+    [[""] * 20, [whole({})[:-1]] * 20, [whole({"protocol": 1}), whole("staged-with-a-dead-one")]],
+    ids=["no answer", "half an answer", "a forgotten caller"],
 )
-def test_a_command_outlasts_many_engines_that_die_before_they_have_answered(proa, answer):
-    command = "run", proa.write(experiment("echo loss=1"))
-    (out, err), code = drop_requests(proa, command, answer, most=20)
-    assert code == 0 and "best loss=1" in out, err
+def test_a_command_outlasts_engines_that_die_over_its_submission(proa, answers):
+    code, said = after_dying_engines(proa, answers)
+    assert code == 0 and "best loss=1" in said, said
 
 
 def test_a_command_that_no_engine_answers_gives_up_and_says_why(proa):
-    (_, err), code = drop_requests(proa, ["get", "trials"], b"", most=100)
-    assert code == 1 and "the connection to the engine or the cluster broke" in err
+    code, said = after_dying_engines(proa, [""] * 100)
+    assert code == 1 and "the connection to the engine or the cluster broke" in said
 
 
 def test_a_trial_runs_on_while_the_engine_is_stopped(proa):

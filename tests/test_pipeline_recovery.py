@@ -6,7 +6,8 @@ import signal
 from pathlib import Path
 
 from harness import eventually, is_alive, job, named, pod_of
-from pipeline_harness import SLEEP, WAIT_FOR_GO, name_of
+from pipeline_harness import SLEEP, WAIT_FOR_GO, name_of, shell, workflow
+from survival_harness import request
 
 CANCEL = "proa.dev/cancel"
 
@@ -82,6 +83,15 @@ def test_a_retry_takes_a_corrected_file_or_parameter(proa, pipelines, generation
     # What follows a corrected step is run again too.
     proa("retry", name_of(run), pipelines.edited(file, "echo first", "echo anew"))
     assert proa.lines("log")[4:] == ["anew", "second", "third"]
+
+
+def test_a_retry_whose_caller_was_forgotten_does_not_take_the_old_environment(proa):
+    run = proa.run(workflow(shell("main", "exit 1")), code=1)
+    path = f"/apis/proa.dev/v1/namespaces/default/runs/{name_of(run)}"
+    annotations = {"proa.dev/caller": "staged-with-a-dead-engine"}
+    retry = {"metadata": {"annotations": annotations}, "spec": {"retries": 1}}
+    status, answer = request(proa.home, "PATCH", path, retry)
+    assert status == 422 and "no longer knows the command" in answer["message"]
 
 
 def test_a_retry_reruns_a_step_whose_output_is_gone(proa, pipelines):

@@ -48,7 +48,7 @@ impl ApiServer {
         rest::router(self.store.clone(), hooks)
     }
 
-    /// Those of `uids` that no object of any kind has.
+    /// Those of `uids` that no object of any kind has, not even one that is being created.
     pub async fn absent(&self, uids: Vec<String>) -> Result<Vec<String>, Error> {
         self.store.absent(uids).await
     }

@@ -71,7 +71,7 @@ pub enum Error {
     Settings(#[from] SettingsError),
     #[error("cannot use {}: {cause}", path.display())]
     File { path: PathBuf, cause: io::Error },
-    #[error("the engine no longer knows the command that submitted this; run it again")]
+    #[error("the engine no longer knows the command that submitted this")]
     UnknownCaller,
     #[error("an object needs its UID before it can have a caller")]
     NoUid,
@@ -180,6 +180,11 @@ impl Node {
         let uid = caller_uid.to_owned();
         self.blocking(move |shared| Ok(shared.callers.stage(shared.callers.origin(Some(&uid))?)))
             .await
+    }
+
+    /// Whether the id was staged too long ago, or with an earlier engine.
+    pub fn has_forgotten(&self, id: &str) -> bool {
+        is_staged(id) && self.0.callers.staged(id).is_err()
     }
 
     /// Whether a stored caller and a staged one are both known, and work in one folder.

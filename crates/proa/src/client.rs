@@ -163,7 +163,13 @@ pub async fn again_if_cut<T, Reply>(send: impl FnMut() -> Reply) -> kube::Result
 where
     Reply: Future<Output = kube::Result<T>>,
 {
-    again_if(is_cut, send).await
+    again_if(|error| is_cut(error) || has_lost_caller(error), send).await
+}
+
+/// Whether the engine went away between the staging of a caller and the request that names it.
+fn has_lost_caller(error: &kube::Error) -> bool {
+    let words = proa_node::Error::UnknownCaller.to_string();
+    matches!(error, kube::Error::Api(status) if status.message.contains(&words))
 }
 
 async fn again_if<T, E, Reply>(

@@ -66,14 +66,13 @@ pub(super) async fn create(call: Call) -> Result<Response> {
             named
         };
         rules::initialise(kind, &mut new);
+        let arrival = call.store.arrival(new.uid());
         let admitted = admit(&call, None, new, dry_run).await?;
-        match call
-            .store
-            .write(dry_run, move |transaction| {
-                transaction.create(kind, admitted.object)
-            })
-            .await
-        {
+        // The commit holds the arrival, since it goes ahead even if the client leaves.
+        let change = call.store.write(dry_run, move |transaction| {
+            Ok((transaction.create(kind, admitted.object)?, arrival))
+        });
+        match change.await.map(|(record, _)| record) {
             Err(taken) if taken.code == StatusCode::CONFLICT && spare_names > 1 => spare_names -= 1,
             record => {
                 return call.reply(

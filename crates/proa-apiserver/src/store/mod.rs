@@ -5,6 +5,7 @@
 //! - Changes reach the history in commit order, even if their caller has gone.
 //! - Work that a change leaves to do is recorded in the same commit.
 
+mod arrivals;
 mod awake;
 mod deletion;
 mod history;
@@ -27,6 +28,7 @@ use rusqlite::{Connection, OptionalExtension, Row};
 use serde_json::Value;
 use tokio::sync::{Notify, OnceCell, watch};
 
+use self::arrivals::{Arrival, Arrivals};
 pub(crate) use self::deletion::{Deleted, Deletion, Propagation};
 pub(crate) use self::history::{Change, History, Verb};
 pub(crate) use self::page::{Cursor, Page, Scope};
@@ -140,6 +142,7 @@ pub(crate) enum Durability {
 struct Shared {
     ready: OnceCell<()>,
     history: History,
+    arrivals: Arrivals,
     unflushed: Notify,
     has_sweeps: watch::Sender<bool>,
     writes: HashMap<(&'static str, Verb), Counter>,
@@ -154,6 +157,7 @@ impl Store {
         let shared = Shared {
             ready: OnceCell::new(),
             history: History::new(revision),
+            arrivals: Arrivals::default(),
             unflushed: Notify::new(),
             has_sweeps: watch::Sender::new(has_sweeps),
             writes: write_counters(registry),
@@ -202,9 +206,16 @@ impl Store {
             .read_blocking(|connection| Record::find(connection, key))?)
     }
 
+    /// Keeps a new object's UID from counting as [absent](Self::absent).
+    pub fn arrival(&self, uid: &str) -> Arrival {
+        self.shared.arrivals.add(uid)
+    }
+
     pub async fn absent(&self, mut uids: Vec<String>) -> std::result::Result<Vec<String>, Error> {
         /// Requests get their turn to read between the batches.
         const BATCH: usize = 200;
+        // First, so that an object that stops arriving meanwhile is found in the database.
+        uids.retain(|uid| !self.shared.arrivals.has(uid));
         // In the index's order, neighbours share its pages.
         uids.sort_unstable();
         let mut absent = Vec::new();

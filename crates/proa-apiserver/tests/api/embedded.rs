@@ -88,6 +88,43 @@ async fn the_hook_sees_main_writes_and_can_change_warn_refuse_or_fail() {
 }
 
 #[tokio::test]
+async fn a_uid_is_absent_only_once_its_creation_has_failed() {
+    let folder = tempfile::tempdir().unwrap();
+    let server = open(&folder);
+    let (asked, seen) = (server.clone(), Arc::new(Mutex::new(Vec::new())));
+    let uids = Arc::clone(&seen);
+    let admit = move |Review { object, .. }| {
+        let (asked, uid) = (
+            asked.clone(),
+            object["metadata"]["uid"].as_str().unwrap().to_owned(),
+        );
+        uids.lock().unwrap().push(uid.clone());
+        Box::pin(async move {
+            assert!(asked.absent(vec![uid]).await.unwrap().is_empty());
+            if object["metadata"]["name"] == "refused" {
+                return Err("the disk is full".into());
+            }
+            let problems = Problems::new();
+            Ok(Admitted { object, problems })
+        }) as _
+    };
+    let hooks = Hooks {
+        admit: Some(Arc::new(admit)),
+        logs: None,
+    };
+    let pods = Subject::of(&server, hooks).api("Pod");
+
+    create(&pods, pod("p")).await;
+    assert_eq!(refusal(try_create(&pods, pod("p")).await).code, 409);
+    assert_eq!(refusal(try_create(&pods, pod("refused")).await).code, 500);
+
+    let uids = seen.lock().unwrap().clone();
+    let mut failed = uids[1..].to_vec();
+    failed.sort();
+    assert_eq!(server.absent(uids).await.unwrap(), failed);
+}
+
+#[tokio::test]
 async fn logs_come_from_the_hook() {
     let logs = |request: LogRequest| {
         let text = format!(

@@ -392,7 +392,7 @@ async fn work_runs_as_its_caller() {
             .await
             .unwrap_err()
             .to_string()
-            .contains("run it again")
+            .contains("no longer knows")
     );
     node.adopt_caller(&mut json!({"metadata": {"uid": "u-3"}}))
         .await

@@ -1,6 +1,5 @@
 //! What happens to an object before it is stored: the work of webhooks on a cluster.
 
-use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -233,6 +232,8 @@ impl Reviewers {
         }
         let adopts = match (old, caller_of(object)) {
             (None, _) => true,
+            // That is refused, and the command then stages its caller with this engine.
+            (_, Some(staged)) if self.node.has_forgotten(staged) => true,
             // A retry takes a corrected environment. From another folder it needs a corrected file too.
             (Some(old), Some(staged)) if old["spec"]["retries"] != object["spec"]["retries"] => {
                 caller_of(old).is_some_and(|stored| {
@@ -298,6 +299,9 @@ impl Reviewers {
         match self.node.adopt_caller(object).await {
             Ok(()) => {}
             Err(error @ proa_node::Error::File { .. }) => return Err(error.into()),
+            Err(error @ proa_node::Error::UnknownCaller) => {
+                problems.error(FieldPath::root(), error.to_string(), "run it again");
+            }
             Err(error) => problems.error(FieldPath::root(), error.to_string(), RESUBMIT),
         }
         Ok(())
@@ -329,15 +333,9 @@ fn keep_caller(old: &Value, new: &mut Value) {
 /// Removes the stored environment of work that was deleted, or whose creation was refused.
 pub async fn sweep_callers(node: Node, server: ApiServer) {
     const PERIOD: Duration = Duration::from_secs(3);
-    // An environment is stored just before its object, so one miss proves nothing.
-    let mut missed = HashSet::new();
     loop {
-        let missed_before = std::mem::take(&mut missed);
         for uid in server.absent(node.callers()).await.unwrap_or_default() {
-            match missed_before.contains(&uid) {
-                true => node.forget_caller(&uid),
-                false => missed.extend([uid]),
-            }
+            node.forget_caller(&uid);
         }
         tokio::time::sleep(PERIOD).await;
     }
