@@ -147,8 +147,11 @@ def test_a_log_without_line_breaks_is_read_and_its_end_is_kept(proa, bounded):
 
 
 def test_an_endless_log_delays_no_other_work_and_can_be_cancelled(proa, bounded):
+    # A cancel waits until every value is stored, so their number must not grow with a slow disk.
+    values = "yes loss=1 | head -n 1000000"
     # The count only protects the test's disk.
-    script = "for n in $(seq 2000); do yes loss=1 | head -n 20000; sleep .01; done; sleep 600"
+    text = "for n in $(seq 2000); do yes $(seq 50) | head -n 1000; sleep .01; done"
+    script = f"{values}; {text}; sleep 600"
     proa("run", "--detach", proa.write(experiment(script)))
     eventually(lambda: processes(proa, "workload"))
     (pod,) = proa.get("pods", "-l", f"{EXPERIMENT_LABEL}=e")
